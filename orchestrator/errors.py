@@ -1,0 +1,41 @@
+"""Every error that mlmatrix reports without a traceback, and the exit codes."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    USAGE = 2
+    NO_VERDICT = 3
+    INTERRUPTED = 130
+
+
+class MlmatrixError(Exception):
+    """A message for the user: what happened, the likely cause and what to try."""
+
+    exit_code = ExitCode.NO_VERDICT
+
+
+class UsageError(MlmatrixError):
+    exit_code = ExitCode.USAGE
+
+
+class SpecError(UsageError):
+    """Everything that is wrong with a spec, one problem to a line."""
+
+    def __init__(self, problems: Iterable[str]) -> None:
+        super().__init__("\n".join(dict.fromkeys(problems)))
+
+
+class Interrupted(MlmatrixError):
+    exit_code = ExitCode.INTERRUPTED
+
+
+class CellError(MlmatrixError):
+    """Ends one cell and leaves the others running. `reason` is one of the reasons in results.json."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason

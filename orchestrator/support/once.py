@@ -1,0 +1,27 @@
+"""Work that several threads need and only one should do."""
+
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Once:
+    """Runs each key's work once. Later callers wait for it and get the same value, or the same exception."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._results: dict[Hashable, Future[Any]] = {}
+
+    def __call__(self, key: Hashable, work: Callable[[], T]) -> T:
+        mine: Future[T] = Future()
+        with self._guard:
+            result: Future[T] = self._results.setdefault(key, mine)
+        if result is mine:
+            try:
+                mine.set_result(work())
+            except BaseException as error:
+                mine.set_exception(error)
+        return result.result()
