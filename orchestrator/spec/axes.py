@@ -1,0 +1,75 @@
+"""What axes mean: the special ones, their spellings, and the names by which a cell's values can be reached."""
+
+import json
+import platform
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Axes = dict[str, Any]  # a value is text, or a list or mapping of values
+
+SPECIAL = ("python", "accelerator", "os", "arch")
+
+_ACCELERATORS = {"gpu": "cuda", "nvidia": "cuda"}
+_ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "aarch64": "arm64"}
+_SYSTEMS = {"ubuntu": "linux", "debian": "linux", "darwin": "macos", "osx": "macos", "mac": "macos", "win": "windows"}
+_PYTHON = re.compile(r"(?:cpython|python|cp|py)?-?(3)\.?(\d+)(?:(\.\d+(?:(?:a|b|rc)\d+)?)|\.[x*])?")
+
+
+def axis_name(typed: str) -> str:
+    """The name under which an axis is looked up. As in GitHub's expressions, case does not matter."""
+    *parents, name = typed.strip().lower().split(".")
+    return ".".join([*parents, "python" if name in ("python-version", "python_version") else name])
+
+
+def canonical(axis: str, value: Any) -> Any:
+    """One spelling for the values of a special axis: CUDA and gpu are cuda, cp311 is 3.11."""
+    if not isinstance(value, str):
+        return value
+    axis = axis.rpartition(".")[2]
+    if axis not in SPECIAL:
+        return value.lower() if value.lower() in ("true", "false") else value
+    text = value.strip().lower()
+    if axis == "python" and (match := _PYTHON.fullmatch(text)):
+        return f"{match[1]}.{match[2]}{match[3] or ''}"
+    return {"accelerator": _ACCELERATORS, "arch": _ARCHITECTURES}.get(axis, {}).get(text, text)
+
+
+def system_of(label: str) -> str:
+    """linux, macos or windows for one of GitHub's runner labels; any other label stays as it is."""
+    family = re.split(r"[-_\d]", label)[0]
+    family = _SYSTEMS.get(family, family)
+    return family if family in ("linux", "macos", "windows") else label
+
+
+def host_defaults() -> dict[str, str]:
+    return {
+        "python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "accelerator": "cpu",
+        "os": system_of(sys.platform),
+        "arch": canonical("arch", platform.machine()),
+    }
+
+
+def flattened(axes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each axis, and each key inside a mapping as AXIS.KEY."""
+    for typed, value in axes.items():
+        name = axis_name(prefix + typed)
+        yield name, canonical(name, value)
+        if isinstance(value, dict):
+            yield from flattened(value, name + ".")
+
+
+def values_of(axes: Axes) -> dict[str, Any]:
+    """A cell's values by name. A key inside a mapping also goes by its own name, unless an axis has that name."""
+    values = dict(flattened(axes))
+    for name, value in list(values.items()):
+        values.setdefault(name.rpartition(".")[2], value)
+    if re.search(r"-arm(64)?$", as_text(values.get("os", ""))):
+        values.setdefault("arch", "arm64")
+    return values
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,137 @@
+"""What can be wrong with a spec beyond its types. Each check adds to the document's problems and goes on."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from orchestrator.spec.axes import SPECIAL, as_text, axis_name, canonical, flattened, values_of
+from orchestrator.spec.document import Document, Location
+from orchestrator.spec.expand import Block
+from orchestrator.spec.match import conditions_in, problem_with
+from orchestrator.spec.model import as_list, frameworks_by_axis
+from orchestrator.spec.presets import ACCELERATORS
+from orchestrator.spec.references import REFERENCE, strings_in
+from orchestrator.spec.versions import Series, Wanted
+from orchestrator.support.text import suggestion
+
+_WHOLE_RUN = (("name",), ("backend",), ("registry",), ("kubernetes", "context"), ("kubernetes", "namespace"), ("vars",))
+
+
+def mapping_at(data: Any, key: str) -> dict[str, Any]:
+    value = data.get(key) if isinstance(data, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def axis_names(blocks: list[Block]) -> set[str]:
+    """Every name under which some cell may have a value."""
+    names = {*SPECIAL, *(axis_name(axis) for block in blocks for axis in block.axes)}
+    return names.union(*(values_of({axis: value}) for block in blocks for _, axis, value in block.values()))
+
+
+def conditions_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str, Any]]]:
+    """Each rule's and each suite's `when`."""
+    for index, rule in enumerate(as_list(data.get("rules"))):
+        yield ("rules", index, "when"), mapping_at(rule, "when")
+    for name, suite in mapping_at(data, "suites").items():
+        yield ("suites", name, "when"), mapping_at(suite, "when")
+
+
+def check_conditions(document: Document, axes: Collection[str]) -> None:
+    for location, conditions in conditions_of(document.data):
+        for key, value in conditions.items():
+            for axis, wanted in conditions_in({key: value}):
+                problem = (
+                    problem_with(wanted) if axis in axes else f'no cell has the axis "{axis}".{suggestion(axis, axes)}'
+                )
+                if problem:
+                    document.complain((*location, key), problem)
+
+
+def check_references(document: Document, axes: Collection[str], variables: Collection[str]) -> None:
+    for location, text in strings_in({**document.data, "matrix": None}):
+        if "\0" in text:
+            document.complain(location, "holds a NUL character, which no command or variable can.")
+        if "${{" in REFERENCE.sub("", text):
+            document.complain(location, "a reference is not closed. Write it as ${{ matrix.AXIS }}.")
+        for name in REFERENCE.findall(text):
+            if problem := _reference_problem(name, location, axes, variables):
+                document.complain(location, f"${{{{ {name} }}}}: {problem}")
+
+
+def _reference_problem(name: str, location: Location, axes: Collection[str], variables: Collection[str]) -> str | None:
+    kind, _, key = name.partition(".")
+    if not re.fullmatch(r"[\w.-]+", name):
+        return "expressions are not supported, only plain references. Use a rule to choose between values."
+    if kind == "matrix" and axis_name(key) not in axes:
+        return "no cell has this axis." + suggestion(key, axes)
+    if kind == "vars" and key not in variables:
+        return "no such variable. Give it a default under vars." + suggestion(key, variables)
+    if kind not in ("matrix", "vars") and name not in ("cell.id", "cell.image", "args"):
+        return "unknown reference." + suggestion(
+            name, [f"matrix.{key or kind}", "vars.NAME", "cell.id", "cell.image", "args"]
+        )
+    if location[0] == "vars":
+        return "a variable's default is plain text."
+    if kind != "vars" and any(location[: len(key)] == key for key in _WHOLE_RUN):
+        return "this key holds for the whole run, so only vars work in it."
+    at_run_time = (location[0] in ("suites", "env", "kubernetes") and location[2:3] != ("when",)) or location[2:3] in (
+        ("env",),
+        ("check",),
+    )
+    if name == "cell.image" and not at_run_time:
+        return "the image is not known yet here. It works in suites and env."
+    if name == "args" and not (location[0] == "suites" and location[2:3] in (("run",), ("setup",), ("env",))):
+        return "works only in a suite's run, setup and env."
+    return None
+
+
+def check_frameworks(document: Document, blocks: list[Block], axes: Collection[str]) -> None:
+    frameworks = frameworks_by_axis(document.data.get("frameworks"))
+    for axis, builds in frameworks.items():
+        if axis_name(axis) in SPECIAL:
+            document.complain(("frameworks", axis), f"{axis} is a special axis, and not a package.")
+        elif axis_name(axis) not in axes:
+            document.complain(("frameworks", axis), f'no cell has the axis "{axis}".{suggestion(axis, axes)}')
+        for _, text in strings_in(builds):
+            if not _is_package(text):
+                document.complain(("frameworks", axis), f'"{text}" is not a package such as jax or jax[cuda12].')
+    names = {axis_name(axis) for axis in frameworks}
+    for block in blocks:
+        for axis, values in block.axes.items():
+            if isinstance(values, Series) and values.axis not in names:
+                document.complain((*block.location, axis), "last and range work for the axes under frameworks only.")
+        for location, axis, value in block.values():
+            for name, version in values_of({axis: value}).items():
+                try:
+                    if name in names and version != "":
+                        Wanted.parse(version)
+                except ValueError as error:
+                    document.complain(location, str(error))
+
+
+def _is_package(text: str) -> bool:
+    try:
+        requirement = Requirement(REFERENCE.sub("x", text))
+    except InvalidRequirement:
+        return False
+    return not (requirement.specifier or requirement.url or requirement.marker)
+
+
+def check_accelerators(document: Document, blocks: list[Block]) -> None:
+    defined = mapping_at(document.data, "accelerators")
+    known = {*ACCELERATORS, *(canonical("accelerator", name) for name in defined)}
+    for location, axis, value in (each for block in blocks for each in block.values()):
+        for name, accelerator in flattened({axis: value}):
+            if name.rpartition(".")[2] == "accelerator" and as_text(accelerator) not in known:
+                advice = suggestion(as_text(accelerator), known)
+                document.complain(
+                    location, f'unknown accelerator "{accelerator}". Define it under accelerators.{advice}'
+                )
+    for name, keys in defined.items():
+        if canonical("accelerator", name) not in ACCELERATORS and not (isinstance(keys, dict) and keys.get("check")):
+            advice = suggestion(name, ACCELERATORS)
+            document.complain(
+                ("accelerators", name), f"is no preset, so it needs a check that proves the device.{advice}"
+            )

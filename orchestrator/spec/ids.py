@@ -1,0 +1,60 @@
+"""Cell ids: readable, made from the cell's own values, and valid as file names and Kubernetes labels."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from orchestrator.spec.axes import as_text, flattened
+from orchestrator.spec.expand import Combination, identity
+from orchestrator.support.files import digest_of
+
+MAX_LENGTH = 63
+
+_FIRST = {"python": 0, "accelerator": 1, "os": 2, "arch": 3}
+_PLAIN = re.compile(r"[a-z0-9]+([._][a-z0-9]+)*")
+_OPERATORS = {"<=": "le", ">=": "ge", "!=": "ne", "<": "lt", ">": "gt"}
+
+
+def cell_ids(combinations: Iterable[Combination], frameworks: Collection[str]) -> list[str]:
+    """An id depends on other cells in one case only: where two read the same, the later one gets a hash."""
+    ids: dict[str, None] = {}
+    for combination in combinations:
+        text, exact = _readable(combination, frameworks)
+        if not exact or len(text) > MAX_LENGTH or text in ids:
+            text = f"{text[: MAX_LENGTH - 9].rstrip('-._') or 'cell'}-{digest_of(identity(combination.axes))[:8]}"
+        ids[text] = None
+    return list(ids)
+
+
+def _readable(combination: Combination, frameworks: Collection[str]) -> tuple[str, bool]:
+    """The id's words, and whether they say all there is to say about the cell."""
+    values = dict(flattened(combination.axes))
+    whole = combination.declared <= values.keys()
+    words, exact = [], True
+    for path in sorted(values, key=lambda path: (_rank(path, frameworks), path)):
+        if isinstance(values[path], dict):
+            exact = False
+            continue
+        name, text = path.rpartition(".")[2], as_text(values[path])
+        if name == "python":
+            word = "py" + text
+        elif name in _FIRST:
+            word = text = text.replace("-", "_")
+        elif text[:1].isdigit():
+            word = re.sub(r"[-_]version$", "", name).replace("-", "_") + ("_" if name[-1:].isdigit() else "") + text
+        elif whole and path in combination.declared and name not in frameworks and text not in ("true", "false"):
+            word = text
+        else:
+            word = f"{name.replace('-', '_')}_{text}"
+        exact = exact and bool(_PLAIN.fullmatch(text) and _PLAIN.fullmatch(word))
+        words.append(slug(re.sub("|".join(_OPERATORS), lambda match: _OPERATORS[match[0]], word), "_"))
+    return "-".join(filter(None, words)), exact
+
+
+def _rank(path: str, frameworks: Collection[str]) -> int:
+    name = path.rpartition(".")[2]
+    return _FIRST.get(name, 4 if name in frameworks or path in frameworks else 5)
+
+
+def slug(text: str, separator: str = "-") -> str:
+    """Lower-case ASCII letters and digits, with single dots or separators between them."""
+    return re.sub(r"[^a-z0-9]+", lambda run: "." if run[0] == "." else separator, text.lower()).strip("." + separator)

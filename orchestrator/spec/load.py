@@ -1,0 +1,155 @@
+"""A checked spec, and its cells."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from orchestrator.errors import SpecError, UsageError
+from orchestrator.spec import checks
+from orchestrator.spec.axes import SPECIAL, as_text, axis_name, host_defaults, values_of
+from orchestrator.spec.cell import Cell
+from orchestrator.spec.document import Document, read_document
+from orchestrator.spec.expand import Block, expand, read_blocks
+from orchestrator.spec.ids import cell_ids
+from orchestrator.spec.match import conditions_in, matches
+from orchestrator.spec.model import Root, RunKeys, frameworks_by_axis
+from orchestrator.spec.references import Scope, references_in
+from orchestrator.spec.settings import Settings, settle
+from orchestrator.spec.validation import problems_in
+from orchestrator.spec.versions import Series, Wanted
+from orchestrator.support.text import suggestion
+
+
+@dataclass(frozen=True)
+class Spec:
+    document: Document
+    blocks: list[Block]
+    variables: Mapping[str, str]
+    run_keys: RunKeys
+
+    @property
+    def path(self) -> Path:
+        return self.document.path.absolute()
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent.resolve()
+
+    @property
+    def lock_path(self) -> Path:
+        return self.document.path.with_suffix(".lock")
+
+    @property
+    def name(self) -> str:
+        return self.run_keys.name or self.folder.name
+
+    @property
+    def suites(self) -> list[str]:
+        return list(self.document.data["suites"])
+
+    @property
+    def frameworks(self) -> list[str]:
+        return [axis_name(axis) for axis in frameworks_by_axis(self.document.data.get("frameworks"))]
+
+    def cells(
+        self, releases: Callable[[Series], list[str]], warn: Callable[[str], None], offered: Mapping[str, str]
+    ) -> list[Cell]:
+        """`offered` holds the back end's os and arch, for the cells that name none."""
+        combinations = expand(self.document, self.blocks, releases, warn)
+        if not combinations:
+            raise SpecError([self.document.describe(("matrix",), "no cell is left. Does exclude match too much?")])
+        defaults, frameworks = {**host_defaults(), **offered}, self.frameworks
+        cells = []
+        for combination, cell_id in zip(combinations, cell_ids(combinations, frameworks), strict=True):
+            values = {**defaults, **values_of(combination.axes)}
+            wanted = {axis: Wanted.parse(values[axis]) for axis in frameworks if values.get(axis, "") != ""}
+            cells.append(Cell(cell_id, combination.axes, values, wanted))
+        self._check_coverage(cells, warn)
+        return cells
+
+    def sample_of(self, series: Series) -> Settings:
+        """The settings of a cell that has this axis alone. They name the package and the index to ask for releases."""
+        values = {**host_defaults(), series.axis: "latest"}
+        return self.settle(Cell(series.axis, {}, values, {series.axis: Wanted("latest")}))
+
+    def settle(self, cell: Cell, image: str = "", args: Sequence[str] = ()) -> Settings:
+        return settle(self.document, Scope(self.variables, cell, image, args))
+
+    def suites_of(self, cell: Cell) -> list[str]:
+        """The suites that match a cell, or may yet once its floating versions are known."""
+        scope = Scope(self.variables, cell)
+        suites = self.document.data["suites"].items()
+        return [name for name, suite in suites if matches(scope.fill(suite.get("when") or {}), cell) is not False]
+
+    def unused_axes(self, cells: Sequence[Cell]) -> Iterator[str]:
+        """A problem for each axis whose values change nothing about what a cell tests."""
+        data = {**self.document.data, "matrix": None}
+        used = {*SPECIAL, *self.frameworks}
+        used.update(axis_name(name[len("matrix.") :]) for name in references_in(data) if name.startswith("matrix."))
+        used.update(axis for _, conditions in checks.conditions_of(data) for axis, _ in conditions_in(conditions))
+        seen: dict[str, set[str]] = defaultdict(set)
+        for cell in cells:
+            for axis, value in cell.axes.items():
+                seen[axis].add(as_text(value))
+                if used & values_of({axis: value}).keys():
+                    used.add(axis_name(axis))
+        places = {axis: location for block in reversed(self.blocks) for location, axis, _ in block.values()}
+        for axis, values in seen.items():
+            if len(values) > 1 and axis_name(axis) not in used:
+                yield self.document.describe(
+                    places[axis][:-1] if isinstance(places[axis][-1], int) else places[axis],
+                    "nothing uses this axis, so its cells would all test the same thing. "
+                    f"List it under frameworks, or use it in a when or as ${{{{ matrix.{axis} }}}}.",
+                )
+
+    def _check_coverage(self, cells: Sequence[Cell], warn: Callable[[str], None]) -> None:
+        for location, conditions in checks.conditions_of(self.document.data):
+            if all(matches(Scope(self.variables, cell).fill(conditions), cell) is False for cell in cells):
+                if location[0] == "suites":
+                    self.document.complain(location, "this suite matches no cell, so it would never run.")
+                else:
+                    warn(self.document.describe(location, "this rule matches no cell."))
+        self.document.raise_problems()
+        if idle := [cell.id for cell in cells if not self.suites_of(cell)]:
+            names = ", ".join(idle[:5]) + (f" and {len(idle) - 5} more" if len(idle) > 5 else "")
+            warn(self.document.describe(("suites",), f"no suite matches {names}. A cell without tests cannot pass."))
+
+
+def load_spec(path: Path, overrides: Mapping[str, str] | None = None) -> Spec:
+    """Raises one SpecError with everything that is wrong. `overrides` are the values of --var."""
+    document = read_document(path)
+    data = document.data
+    if not isinstance(data, dict):
+        raise SpecError([document.describe((), "a spec is a mapping with at least the keys matrix and suites.")])
+    try:
+        Root.model_validate(data)
+    except ValidationError as error:
+        for location, message in problems_in(error, unfilled=True):
+            document.complain(location, message)
+    blocks = read_blocks(document, data["matrix"]) if data.get("matrix") is not None else []
+    defaults = checks.mapping_at(data, "vars")
+    if blocks:
+        axes = checks.axis_names(blocks)
+        checks.check_conditions(document, axes)
+        checks.check_references(document, axes, defaults)
+        checks.check_frameworks(document, blocks, axes)
+        checks.check_accelerators(document, blocks)
+    document.raise_problems()
+
+    for name in (overrides or {}).keys() - defaults.keys():
+        raise UsageError(f"--var {name}: {path} has no such variable under vars.{suggestion(name, defaults)}")
+    variables = {**{name: value or "" for name, value in defaults.items()}, **(overrides or {})}
+    return Spec(document, blocks, variables, _run_keys(document, variables))
+
+
+def _run_keys(document: Document, variables: Mapping[str, str]) -> RunKeys:
+    data = {key: document.data.get(key) for key in ("name", "backend", "registry")}
+    cluster = checks.mapping_at(document.data, "kubernetes")
+    data["kubernetes"] = {key: cluster.get(key) for key in ("context", "namespace")}
+    try:
+        return RunKeys.model_validate(Scope(variables).fill(data))
+    except ValidationError as error:
+        raise SpecError(document.describe(place, text) for place, text in problems_in(error)) from None

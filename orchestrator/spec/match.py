@@ -1,0 +1,87 @@
+"""The one matcher behind `when` and --only.
+
+An answer is True, False, or None where it depends on a floating version that has not been resolved yet.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from orchestrator.spec.axes import axis_name, canonical, system_of
+from orchestrator.spec.cell import Cell
+from orchestrator.spec.versions import KEYWORDS, is_series, parse_specifier, parse_version
+
+Answer = bool | None
+
+
+def conditions_in(conditions: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """(axis, wanted) pairs, where {config: {key: value}} is a condition on config.key."""
+    for key, wanted in conditions.items():
+        if isinstance(wanted, dict) and "not" not in wanted:
+            yield from conditions_in(wanted, f"{prefix}{key}.")
+        else:
+            yield axis_name(prefix + key), wanted
+
+
+def problem_with(wanted: Any) -> str | None:
+    if isinstance(wanted, list):
+        return next(filter(None, map(problem_with, wanted)), None)
+    if isinstance(wanted, dict):
+        return problem_with(wanted["not"]) if list(wanted) == ["not"] else "{not: X} takes no other key."
+    if wanted is None:
+        return "expected a value, a list, a version specifier or {not: X}."
+    if wanted.lstrip().startswith(("<", ">", "=", "!=", "~=")) and "${{" not in wanted and not parse_specifier(wanted):
+        return f'"{wanted}" is not a version specifier such as ">=2.2,<2.5".'
+    return None
+
+
+def matches(conditions: Mapping[str, Any], cell: Cell) -> Answer:
+    answers = [axis in cell.values and _matches(axis, wanted, cell) for axis, wanted in conditions_in(conditions)]
+    return False if False in answers else None if None in answers else True
+
+
+def _any(answers: Iterable[Answer]) -> Answer:
+    seen = set(answers)
+    return True if True in seen else None if None in seen else False
+
+
+def _matches(axis: str, wanted: Any, cell: Cell) -> Answer:
+    actual = cell.values[axis]
+    if canonical(axis, wanted) == actual:
+        return True
+    if isinstance(wanted, list):
+        return _any(_matches(axis, item, cell) for item in wanted)
+    if isinstance(wanted, dict):
+        answer = _matches(axis, wanted["not"], cell)
+        return None if answer is None else not answer
+    if not isinstance(actual, str):
+        return False
+    if axis == "os":
+        return bool(canonical(axis, wanted) == system_of(actual))
+    if wanted.lower() in KEYWORDS:
+        return bool(wanted.lower() == actual.lower())
+    specifier = _as_specifier(canonical(axis, wanted))
+    return specifier is not None and _version_matches(specifier, axis, cell)
+
+
+def _as_specifier(wanted: str) -> SpecifierSet | None:
+    if version := parse_version(wanted):
+        return parse_specifier(f"=={version}.*" if is_series(wanted) else f"=={version}")
+    return parse_specifier(wanted)
+
+
+def _version_matches(specifier: SpecifierSet, axis: str, cell: Cell) -> Answer:
+    framework = cell.framework_at(axis)
+    typed = parse_version(cell.values[axis])
+    if framework and cell.wanted[framework].floats and not (typed and _settled_by_series(specifier, typed.release)):
+        return cell.versions[framework] in specifier if framework in cell.versions else None
+    return typed is not None and typed in specifier
+
+
+def _settled_by_series(specifier: SpecifierSet, series: tuple[int, ...]) -> bool:
+    """Whether knowing "2.4" is enough: it is for "<2.5" and for "==2.3.1", and is not for ">=2.4.1"."""
+    bounds = (parse_version(clause.version.removesuffix(".*")) for clause in specifier)
+    return not any(
+        bound and bound.release[: len(series)] == series and any(bound.release[len(series) :]) for bound in bounds
+    )

@@ -1,0 +1,190 @@
+"""What a spec says about one cell, once references are filled in and rules applied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from pydantic import ValidationError
+
+from orchestrator.errors import SpecError
+from orchestrator.spec.axes import axis_name, canonical
+from orchestrator.spec.cell import Cell
+from orchestrator.spec.document import Document
+from orchestrator.spec.match import matches
+from orchestrator.spec.model import Accelerator, CellKeys, Image, Root, Suite, as_list
+from orchestrator.spec.presets import accelerator_preset, build_of
+from orchestrator.spec.references import Scope, references_in
+from orchestrator.spec.script import compile_script
+from orchestrator.spec.validation import problems_in
+from orchestrator.spec.versions import Wanted
+
+
+@dataclass(frozen=True)
+class Framework:
+    axis: str
+    distribution: str
+    extras: tuple[str, ...]
+    wanted: Wanted
+    stands_for: str | None = None  # tensorflow, where a preset chose tensorflow-cpu
+
+
+@dataclass(frozen=True)
+class Command:
+    """A list of arguments, or a script and the variables that carry its references' values."""
+
+    words: str | list[str]
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SuiteSettings:
+    name: str
+    keys: Suite
+    run: Command
+    setup: Command | None
+    places_args: bool  # whether the commands say where `-- ARGS` go
+
+
+class _Overridable(CellKeys):
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    cell: Cell
+    root: Root  # for the keys that no rule changes
+    keys: _Overridable
+    frameworks: tuple[Framework, ...]
+    on_device: tuple[str, ...]  # distributions
+    accelerator: Accelerator
+    check: Command | None
+    suites: tuple[SuiteSettings, ...]
+
+    @property
+    def is_existing(self) -> bool:
+        """Whether the cell tests an environment that somebody else made."""
+        return bool(self.keys.image.prebuilt or self.root.interpreter)
+
+    @property
+    def torch_build(self) -> tuple[str, str | None, bool]:
+        """The accelerator whose build of torch the cell gets, that build's index, and whether the spec names it."""
+        is_axis = any(framework.distribution == "torch" for framework in self.frameworks)
+        name = "cpu" if is_axis and "torch" not in self.on_device else self.cell.accelerator
+        given = _accelerator_keys(self.root, name)[1]
+        return name, accelerator_preset(name).overridden(given).index, given.index is not None
+
+
+def _accelerator_keys(root: Root, accelerator: str) -> tuple[str | None, Accelerator]:
+    """The entry under `accelerators`, with its name as typed."""
+    entries = (entry for entry in root.accelerators.items() if canonical("accelerator", entry[0]) == accelerator)
+    return next(entries, (None, Accelerator()))
+
+
+def settle(document: Document, scope: Scope) -> Settings:
+    """A rule or suite whose condition needs a version that is not resolved yet does not apply."""
+    cell = scope.cell
+    assert cell is not None
+    raw = document.data
+    rules: list[Any] = [
+        rule if matches(scope.fill(rule["when"]), cell) else {"when": {}} for rule in as_list(raw.get("rules"))
+    ]
+    suites = [name for name, suite in raw["suites"].items() if matches(scope.fill(suite.get("when") or {}), cell)]
+    others = {name: {"run": "true"} for name in raw["suites"] if name not in suites}
+    root = _validated(document, scope, {**raw, "matrix": "", "rules": rules, "suites": {**raw["suites"], **others}})
+
+    name, given = _accelerator_keys(root, cell.accelerator)
+    accelerator = accelerator_preset(cell.accelerator).overridden(given)
+
+    keys = _Overridable().overridden(root)
+    keys = keys.model_copy(
+        update={
+            "image": keys.image.overridden(accelerator.image),
+            "on_device": keys.on_device if root.given("on_device") else list(cell.wanted),
+        }
+    )
+    for rule in root.rules:
+        keys = keys.overridden(rule)
+    _check_image(document, cell, keys.image, root)
+
+    packages = {axis_name(axis): builds for axis, builds in root.frameworks.items()}
+    frameworks = tuple(_framework(document, cell, axis, packages[axis], keys.on_device) for axis in cell.wanted)
+    return Settings(
+        cell=cell,
+        root=root,
+        keys=keys,
+        frameworks=frameworks,
+        on_device=_on_device(keys.on_device, frameworks, absent=packages.keys() - cell.wanted.keys()),
+        accelerator=accelerator,
+        check=_command(document, scope, ("accelerators", name, "check")) if name and given.check else None,
+        suites=tuple(_suite(document, scope, root, name) for name in suites),
+    )
+
+
+def _validated(document: Document, scope: Scope, data: dict[str, Any]) -> Root:
+    try:
+        return Root.model_validate(scope.fill(data))
+    except ValidationError as error:
+        where = f" (in cell {scope.cell.id})" if scope.cell else ""
+        raise SpecError(document.describe(place, text + where) for place, text in problems_in(error)) from None
+
+
+def _check_image(document: Document, cell: Cell, image: Image, root: Root) -> None:
+    others = [key for key in ("base", "apt", "dockerfile") if getattr(image, key)]
+    if image.prebuilt and others:
+        message = f"a prebuilt image is tested as it is, so cell {cell.id} cannot also have {' and '.join(others)}."
+    elif image.prebuilt and root.interpreter:
+        message = f"cell {cell.id} has both a prebuilt image and an interpreter. Keep one."
+    else:
+        return
+    raise SpecError([document.describe(("image", "prebuilt"), message)])
+
+
+def _framework(document: Document, cell: Cell, axis: str, builds: dict[str, str], on_device: list[str]) -> Framework:
+    builds = {canonical("accelerator", key): value for key, value in builds.items()}
+    names = {axis, *(canonicalize_name(Requirement(build).name) for build in builds.values())}
+    accelerator = cell.accelerator if names & {axis_name(name) for name in on_device} else "cpu"
+    text = builds.get(accelerator) or builds.get("*")
+    if text is None:
+        message = f"names no package for the accelerator {accelerator}. Add {accelerator}: PACKAGE."
+        raise SpecError([document.describe(("frameworks", axis), message)])
+    named = Requirement(text)
+    name = canonicalize_name(named.name)
+    build = named if accelerator in builds else Requirement(build_of(name, accelerator, cell.os, cell.arch))
+    distribution = canonicalize_name(build.name)
+    extras = tuple(sorted(named.extras | build.extras))
+    return Framework(axis, distribution, extras, cell.wanted[axis], name if name != distribution else None)
+
+
+def _on_device(names: list[str], frameworks: tuple[Framework, ...], absent: set[str]) -> tuple[str, ...]:
+    known = {key: each.distribution for each in frameworks for key in (each.axis, each.stands_for)}
+    present = (axis_name(name) for name in names if name and axis_name(name) not in absent)
+    return tuple(dict.fromkeys(known.get(name) or canonicalize_name(name) for name in present))
+
+
+def _suite(document: Document, scope: Scope, root: Root, name: str) -> SuiteSettings:
+    keys = root.suites[name]
+    keys = keys.model_copy(update={"env": {**root.env, **keys.env}})
+    for rule in root.rules:
+        keys = keys.overridden(rule).model_copy(update={"when": keys.when})
+    raw = document.data["suites"][name]
+    return SuiteSettings(
+        name=name,
+        keys=keys,
+        run=_command(document, scope, ("suites", name, "run")),
+        setup=_command(document, scope, ("suites", name, "setup")) if keys.setup else None,
+        places_args="args" in references_in(raw),
+    )
+
+
+def _command(document: Document, scope: Scope, location: tuple[str, str, str]) -> Command:
+    section, name, key = location
+    source = document.data[section][name][key]
+    if isinstance(source, list):
+        return Command(scope.fill(source))
+    try:
+        script = compile_script(source, scope, prefix=f"MLMATRIX_{key.upper()}_WORD_")
+    except ValueError as error:
+        raise SpecError([document.describe(location, str(error))]) from None
+    return Command(script.text, script.variables)

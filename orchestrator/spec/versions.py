@@ -1,0 +1,93 @@
+"""The forms that a framework axis's values take."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+KEYWORDS = ("latest", "oldest", "pre")
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def parse_specifier(text: str) -> SpecifierSet | None:
+    """A specifier such as ">=2.2,<2.5", or "2.4.*" and "2.4.x" for "==2.4.*"."""
+    text = re.sub(r"^(\d+(?:\.\d+)*)\.[x*]$", r"==\1.*", text.strip())
+    try:
+        return SpecifierSet(text, prereleases=True) if text else None
+    except InvalidSpecifier:
+        return None
+
+
+def is_series(text: str) -> bool:
+    """Whether this names a line of releases, such as 2.4, and not one release."""
+    return bool(re.fullmatch(r"v?\d+(\.\d+)?", text))
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which release a value asks for: `pick` is exact, latest, oldest or pre, among those that `specifier` allows."""
+
+    pick: str
+    specifier: str = ""
+
+    @classmethod
+    def parse(cls, value: object) -> "Wanted":
+        text = value.strip().lower() if isinstance(value, str) else ""
+        if text in KEYWORDS:
+            return cls(text)
+        if is_series(text):
+            return cls("latest", f"=={text.lstrip('v')}.*")
+        if version := parse_version(text):
+            return cls("exact", f"=={version}")
+        if specifier := parse_specifier(text):
+            return cls("latest", str(specifier))
+        raise ValueError(
+            f'"{value}" is not a version. Write 2.4.1, 2.4, a specifier such as "<2.5", latest, oldest or pre.'
+        )
+
+    @property
+    def floats(self) -> bool:
+        return self.pick != "exact"
+
+
+@dataclass(frozen=True)
+class Series:
+    """A whole axis given as {last: N} or {range: SPECIFIER}, or both."""
+
+    axis: str
+    last: int | None
+    range: str
+
+    @classmethod
+    def parse(cls, axis: str, keys: dict[str, object]) -> "Series":
+        last, allowed = keys.get("last"), keys.get("range")
+        if not keys or keys.keys() - {"last", "range"}:
+            raise ValueError('expected a list of values, {last: N} or {range: ">=2.2"}.')
+        if last is not None and not re.fullmatch(r"[1-9]\d*", str(last)):
+            raise ValueError("last must be a whole number above zero.")
+        if allowed is not None and parse_specifier(str(allowed)) is None:
+            raise ValueError(f'"{allowed}" is not a version specifier such as ">=2.2".')
+        return cls(axis, int(str(last)) if last else None, str(allowed or ""))
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.axis, self.range, f"last {self.last}" if self.last else ""]))
+
+    def values(self, releases: Iterable[Version]) -> list[str]:
+        """One value per minor release, oldest first. A minor release that the range cuts short is named in full."""
+        allowed = parse_specifier(self.range) or SpecifierSet()
+        chosen: dict[str, str] = {}
+        for version in sorted(release for release in releases if not release.is_prerelease):
+            minor = f"{version.major}.{version.minor}"
+            if version in allowed:
+                chosen[minor], newest = minor, version
+            elif minor in chosen:
+                chosen[minor] = ".".join(map(str, (*newest.release, 0, 0)[: max(3, len(newest.release))]))
+        return list(chosen.values())[-(self.last or 0) :]
