@@ -1,0 +1,51 @@
+"""One test's result, whichever report it came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Iterable
+
+OUTCOMES = ("passed", "skipped", "failed", "errored")  # each outranks those before it
+
+
+@dataclass
+class Case:
+    id: str
+    classname: str
+    name: str
+    outcome: str = "passed"
+    message: str = ""
+    text: str = ""
+    output: str = ""
+    time: float = 0.0
+    flaky: bool = False
+    doubtful: bool = False  # counted as passed, but no proof that a test ran
+    properties: list[list[str]] = field(default_factory=list)
+
+    @classmethod
+    def from_nodeid(cls, nodeid: str) -> Case:
+        """With the class name and name that pytest's own JUnit report would give it."""
+        path, bracket, parameters = nodeid.partition("[")
+        names = [name for name in path.split("::") if name != "()"]
+        names[0] = (names[0][:-3] if names[0].endswith(".py") else names[0]).replace("/", ".")
+        return cls(nodeid, ".".join(names[:-1]), names[-1] + bracket + parameters)
+
+    @property
+    def is_bad(self) -> bool:
+        return self.outcome in ("failed", "errored")
+
+    def absorb(self, outcome: str, message: str = "", text: str = "") -> None:
+        """Adds one more result of the same test. The worst decides."""
+        if OUTCOMES.index(outcome) > OUTCOMES.index(self.outcome):
+            self.outcome, self.message = outcome, message
+        if text:
+            self.text = f"{self.text}\n\n{text}" if self.text else text
+
+
+def count(cases: Iterable[Case]) -> dict[str, int]:
+    counts = dict.fromkeys(("total", "passed", "failed", "errored", "skipped", "flaky"), 0)
+    for case in cases:
+        counts["total"] += 1
+        counts[case.outcome] += 1
+        counts["flaky"] += case.flaky and case.outcome == "passed"
+    return counts

@@ -1,0 +1,80 @@
+"""Brings the suite's own JUnit files and artifacts into the evidence."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Tuple
+
+from .cases import Case
+from .evidence import Evidence
+from .hooks.mlmatrix_mask import Mask
+from .journal import read_sessions
+from .junit import UnreadableReport, read_report
+
+MAX_COPIED_REPORT = 64 << 20
+
+Stamp = Tuple[int, int, int]
+
+
+def _matches(pattern: str) -> list[str]:
+    return sorted(path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path))
+
+
+def stamps(patterns: list[str]) -> dict[str, Stamp]:
+    """Taken before the command, to tell the reports that it writes from those that were lying there."""
+    stats = {path: os.stat(path) for pattern in patterns for path in _matches(pattern)}
+    return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+
+
+def gather_reports(patterns: list[str], before: dict[str, Stamp], evidence: Evidence, mask: Mask) -> dict[str, Any]:
+    fresh = {os.path.realpath(path): path for path, stamp in stamps(patterns).items() if before.get(path) != stamp}
+    problems = []
+    for pattern in patterns:
+        found = _matches(pattern)
+        if not any(os.path.realpath(path) in fresh for path in found) and not (fresh and glob.has_magic(pattern)):
+            problems.append(f"{found[0]} is older than this attempt" if found else f"it wrote no {pattern}")
+
+    sessions = read_sessions(evidence.journals)
+    journalled = {(case.classname, case.name, case.outcome) for session in sessions for case in session.cases}
+    cases: list[Case] = []
+    for number, (real, path) in enumerate(fresh.items(), 1):
+        try:
+            found_cases = read_report(Path(path))
+        except (UnreadableReport, OSError) as error:
+            problems.append(f"{path} cannot be read: {error}")
+            continue
+        finally:
+            _copy_report(path, evidence.reports / f"{number}-{os.path.basename(path)}", mask)
+        if real not in (session.xml for session in sessions):
+            cases += [case for case in found_cases if (case.classname, case.name, case.outcome) not in journalled]
+    masked = [{**mask.value(asdict(case)), "outcome": case.outcome} for case in cases]
+    evidence.cases_file.write_text(json.dumps(masked))
+    return {"reports": len(fresh), "report_problems": mask.value(problems)}
+
+
+def _copy_report(path: str, target: Path, mask: Mask) -> None:
+    if os.access(path, os.R_OK) and os.path.getsize(path) <= MAX_COPIED_REPORT:
+        target.parent.mkdir(exist_ok=True)
+        target.write_bytes(mask.data(Path(path).read_bytes()))
+
+
+def gather_artifacts(patterns: list[str], evidence: Evidence) -> list[str]:
+    """Copies files and whole folders. Returns warnings."""
+    warnings = []
+    for pattern in patterns:
+        paths = _matches(pattern) + _matches(os.path.join(pattern, "**"))
+        if not paths:
+            warnings.append(f"no artifact matches {pattern}")
+        for path in dict.fromkeys(paths):
+            target = evidence.artifacts / path
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, target)
+            except OSError as error:
+                warnings.append(f"the artifact {path} could not be kept: {error.strerror}")
+    return warnings

@@ -1,0 +1,237 @@
+"""Decides what an attempt's evidence proves. The runner and the host both call it, and get the same answer."""
+
+from __future__ import annotations
+
+import json
+import re
+import signal
+from dataclasses import dataclass, field, replace
+from typing import Any, Tuple
+
+from . import proof
+from .cases import Case
+from .evidence import Evidence
+from .journal import Session, read_sessions
+from .task import Task
+
+Failure = Tuple[str, str]  # reason, detail
+
+_PYTEST_STATUS = {2: "was interrupted", 3: "had an internal error", 4: "was called wrongly", 6: "saw too many warnings"}
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\w.*)", re.MULTILINE)
+
+
+@dataclass
+class Judgement:
+    reason: str | None  # None: passed
+    detail: str
+    cases: list[Case]
+    observed: dict[str, Any] | None
+    warnings: list[str] = field(default_factory=list)
+
+
+def judge(task: Task, evidence: Evidence, *, oom: bool = False) -> Judgement:
+    """`oom` is the back end's word that the kernel killed something in this container for its memory."""
+    trial = _Trial(task, evidence, oom)
+    # A wrong environment comes first: it explains the rest, and nothing that ran in it counts.
+    checks = (trial.environment, trial.cut_short, trial.setup, trial.crash, trial.tests, trial.report)
+    reason, detail = next(filter(None, (check() for check in checks)), (None, ""))
+    for case in trial.running:
+        case.absorb("errored", "did not finish: " + detail.split("\n")[0], trial.stacks())
+    return Judgement(reason, detail, trial.cases, trial.observed(), trial.warnings())
+
+
+def _amount(size: int) -> str:
+    units = (("Gi", 1 << 30), ("G", 10**9), ("Mi", 1 << 20), ("M", 10**6))
+    return next((f"{size // unit}{name}" for name, unit in units if size % unit == 0), f"{size >> 20}Mi")
+
+
+def _signal_name(code: int | None) -> str | None:
+    """The signal behind an exit code, as Python or as a shell reports it."""
+    number = 0 if code is None else -code if code < 0 else code - 128
+    return signal.Signals(number).name if 0 < number < 32 else None
+
+
+class _Trial:
+    def __init__(self, task: Task, evidence: Evidence, oom: bool) -> None:
+        self.task, self.plan = task, task.plan
+        self.state = evidence.state()
+        self.oom = oom or bool(self.state.get("oom"))
+        self.code: int | None = self.state.get("exit")
+        self.output = evidence.last_output()
+        self.processes = read_sessions(evidence.journals)
+        self.sessions = [session for session in self.processes if not session.is_worker and task.junit is not None]
+        self.cases = [case for session in self.sessions for case in session.cases]
+        stopped_in = set(self.state.get("stopped_in", []))
+        unfinished = [case for session in self.sessions for case in session.running.values()]
+        self.running = [case for case in self.cases if case.id in stopped_in and case not in unfinished] + unfinished
+        if evidence.cases_file.is_file():
+            self.cases += [Case(**keys) for keys in json.loads(evidence.cases_file.read_bytes())]
+        if task.junit is None and self.state.get("phase") == "run" and "unstartable" not in self.state:
+            self._add_command_case()
+
+    def _add_command_case(self) -> None:
+        case = Case(self.task.suite, "mlmatrix", self.task.suite, time=self.state.get("seconds", 0))
+        self.cases.append(case)
+        if self.code is None or self.state.get("timed_out") or _signal_name(self.code):
+            self.running.append(case)
+        elif self.code:
+            case.absorb("failed", f"the command exited with code {self.code}", self._last_lines(40))
+
+    def _last_lines(self, number: int = 12) -> str:
+        return "\n".join([line[:500] for line in self.output.splitlines() if line.strip()][-number:])
+
+    def _where(self) -> str:
+        names = [case.id for case in self.running if self.task.junit is not None]
+        if names:
+            return f" while running {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if names[3:] else "")
+        return {"setup": " during setup", "check": " while the environment was checked"}.get(
+            self.state.get("phase", ""), ""
+        )
+
+    def stacks(self) -> str:
+        dumped = "".join(session.stacks() + session.stacks(".fatal") for session in self.processes)
+        start = self.output.rfind("Fatal Python error")
+        return (dumped or (self.output[start:] if start >= 0 else "")).strip()
+
+    def _with_stacks(self, detail: str) -> str:
+        """The frames of pytest itself say nothing, and stay in the test's own entry."""
+        lines = [
+            line for line in self.stacks().splitlines() if not re.search(r"/(_?pytest|pluggy|xdist|execnet)\b", line)
+        ]
+        return "\n".join([detail, *[line[:300] for line in lines if line.strip()][:12]])
+
+    def environment(self) -> Failure | None:
+        if "broken" in self.state:
+            return "mismatch" if "observed" in self.state else "install", self.state["broken"]
+        if "observed" not in self.state:
+            return None
+        objection = proof.objection(self.plan, self.state)
+        if objection:
+            return objection
+        wrong = []
+        if self.task.existing:  # all of it is under test, so none of it may change
+            self.plan = replace(self.plan, packages={**self.state["observed"]["packages"], **self.plan.packages})
+        for session in self.processes:
+            for seen in session.observed:
+                own = seen["prefix"] == self.state["observed"]["prefix"]
+                where = "in pytest" if own else f"in {seen['prefix']}, where pytest ran,"
+                wrong += [f"{where} {text}" for text in proof.differences(self.plan, seen, own_environment=own)]
+                wrong += proof.shadowed(self.plan, self.state, session.modules) if own else []
+        if not wrong and self.state.get("after"):
+            wrong = [f"after the command {text}" for text in proof.differences(self.plan, self.state["after"])]
+        return ("mismatch", proof.listed(wrong) + ". Does the suite's command install packages?") if wrong else None
+
+    def cut_short(self) -> Failure | None:
+        whole = self.code == 0 and not self.running and not any(case.is_bad for case in self.cases)
+        if self.oom and not (whole and all(session.closed for session in self.sessions)):
+            limit = f"at {_amount(self.task.memory)}" if self.task.memory else "for lack of memory"
+            return "oom", self._with_stacks(f"killed {limit}{self._where()}")
+        if self.state.get("timed_out"):
+            return "timeout", self._with_stacks(f"stopped after {self.task.timeout:g}s{self._where()}")
+        if not self.state.get("finished"):
+            return "crash", f"the runner was killed{self._where()}\n{self._last_lines()}".strip()
+        return None
+
+    def setup(self) -> Failure | None:
+        if "unstartable" in self.state:
+            return "setup", self.state["unstartable"]
+        if "setup_exit" in self.state:
+            return "setup", f"setup exited with code {self.state['setup_exit']}\n{self._last_lines()}".strip()
+        return None
+
+    def crash(self) -> Failure | None:
+        cause = _signal_name(self.code)
+        if self.running or any(not session.closed for session in self.sessions):
+            how = f"killed by {cause}" if cause else f"pytest ended abruptly (exit code {self.code})"
+            return "crash", self._with_stacks(how + self._where())
+        for case in (case for session in self.sessions for case in session.crashed):
+            case.absorb("errored", text=self.stacks())
+            return "crash", self._with_stacks(f"an xdist worker crashed while running {case.id}")
+        if cause or any(session.stacks(".fatal") for session in self.sessions):
+            how = f"killed by {cause}" if cause else "Python crashed"
+            return "crash", self._with_stacks(how + (" at exit, after the tests had ended" if self.cases else ""))
+        return None
+
+    def tests(self) -> Failure | None:
+        if self.code and not self.cases and not self.sessions:
+            for raised in list(_TRACEBACK.finditer(self.output + "\n"))[-1:]:
+                self.cases.append(Case(self.task.suite, "mlmatrix", self.task.suite, "errored", raised[1], raised[0]))
+        bad = [case for case in self.cases if case.is_bad]
+        if bad:
+            first = f"{bad[0].id}: {(bad[0].message.strip() or bad[0].outcome).splitlines()[0]}"
+            return "tests", first if len(bad) == 1 else f"{len(bad)} tests failed, first {first}"
+        for session in self.sessions:
+            if session.status not in (None, 0, 5):
+                what = _PYTEST_STATUS.get(session.status or 0, "failed although no test did")
+                return "tests", f"pytest {what} (exit code {session.status})\n{self._last_lines(5)}"
+            if session.begun < session.collected:
+                return "crash", f"pytest stopped after {session.begun} of its {session.collected} tests"
+        return None
+
+    def report(self) -> Failure | None:
+        problems = self.state.get("report_problems", [])
+        if (
+            not problems
+            and not self.cases
+            and not self.state.get("reports")
+            and not any(map(_had_session, self.sessions))
+        ):
+            problems = ["it ran no pytest, and the suite names no report. Set junit to the report's path, or to false"]
+        if problems:
+            lines = self._last_lines() if self.code else ""
+            return (
+                "no-report",
+                f"the command exited with code {self.code}, but {proof.listed(problems)}\n{lines}".strip(),
+            )
+        if not any(case.outcome == "passed" and not case.doubtful for case in self.cases):
+            why = next((f", as in: {case.message}" for case in self.cases if case.message), "")
+            return (
+                "no-tests",
+                f"all {len(self.cases)} tests were skipped{why}" if self.cases else "no test was collected",
+            )
+        if self.code != 0:
+            return (
+                "tests",
+                f"no test failed, but the command exited with code {self.code}\n{self._last_lines()}".strip(),
+            )
+        return None
+
+    def _project_origin(self) -> str | None:
+        modules = self.state.get("owned", {}).get(self.plan.project, {}).get("modules", [])
+        imported = (session.modules[name] for session in self.processes for name in modules if name in session.modules)
+        return next(imported, None)
+
+    def observed(self) -> dict[str, Any] | None:
+        if "observed" not in self.state:
+            return None
+        observed = {
+            key: value
+            for key, value in self.state["observed"].items()
+            if key not in ("prefix", "executable", "base_executable")
+        }
+        asked = self.state.get("devices", {})
+        observed["devices"] = [
+            {"seen_by": tool, "name": name} for tool, seen in asked.items() for name in seen["names"]
+        ]
+        observed["asked_for_devices"] = list(asked)
+        if self.plan.project:
+            home = self.state.get("owned", {}).get(self.plan.project, {}).get("home")
+            observed["project"] = {
+                "name": self.plan.project,
+                "installed_in": home,
+                "imported_from": self._project_origin(),
+            }
+        return observed
+
+    def warnings(self) -> list[str]:
+        warnings = [*proof.overwritten(self.plan, self.state)[1], *self.state.get("warnings", [])]
+        if self.task.pytest_args and self.code is not None and not self.processes:
+            warnings.append(
+                f"suite {self.task.suite} ran no pytest and has no ${{{{ args }}}}, "
+                "so it did not get the arguments after --"
+            )
+        return warnings
+
+
+def _had_session(session: Session) -> bool:
+    return session.status is not None

@@ -1,0 +1,134 @@
+"""Reads JUnit XML as the tools in the field write it. Cases count at any depth, and headers are never trusted."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from xml.parsers import expat
+
+from .cases import Case
+
+MAX_BYTES = 256 << 20
+MAX_DEPTH = 100
+MAX_CASES = 1_000_000
+MAX_TEXT = 1 << 15
+
+_ROOTS = ("testsuites", "testsuite", "testrun")
+_RESULTS = {"failure": "failed", "error": "errored", "skipped": "skipped", "ignored": "skipped"}
+_STATUSES = {
+    **dict.fromkeys(["notrun", "disabled", "skip", "skipped", "ignored", "pending", "suppressed"], "skipped"),
+    **dict.fromkeys(["fail", "failed", "failure", "timeout"], "failed"),
+    **dict.fromkeys(["error", "errored", "broken", "crashed", "aborted"], "errored"),
+}
+_ILLEGAL = re.compile(
+    r"\x1b\[[0-9;]*m|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&#0*(?:[0-8]|1[124-9]|2\d|3[01]);|&#x0*(?:[0-8bcefBCEF]|1\w);"
+)
+
+
+class UnreadableReport(Exception):
+    pass
+
+
+def read_report(path: Path) -> list[Case]:
+    if path.stat().st_size > MAX_BYTES:
+        raise UnreadableReport(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+    raw = path.read_bytes()
+    if not raw.strip():
+        raise UnreadableReport("it is empty")
+    try:
+        return _Reader().read(raw)
+    except (expat.ExpatError, ValueError, LookupError) as error:
+        problem = UnreadableReport(f"it is cut short or is not XML ({error})")
+    if b"\0" in raw[:4]:  # UTF-16, which the repair below would misread
+        raise problem
+    try:  # many tools copy a test's output into the report as it is
+        return _Reader().read(_ILLEGAL.sub("", raw.decode("utf-8-sig", errors="replace")).lstrip())
+    except (expat.ExpatError, ValueError, LookupError):
+        raise problem from None
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text.replace(",", "" if "." in text else "."))
+    except ValueError:
+        return 0.0
+    return seconds if math.isfinite(seconds) and seconds > 0 else 0.0
+
+
+def _apply_status(case: Case, attributes: dict[str, str]) -> None:
+    status, result = (attributes.get(key, "").strip().lower() for key in ("status", "result"))
+    if status == "run" and _STATUSES.get(result) == "skipped":  # old gtest: status decides the count
+        case.doubtful = True
+    else:
+        case.absorb(_STATUSES.get(status, "passed"), f"status={status}")
+        case.absorb(_STATUSES.get(result, "passed"), f"result={result}")
+
+
+class _Element:
+    def __init__(self, tag: str, attributes: dict[str, str], case: Case | None) -> None:
+        self.tag, self.attributes, self.case = tag, attributes, case
+        self.text = ""
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.cases: list[Case] = []
+        self.open: list[_Element] = []
+        self.from_pytest: dict[str, Case] = {}
+
+    def read(self, document: bytes | str) -> list[Case]:
+        parser = expat.ParserCreate()
+        parser.buffer_text = True
+        parser.StartElementHandler = self._start
+        parser.EndElementHandler = self._end
+        parser.CharacterDataHandler = self._text
+        parser.EntityDeclHandler = self._refuse_entity
+        parser.Parse(document, True)
+        return self.cases
+
+    def _refuse_entity(self, *_: object) -> None:
+        raise UnreadableReport("it declares XML entities, which are never expanded")
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        tag = tag.rpartition(":")[2]
+        if not self.open and tag not in _ROOTS:
+            raise UnreadableReport(f"its root is <{tag}>, so it is not a JUnit report")
+        if len(self.open) >= MAX_DEPTH or len(self.cases) >= MAX_CASES:
+            raise UnreadableReport(f"it is beyond the limits of {MAX_DEPTH} levels and {MAX_CASES:,} tests")
+        self.open.append(_Element(tag, attributes, self._case(attributes) if tag == "testcase" else None))
+
+    def _case(self, attributes: dict[str, str]) -> Case:
+        classname, name = attributes.get("classname", ""), attributes.get("name", "")
+        case = Case("::".join(filter(None, [classname, name])), classname, name)
+        if any(element.attributes.get("name") in ("pytest", "pytest tests") for element in self.open[:2]):
+            if not name:
+                case.absorb("errored", "pytest was interrupted during this test")
+            elif self.from_pytest.setdefault(case.id, case) is not case:
+                case = self.from_pytest[case.id]  # a rerun, or a teardown error after a failure
+                case.flaky = True
+        if not case.flaky:
+            self.cases.append(case)
+        case.time += _seconds(attributes.get("time", ""))
+        return case
+
+    def _text(self, text: str) -> None:
+        element = self.open[-1]
+        element.text += text[: MAX_TEXT - len(element.text)]
+
+    def _end(self, _: str) -> None:
+        element = self.open.pop()
+        parent = self.open[-1] if self.open else None
+        message, text = element.attributes.get("message", "")[:2000], element.text.strip()
+        if element.case:
+            _apply_status(element.case, element.attributes)
+        elif parent and parent.case:
+            if element.tag in _RESULTS:
+                parent.case.absorb(_RESULTS[element.tag], message or text.split("\n")[0], text)
+            elif element.tag in ("flakyFailure", "flakyError"):
+                parent.case.flaky = True
+            elif element.tag in ("system-out", "system-err"):
+                parent.case.output = (parent.case.output + element.text)[:MAX_TEXT]
+        elif parent and parent.tag in _ROOTS and element.tag in ("error", "failure"):
+            name = parent.attributes.get("name", "suite")
+            self.cases.append(Case(name, name, name, _RESULTS[element.tag], message, text))

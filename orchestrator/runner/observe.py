@@ -1,0 +1,114 @@
+"""Asks the cell what it is. Each question goes to a process of its own, so the tests start with nothing imported."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from .hooks.mlmatrix_probe import MARK
+from .proof import framework_of
+from .supervise import Stopped, Supervisor
+from .task import Plan
+
+HOOKS = Path(__file__).parent / "hooks"
+PROBE_SECONDS = 300
+
+# accelerator -> the vendor's command, and the pattern of a device's name in its output
+_VENDOR_TOOLS = {
+    "cuda": (["nvidia-smi", "-L"], r"^GPU \d+: (.+?)(?: \(UUID.*)?$"),
+    "rocm": (["rocminfo"], r"^ *Name: +(gfx\w+)"),
+    "neuron": (["neuron-ls", "--json-output"], r'"neuron_device": *(\d+)'),
+}
+
+
+class NoAnswer(Exception):
+    pass
+
+
+class Observer:
+    def __init__(self, supervisor: Supervisor, env: dict[str, str]) -> None:
+        self.supervisor, self.env = supervisor, env
+
+    def _capture(self, command: str | list[str]) -> str:
+        with tempfile.TemporaryFile() as answer:
+            try:
+                code = self.supervisor.run(command, self.env, time.monotonic() + PROBE_SECONDS, answer.fileno())
+            except OSError as error:
+                raise NoAnswer(f"{error.filename}: {error.strerror}") from None
+            except Stopped as stop:
+                if stop.cause != "timed_out":
+                    raise
+                raise NoAnswer(f"no answer in {PROBE_SECONDS}s") from None
+            answer.seek(0)
+            text = answer.read().decode(errors="replace")
+        if code:
+            raise NoAnswer(f"exit code {code}. {text.strip()[-300:]}".strip())
+        return text
+
+    def ask(self, *question: str) -> dict[str, Any]:
+        _, mark, answer = self._capture([sys.executable, str(HOOKS / "mlmatrix_probe.py"), *question]).rpartition(MARK)
+        if not mark:
+            raise NoAnswer("it ended without an answer")
+        return dict(json.loads(answer.split("\n")[0]))
+
+    def files(self, plan: Plan) -> tuple[dict[str, Any], list[str]]:
+        """The facts about files that the judge needs, and the project's installed files."""
+        answer = self.ask("files", *plan.frameworks, plan.project)
+        project_files = answer["owned"].get(plan.project, {}).get("files", [])
+        owned = {}
+        for name, facts in answer["owned"].items():
+            sizes = Counter(path.split("/")[0].split(".")[0] for path in facts["files"])
+            modules = sorted(facts["modules"], key=lambda module: (module != framework_of(name), -sizes[module]))
+            owned[name] = {"home": facts["home"], "modules": modules}
+        clashes = []
+        for first, second, paths in answer["clashes"]:
+            samples = {path.split("/")[0]: path for path in reversed(paths)}
+            clashes.append([first, second, len(paths), sorted(samples.values())[:20]])
+        return {"owned": owned, "clashes": clashes}, project_files
+
+    def devices(self, plan: Plan, packages: dict[str, str]) -> dict[str, dict[str, Any]]:
+        seen = {}
+        for framework in sorted(set(filter(None, map(framework_of, packages)))):
+            try:
+                seen[framework] = self.ask("device", framework, plan.accelerator)
+            except NoAnswer as error:
+                seen[framework] = {"names": [], "error": f"importing it failed: {error}"}
+        if plan.check:
+            seen["check"] = self._tool(plan.check, r"\A\s*(.{1,200})")
+        elif not seen and plan.accelerator in _VENDOR_TOOLS:
+            command, pattern = _VENDOR_TOOLS[plan.accelerator]
+            seen[command[0]] = self._tool(command, pattern)
+            visible = self.env.get("CUDA_VISIBLE_DEVICES")
+            if plan.accelerator == "cuda" and visible is not None:  # which nvidia-smi does not obey
+                del seen[command[0]]["names"][len([each for each in visible.split(",") if each not in ("", "-1")]) :]
+        return seen
+
+    def _tool(self, command: str | list[str], pattern: str) -> dict[str, Any]:
+        try:
+            return {"names": re.findall(pattern, self._capture(command), re.MULTILINE), "error": None}
+        except NoAnswer as error:
+            return {"names": [], "error": str(error)}
+
+
+def mirror_project(home: str, files: list[str], folder: Path) -> None:
+    """Where the working directory holds the project's package, gives it the installed files.
+
+    `python -m pytest` and a tests/__init__.py both put that copy first on the path. It must not lack the compiled
+    extensions, nor differ from the wheel under test.
+    """
+    tops = {name.split("/")[0] for name in files}
+    present = {top for top in tops if (folder / top).exists() and not (folder / top).is_symlink()}
+    for name in files:
+        if name.split("/")[0] in present:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if os.path.lexists(folder / name):
+                (folder / name).unlink()
+            shutil.copy(os.path.join(home, name), folder / name)
