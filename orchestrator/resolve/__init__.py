@@ -1,0 +1,1 @@
+"""Cells and a platform -> locks, through uv."""

@@ -1,0 +1,43 @@
+"""A lock: the exact files of one environment, or why there are none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.resolve.target import Target
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    file: str  # a wheel, an sdist, or "git"
+    sha256: str  # for git, the commit
+    url: str = ""  # only for the user's own direct references, and never with a login
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.file.endswith(".whl")
+
+
+@dataclass(frozen=True)
+class Floating:
+    """What a value such as `latest` resolved to, and what kept it from a newer release."""
+
+    version: str
+    date: str
+    capped: str = ""
+
+
+@dataclass(frozen=True)
+class Lock:
+    packages: tuple[Package, ...] = ()
+    floating: Mapping[str, Floating] = field(default_factory=dict)  # by distribution
+    infeasible: str = ""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {package.name: package.version for package in self.packages}
+
+    def fits(self, target: Target) -> bool:
+        return all(target.rank(package.file) is not None for package in self.packages if package.is_wheel)

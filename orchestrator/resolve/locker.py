@@ -1,0 +1,184 @@
+"""Finds each cell's lock in matrix.lock, or resolves it: once for each distinct input."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from orchestrator.errors import CellError, SpecError, UsageError
+from orchestrator.resolve.explain import matching
+from orchestrator.resolve.listing import Listing
+from orchestrator.resolve.lock import Floating, Lock
+from orchestrator.resolve.lockfile import Entry, LockFile, read_lock_file
+from orchestrator.resolve.request import Request, Requests
+from orchestrator.resolve.solver import solve
+from orchestrator.resolve.target import Target
+from orchestrator.runner.proof import framework_of
+from orchestrator.spec.cell import Cell
+from orchestrator.spec.load import Spec
+from orchestrator.spec.settings import Framework, Settings
+from orchestrator.spec.versions import Series, Wanted, parse_version
+from orchestrator.support.once import Once
+
+TargetOf = Callable[[Settings], Target]
+
+
+class StaleLock(UsageError):
+    pass
+
+
+@dataclass(frozen=True)
+class Locked:
+    settings: Settings  # of the cell with its floating versions pinned
+    request: Request
+    entry: Entry
+
+    @property
+    def lock(self) -> Lock:
+        return self.entry.lock
+
+
+def installed_as(framework: Framework, installed: dict[str, str]) -> str | None:
+    """The distribution under which an existing environment has a framework, such as tensorflow-gpu for tensorflow."""
+    family = framework_of(framework.distribution)
+    relatives = [name for name in installed if family and framework_of(name) == family]
+    return next((name for name in (framework.distribution, *relatives) if name in installed), None)
+
+
+class Locker:
+    """`frozen` refuses to resolve anything. `upgrade` resolves everything afresh."""
+
+    def __init__(self, requests: Requests, *, frozen: bool = False, upgrade: bool = False) -> None:
+        if frozen and upgrade:
+            raise UsageError("--upgrade resolves afresh, so it cannot be combined with --locked or --check.")
+        self.spec: Spec = requests.spec
+        self.requests, self.frozen, self.upgrade = requests, frozen, upgrade
+        self.file = read_lock_file(self.spec.lock_path)
+        self.listing = Listing()
+        self.releases: dict[str, list[str]] = {}
+        self._recorded = LockFile() if upgrade or self.file is None else self.file
+        self._once = Once()
+
+    def keep(self, locks: LockFile) -> None:
+        """Holds a resumed run to what it had resolved."""
+        self._recorded = LockFile(
+            [*locks.entries, *self._recorded.entries], {**self._recorded.releases, **locks.releases}
+        )
+
+    def _stale(self, what: str) -> StaleLock:
+        state = f"is out of date for {what}" if self.file else "does not exist"
+        return StaleLock(f"{self.spec.lock_path} {state}. Run `mlmatrix lock`.")
+
+    def values_of(self, series: Series) -> list[str]:
+        key = str(series)
+        if key not in self.releases:
+            self.releases[key] = self._recorded.releases.get(key) or self._look_up(series)
+        return self.releases[key]
+
+    def _look_up(self, series: Series) -> list[str]:
+        if self.frozen:
+            raise self._stale(f"the axis {series.axis}")
+        settings = self.spec.sample_of(series)
+        sources = self.requests.sources(settings, self.requests.read_lines(settings))
+        request = Request(Target.host(settings.cell.python), sources, (), options=settings.keys.resolve)
+        name = settings.frameworks[0].stands_for or settings.frameworks[0].distribution
+        files = self.listing.files(name, sources)
+        if not files:
+            raise CellError(
+                "index", f"{name} was not found on the index. Check the package's name and the index's address."
+            )
+        values = series.values(file.version for file in matching(files, "", request.cutoff(name)) if not file.yanked)
+        if not values:
+            raise SpecError(
+                [self.spec.document.describe(("matrix", series.axis), f"{name} has no release in this range.")]
+            )
+        return values
+
+    def recorded_versions(self, cell: Cell) -> dict[str, str]:
+        """A cell's floating versions as matrix.lock has them, for selecting cells without resolving."""
+        entry = self._recorded.for_cell(cell.id, f"{cell.os}-{cell.arch}")
+        return _versions(self.spec.settle(cell), entry.lock) if entry else {}
+
+    def lock(self, cell: Cell, target_of: TargetOf) -> Locked:
+        settings = self.spec.settle(cell)
+        target = target_of(settings)
+        if target.installed is not None:
+            return self._lock_existing(settings, target)
+        first = self.requests.make(settings, target)
+        for entry in self._recorded.entries:
+            if entry.platform == target.platform and entry.input.partition("+")[0] == first.digest:
+                locked = self._pinned(settings, first, entry.lock, target_of)
+                if locked.entry.input == entry.input and entry.lock.fits(locked.request.target):
+                    return locked
+        lock = self._solve(cell, first)
+        locked = self._pinned(settings, first, lock, target_of)
+        if locked.entry.input == first.digest and lock.fits(locked.request.target):
+            return locked
+        pins = tuple(_exactly(each, lock) for each in locked.request.frameworks)
+        final = replace(self._solve(cell, replace(locked.request, frameworks=pins)), floating=lock.floating)
+        return replace(locked, entry=replace(locked.entry, lock=final))
+
+    def _pinned(self, settings: Settings, first: Request, lock: Lock, target_of: TargetOf) -> Locked:
+        """Applies the rules that compare versions, now that the floating ones are known."""
+        request = first
+        if lock.floating:
+            settings = self.spec.settle(settings.cell.pinned(_versions(settings, lock)))
+            request = self.requests.make(settings, target_of(settings))
+        digests = "+".join(dict.fromkeys([first.digest, request.digest]))
+        entry = Entry(request.target.platform, digests, (settings.cell.id,), lock)
+        return Locked(settings, request, entry)
+
+    def _lock_existing(self, settings: Settings, target: Target) -> Locked:
+        installed = dict(target.installed or {})
+        versions = {}
+        for framework in settings.frameworks:
+            if framework.wanted.floats and not framework.wanted.specifier:
+                message = (
+                    f"{framework.wanted.pick} cannot be asserted of an existing environment. "
+                    "Name a version or a specifier."
+                )
+                raise SpecError([self.spec.document.describe(("matrix", framework.axis), message)])
+            if (name := installed_as(framework, installed)) and parse_version(installed[name]):
+                versions[framework.axis] = installed[name]
+        settings = self.spec.settle(settings.cell.pinned(versions))
+        request = self.requests.make(settings, target)
+        key = (target.platform, request.digest)
+        lock = next((entry.lock for entry in self._recorded.entries if (entry.platform, entry.input) == key), None)
+        if lock is None or not lock.fits(target):
+            lock = self._solve(settings.cell, request)
+        return Locked(settings, request, Entry(*key, (settings.cell.id,), lock))
+
+    def _solve(self, cell: Cell, request: Request) -> Lock:
+        if self.frozen:
+            raise self._stale(f"cell {cell.id} on {request.target.platform}")
+        previous = self._recorded.for_cell(cell.id, request.target.platform)
+        return self._once(
+            (request.digest, request.target), lambda: solve(request, self.listing, previous.lock if previous else None)
+        )
+
+    def is_unreviewed(self, locked: Locked) -> bool:
+        """Whether the cell is infeasible although a matrix.lock exists that does not say so."""
+        if not locked.lock.infeasible or self.file is None:
+            return False
+        entry = self.file.for_cell(locked.settings.cell.id, locked.entry.platform)
+        same_input = any(each.input == locked.entry.input and each.lock.infeasible for each in self.file.entries)
+        return not (entry.lock.infeasible if entry else same_input)
+
+
+def floating_of(framework: Framework, lock: Lock) -> Floating | None:
+    """A rule can change which build a cell gets after the version was chosen."""
+    names = [
+        name
+        for name in lock.floating
+        if name == framework.distribution or (framework_of(name) or name) == framework_of(framework.distribution)
+    ]
+    return lock.floating[names[0]] if names and framework.wanted.floats else None
+
+
+def _versions(settings: Settings, lock: Lock) -> dict[str, str]:
+    return {each.axis: floating.version for each in settings.frameworks if (floating := floating_of(each, lock))}
+
+
+def _exactly(framework: Framework, lock: Lock) -> Framework:
+    floating = floating_of(framework, lock)
+    return (
+        replace(framework, wanted=Wanted("exact", f"=={floating.version.partition('+')[0]}")) if floating else framework
+    )

@@ -1,0 +1,119 @@
+"""matrix.lock: one entry for each distinct input on each platform, one line for each package."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from packaging.utils import parse_wheel_filename
+
+from orchestrator.errors import UsageError
+from orchestrator.resolve.lock import Floating, Lock, Package
+from orchestrator.spec.document import decode
+from orchestrator.support.files import write_text
+
+FORMAT = 1
+_HEADER = "# Written by `mlmatrix lock`. Commit it, and review what changes under `infeasible`."
+
+
+@dataclass(frozen=True)
+class Entry:
+    platform: str
+    input: str  # the request's digest; two, joined by "+", where floating versions brought more rules in
+    cells: tuple[str, ...]
+    lock: Lock
+
+
+@dataclass
+class LockFile:
+    entries: list[Entry] = field(default_factory=list)
+    releases: dict[str, list[str]] = field(default_factory=dict)  # the values of `last` and `range` axes
+
+    def for_cell(self, cell: str, platform: str) -> Entry | None:
+        """The cell's entry on this platform, or else on another."""
+        entries = sorted((entry for entry in self.entries if cell in entry.cells), key=lambda e: e.platform != platform)
+        return next(iter(entries), None)
+
+    def text(self) -> str:
+        lines = [_HEADER, f"format: {FORMAT}"]
+        if self.releases:
+            lines += [
+                "releases:",
+                *(f"  {_quoted(key)}: {_quoted(values)}" for key, values in sorted(self.releases.items())),
+            ]
+        lines.append("platforms:" if self.entries else "platforms: {}")
+        for platform in sorted({entry.platform for entry in self.entries}):
+            lines.append(f"  {platform}:")
+            for entry in sorted((entry for entry in self.entries if entry.platform == platform), key=lambda e: e.cells):
+                lines += (f"    {line}" for line in _entry_lines(entry))
+        return "\n".join(lines) + "\n"
+
+    def write(self, path: Path) -> None:
+        write_text(path, self.text())
+
+
+def merged(entries: Iterable[Entry]) -> list[Entry]:
+    """Cells with the same input share an entry."""
+    by_input: dict[tuple[str, str], Entry] = {}
+    for entry in entries:
+        first = by_input.setdefault((entry.platform, entry.input), entry)
+        by_input[entry.platform, entry.input] = replace(first, cells=tuple(sorted({*first.cells, *entry.cells})))
+    return [entry for entry in by_input.values() if entry.cells]
+
+
+def _quoted(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _entry_lines(entry: Entry) -> Iterator[str]:
+    lock = entry.lock
+    yield f"- cells: {_quoted(entry.cells)}"
+    yield f"  input: {_quoted(entry.input)}"
+    if lock.infeasible:
+        yield f"  infeasible: {_quoted(lock.infeasible)}"
+    if lock.warnings:
+        yield f"  warnings: {_quoted(lock.warnings)}"
+    if lock.floating:
+        yield "  floating:"
+    for name, floating in sorted(lock.floating.items()):
+        yield f"    {name}: {_quoted({key: value for key, value in asdict(floating).items() if value})}"
+    if lock.packages:
+        yield "  packages:"
+    for package in lock.packages:
+        digest = f"{'commit' if package.file == 'git' else 'sha256'}:{package.sha256}"
+        yield f"    - {_quoted(f'{package.name}=={package.version} {package.file} {digest} {package.url}'.strip())}"
+
+
+def read_lock_file(path: Path) -> LockFile | None:
+    if not path.exists():
+        return None
+    try:
+        data = yaml.load(decode(path.read_bytes()), Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        if int(data["format"]) > FORMAT:
+            raise UsageError(f"{path} has format {data['format']}, which needs a newer mlmatrix. Upgrade it.")
+        entries = [_entry(platform, keys) for platform, section in data["platforms"].items() for keys in section]
+        return LockFile(entries, dict(data.get("releases", {})))
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):
+        advice = "Restore it from version control, or delete it and run `mlmatrix lock`."
+        raise UsageError(f"{path} is damaged, perhaps by a merge. {advice}") from None
+
+
+def _entry(platform: str, keys: dict[str, Any]) -> Entry:
+    lock = Lock(
+        packages=tuple(map(_package, keys.get("packages", []))),
+        floating={name: Floating(**facts) for name, facts in keys.get("floating", {}).items()},
+        infeasible=keys.get("infeasible", ""),
+        warnings=tuple(keys.get("warnings", [])),
+    )
+    return Entry(platform, keys["input"], tuple(keys["cells"]), lock)
+
+
+def _package(line: str) -> Package:
+    pin, file, digest, *url = line.split()
+    name, version = pin.split("==")
+    sha256 = bytes.fromhex(digest.partition(":")[2]).hex()  # it names files in the cache
+    if "/" in file or (file.endswith(".whl") and parse_wheel_filename(file)[0] != name):
+        raise ValueError(file)
+    return Package(name, version, file, sha256, *url)

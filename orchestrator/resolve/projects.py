@@ -1,0 +1,123 @@
+"""Packages on the user's disk: the project under test, and local folders and wheels among the requirements."""
+
+import configparser
+import email
+import tomllib
+import zipfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.errors import UsageError
+from orchestrator.resolve.sources import Sources
+from orchestrator.spec.versions import parse_version
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: str
+    version: str | None  # None where only a build can tell
+    requires_python: str
+    requires: tuple[str, ...]  # with their `extra` markers
+    extras: frozenset[str]
+
+    @classmethod
+    def parse(cls, text: str) -> "Metadata":
+        message = email.message_from_string(text)
+        return cls(
+            name=canonicalize_name(message["Name"]),
+            version=message["Version"],
+            requires_python=message.get("Requires-Python", ""),
+            requires=tuple(message.get_all("Requires-Dist", [])),
+            extras=frozenset(map(canonicalize_name, message.get_all("Provides-Extra", []))),
+        )
+
+
+@dataclass(frozen=True)
+class Local:
+    path: Path
+    metadata: Metadata
+
+
+Describe = Callable[[Path, Sources], Metadata]  # asks a folder's build back end
+
+
+def pyproject_of(folder: Path) -> dict[str, Any]:
+    path = folder / "pyproject.toml"
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
+
+
+def is_installable(folder: Path) -> bool:
+    """A pyproject.toml that only configures tools does not make a package."""
+    pyproject = pyproject_of(folder)
+    tools = pyproject.get("tool", {})
+    if tools.get("uv", {}).get("package") is False or tools.get("poetry", {}).get("package-mode") is False:
+        return False
+    if "project" in pyproject or "poetry" in tools or (folder / "setup.py").is_file():
+        return True
+    setup = configparser.RawConfigParser(strict=False)
+    try:
+        setup.read(folder / "setup.cfg", encoding="utf-8-sig")
+    except (configparser.Error, UnicodeDecodeError):
+        return False
+    return setup.has_option("metadata", "name")
+
+
+def wheel_metadata(path: Path) -> Metadata:
+    try:
+        with zipfile.ZipFile(path) as wheel:
+            name = next(
+                name for name in wheel.namelist() if name.endswith(".dist-info/METADATA") and name.count("/") == 1
+            )
+            return Metadata.parse(wheel.read(name).decode(errors="replace"))
+    except (zipfile.BadZipFile, StopIteration, TypeError):
+        raise UsageError(f"{path} is not a valid wheel. Build it again.") from None
+
+
+def read_metadata(path: Path, describe: Describe, sources: Sources) -> Metadata:
+    """Runs none of the project's code where pyproject.toml says enough."""
+    if path.is_file():
+        return wheel_metadata(path)
+    table = pyproject_of(path).get("project", {})
+    if "name" not in table or {"dependencies", "optional-dependencies", "requires-python"} & set(
+        table.get("dynamic", [])
+    ):
+        return describe(path, sources)
+    extras = table.get("optional-dependencies", {})
+    try:
+        requires = [str(Requirement(line)) for line in table.get("dependencies", [])]
+        requires += [_for_extra(line, extra) for extra, lines in extras.items() for line in lines]
+    except InvalidRequirement as error:
+        raise UsageError(f"{path / 'pyproject.toml'}: a dependency is not valid: {error}") from None
+    version = parse_version(table.get("version", ""))
+    names = frozenset(map(canonicalize_name, extras))
+    return Metadata(
+        canonicalize_name(table["name"]),
+        str(version) if version else None,
+        table.get("requires-python", ""),
+        tuple(requires),
+        names,
+    )
+
+
+def _for_extra(line: str, extra: str) -> str:
+    requirement = Requirement(line)
+    marker, requirement.marker = requirement.marker, None
+    return f'{requirement} ; {f"({marker}) and " if marker else ""}extra == "{extra}"'
+
+
+def applicable(lines: Iterable[str], markers: dict[str, str], extras: Iterable[str] = ()) -> list[Requirement]:
+    """The requirements whose markers hold, without those markers."""
+    chosen = []
+    for requirement in map(Requirement, lines):
+        marker, requirement.marker = requirement.marker, None
+        if marker is None or any(marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras)):
+            chosen.append(requirement)
+    return chosen

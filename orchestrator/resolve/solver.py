@@ -1,0 +1,281 @@
+"""One request -> one lock: every form of version, and the right build of each framework."""
+
+import re
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from orchestrator.errors import CellError, UsageError
+from orchestrator.resolve import uv
+from orchestrator.resolve.explain import Infeasible, allows_python, diagnose, matching
+from orchestrator.resolve.listing import File, Listing
+from orchestrator.resolve.lock import Floating, Lock, Package
+from orchestrator.resolve.request import Request
+from orchestrator.resolve.sources import Index
+from orchestrator.spec.presets import PYTORCH_PACKAGES
+from orchestrator.spec.settings import Framework
+from orchestrator.spec.versions import parse_version
+
+Specifiers = dict[str, str]  # what is asked of each framework's distribution
+Solution = dict[str, Package]
+
+
+def with_preset_index(request: Request, listing: Listing) -> Request:
+    """PyTorch's own index, unless the user's find-links already offer torch."""
+    with suppress(CellError):
+        if not request.preset_index or listing.linked("torch", request.sources):
+            return request
+    pins = dict.fromkeys(PYTORCH_PACKAGES, Index(str(request.preset_index), "pytorch"))
+    return replace(request, sources=replace(request.sources, pinned={**pins, **request.sources.pinned}))
+
+
+def solve(request: Request, listing: Listing, previous: Lock | None = None) -> Lock:
+    """`previous` is an outdated lock of the same cell. Its versions stay wherever they can."""
+    request = with_preset_index(request, listing)
+    try:
+        for local in request.locals:
+            if not allows_python(local.metadata.requires_python, request.target):
+                raise Infeasible(f"{local.metadata.name} needs Python {local.metadata.requires_python}.")
+        if request.target.installed is not None:
+            return _solve_beside(request, request.target.installed, listing, previous)
+        return _Solver(request, listing, previous or Lock()).lock()
+    except Infeasible as reason:
+        return Lock(infeasible=str(reason))
+
+
+def _solve_beside(request: Request, installed: Mapping[str, str], listing: Listing, previous: Lock | None) -> Lock:
+    """What an existing environment lacks. Its packages stand in as empty wheels, so none is replaced or added to."""
+    frameworks = [name for each in request.frameworks for name in (each.distribution, each.stands_for) if name]
+    omit = [*request.options.omit, *(name for name in frameworks if name not in installed)]
+    with tempfile.TemporaryDirectory(prefix="mlmatrix-") as folder:
+        stubs = [_stub(Path(folder), name, version) for name, version in installed.items() if parse_version(version)]
+        request = replace(
+            request,
+            frameworks=(),
+            constraints=(*request.constraints, *stubs),
+            options=request.options.model_copy(update={"omit": omit}),
+            sources=replace(
+                request.sources, pinned={k: v for k, v in request.sources.pinned.items() if k not in installed}
+            ),
+        )
+        solution = _Solver(request, listing, previous or Lock()).resolve({})
+    return Lock(tuple(package for name, package in sorted(solution.items()) if name not in installed))
+
+
+def _stub(folder: Path, name: str, version: str) -> str:
+    stem = f"{name.replace('-', '_')}-{Version(version)}"
+    path = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    return f"{name} @ {path.as_uri()}"
+
+
+def _narrowed(specifiers: Specifiers, name: str, clause: str) -> Specifiers:
+    return {**specifiers, name: ",".join(filter(None, [specifiers[name], clause]))}
+
+
+class _Solver:
+    def __init__(self, request: Request, listing: Listing, previous: Lock) -> None:
+        self.request, self.listing, self.previous = request, listing, previous
+        self.caps: dict[str, str] = {}
+        self.warnings: list[str] = []
+
+    def lock(self) -> Lock:
+        frameworks = self.request.frameworks
+        specifiers = {each.distribution: each.wanted.specifier for each in frameworks}
+        for framework in frameworks:
+            if framework.wanted.pick == "oldest":
+                specifiers = self._oldest(framework.distribution, specifiers)
+        solution = self._supported(specifiers)
+        for framework in frameworks:
+            name = framework.distribution
+            if framework.wanted.pick == "latest":
+                solution = self._newest(framework, specifiers, solution)
+            elif framework.wanted.pick == "pre" and not Version(solution[name].version).is_prerelease:
+                raise Infeasible(
+                    f"{name} has no pre-release that is newer than {solution[name].version} and installs here."
+                )
+            specifiers = (
+                {**specifiers, name: f"=={Version(solution[name].version).public}"}
+                if framework.wanted.floats
+                else specifiers
+            )
+        solution = self._right_torch(specifiers, solution)
+        twins = {each.stands_for for each in frameworks}
+        packages = tuple(self._wheel_if_any(package) for name, package in sorted(solution.items()) if name not in twins)
+        floating = {
+            each.distribution: self._floating(solution[each.distribution]) for each in frameworks if each.wanted.floats
+        }
+        return Lock(packages, floating, warnings=tuple(self.warnings))
+
+    def _floating(self, package: Package) -> Floating:
+        earlier = self.previous.floating.get(package.name)
+        if earlier and earlier.version == package.version:
+            return earlier
+        return Floating(package.version, datetime.now(UTC).date().isoformat(), self.caps.get(package.name, ""))
+
+    def resolve(self, specifiers: Specifiers, more_constraints: tuple[str, ...] = ()) -> Solution:
+        frameworks = self.request.frameworks
+        pins = [f"{each.distribution}[{','.join(each.extras)}]{specifiers[each.distribution]}" for each in frameworks]
+        twins = [f"{each.stands_for}{specifiers[each.distribution]}" for each in frameworks if each.stands_for]
+        request = replace(
+            self.request,
+            requirements=(*pins, *self.request.requirements),
+            constraints=(*self.request.constraints, *twins, *more_constraints),
+        )
+        flags = [f"--prerelease-package={each.distribution}=allow" for each in frameworks if each.wanted.pick == "pre"]
+        solution = self._compile(request, specifiers, flags)
+        for each in frameworks:
+            name = each.distribution
+            if name not in solution or not matches_specifier(solution[name].version, specifiers[name]):
+                raise UsageError(
+                    f"resolve.omit or resolve.overrides replaces {name}, which is the axis {each.axis}. "
+                    "Remove it there."
+                )
+            # Something depends on tensorflow where the cell has tensorflow-cpu: both must agree, and one is installed.
+            if each.stands_for in solution and solution[each.stands_for].version != solution[name].version:
+                lower = min(Version(solution[key].version) for key in (name, each.stands_for))
+                return self.resolve(_narrowed(specifiers, name, f"<={lower}"), more_constraints)
+        return solution
+
+    def _compile(self, request: Request, specifiers: Specifiers, flags: list[str]) -> Solution:
+        """uv gives an index of its own to a direct requirement only, so such packages become direct as they turn up."""
+        direct = {canonicalize_name(Requirement(line).name) for line in request.requirements}
+        indirect = request.sources.pinned.keys() - direct
+        try:
+            solution = {each.name: each for each in uv.compile_packages(request, self.previous.versions, flags)}
+            needed = indirect & solution.keys()
+            if not needed:
+                return solution
+        except uv.UvFailed as failure:
+            output = str(failure)
+            needed = indirect & set(re.findall(r"[\w.-]+", output))
+            no_source = re.findall(r"source distribution is required for `([^`]+)`", output)
+            if set(no_source) & set(request.options.build):  # it may be built, and has only wheels
+                build = [name for name in request.options.build if name not in no_source]
+                return self._compile(
+                    replace(request, options=request.options.model_copy(update={"build": build})), specifiers, flags
+                )
+            if not needed:
+                raise diagnose(output, request, specifiers, self.listing) from None
+        return self._compile(replace(request, requirements=(*request.requirements, *sorted(needed))), specifiers, flags)
+
+    def _alone(self, line: str, **options: object) -> Package | None:
+        """What a requirement resolves to without its dependencies, within all else that is asked of that package."""
+        request = replace(
+            self.request,
+            requirements=(line,),
+            constraints=(
+                *self.request.constraints,
+                *(re.sub(r"\[.*?\]", "", each) for each in self.request.requirements),
+            ),
+            options=self.request.options.model_copy(update=options),
+        )
+        try:
+            return next(iter(uv.compile_packages(request, {}, ["--no-deps"])), None)
+        except uv.UvFailed as failure:
+            error = diagnose(str(failure), request, {}, self.listing)
+            if isinstance(error, CellError):
+                raise error from None
+            return None
+
+    def _files(self, name: str) -> list[File]:
+        try:
+            return self.listing.files(name, self.request.sources)
+        except CellError:  # uv has answered, with logins that the listing may lack
+            return []
+
+    def _oldest(self, name: str, specifiers: Specifiers) -> Specifiers:
+        self._supported(specifiers)  # an impossible cell is explained once, and not by trying every release
+        above = ""
+        while candidate := self._alone(f"{name}{above}", resolution="lowest"):
+            version = Version(candidate.version).public
+            above = f">{version}"
+            with suppress(Infeasible, UsageError):
+                self._supported(pinned := {**specifiers, name: f"=={version}"})
+                return pinned
+        raise Infeasible(f"no release of {name} installs here.")
+
+    def _supported(self, specifiers: Specifiers) -> Solution:
+        """uv ignores an upper bound on Python. For a framework, such a release is not installable."""
+        solution = self.resolve(specifiers)
+        for name in specifiers:
+            for file in self._files(name):
+                if file.name == solution[name].file and not allows_python(file.requires_python, self.request.target):
+                    reason = f"{name} {file.version} needs Python {file.requires_python}."
+                    self.caps.setdefault(name, reason)
+                    try:
+                        return self._supported(_narrowed(specifiers, name, f"!={file.version}"))
+                    except Infeasible:
+                        raise Infeasible(reason) from None
+        return solution
+
+    def _newest(self, framework: Framework, specifiers: Specifiers, solution: Solution) -> Solution:
+        """Asks for the newest release by name: uv may have traded it for another package, or will say what stops it."""
+        name = framework.distribution
+        files = matching(self._files(name), specifiers[name], self.request.cutoff(name))
+        newest = max(
+            (Version(file.version.public) for file in files if not (file.yanked or file.version.is_prerelease)),
+            default=None,
+        )
+        if (
+            newest
+            and newest > Version(solution[name].version)
+            and solution[name].version != self.previous.versions.get(name)
+        ):
+            try:
+                return self._supported({**specifiers, name: f"=={newest}"})
+            except (Infeasible, UsageError) as reason:
+                text = str(reason)
+                self.caps[name] = (
+                    text if text.startswith(f"{name} {newest} ") else f"{name} {newest} does not install: {text}"
+                )
+        return solution
+
+    def _right_torch(self, specifiers: Specifiers, solution: Solution) -> Solution:
+        """A mirror can hold several builds of one release, and uv takes whichever label sorts last."""
+        if "torch" not in solution or self.request.target.os != "linux" or "+" in specifiers.get("torch", ""):
+            return solution
+        wants_cpu = self.request.torch_for == "cpu"
+        versions = {name: Version(solution[name].version) for name in PYTORCH_PACKAGES if name in solution}
+        if wants_cpu != (versions["torch"].local == "cpu"):
+            clauses = tuple(
+                f"{name}{'==' if wants_cpu else '!='}{version.public}+cpu" for name, version in versions.items()
+            )
+            try:
+                solution = self.resolve(specifiers, clauses)
+            except Infeasible:
+                if not wants_cpu:
+                    advice = f"Set accelerators.{self.request.torch_for}.index to an index that has one."
+                    raise CellError(
+                        "index", f"the index has only the CPU build of torch {versions['torch'].public}. {advice}"
+                    ) from None
+        if (
+            wants_cpu
+            and any(name.startswith("nvidia-") for name in solution)
+            and not solution["torch"].version.endswith("+cpu")
+        ):
+            self.warnings.append(
+                f"the index has no CPU build of torch {solution['torch'].version}, "
+                "so this cell has the CUDA build with its "
+                "devices hidden. Set accelerators.cpu.index to a mirror of PyTorch's CPU index to save gigabytes."
+            )
+        return solution
+
+    def _wheel_if_any(self, package: Package) -> Package:
+        """resolve.build allows a build. It does not ask for one."""
+        if package.is_wheel or package.url:
+            return package
+        return self._alone(f"{package.name}=={package.version}", build=[]) or package
+
+
+def matches_specifier(version: str, specifier: str) -> bool:
+    return Requirement(f"x{specifier}").specifier.contains(version, prereleases=True)

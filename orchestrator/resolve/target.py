@@ -1,0 +1,114 @@
+"""The Python and the platform that a lock is made for."""
+
+import platform
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from packaging import tags
+from packaging.utils import parse_wheel_filename
+
+from orchestrator.spec.axes import host_defaults
+
+ASSUMED_GLIBC = "glibc 2.36"  # Debian 12, the oldest system under a current python:X.Y-slim
+_UV_GLIBC_MINORS = (17, 28, *range(31, 41))
+_LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+@dataclass(frozen=True)
+class Target:
+    os: str
+    arch: str
+    system: str  # "glibc 2.36", "musl", or the version of macOS
+    python: str  # 3.12.7, or 3.12 where the patch release is not known
+    installed: Mapping[str, str] | None = field(default=None, hash=False)  # in an existing environment
+
+    @classmethod
+    def assumed(cls, os: str, arch: str, python: str) -> "Target":
+        return cls(os, arch, ASSUMED_GLIBC if os == "linux" else "14.0", python)
+
+    @classmethod
+    def host(cls, python: str) -> "Target":
+        defaults = host_defaults()
+        system = platform.mac_ver()[0] or " ".join(platform.libc_ver()).strip() or "musl"
+        return cls(defaults["os"], defaults["arch"], system, python)
+
+    @classmethod
+    def observed(cls, facts: Mapping[str, Any], *, existing: bool) -> "Target":
+        """From the probe's description of a Python."""
+        system = facts["libc"] or facts["os_release"]
+        return cls(facts["os"], facts["arch"], system, facts["python"], facts["packages"] if existing else None)
+
+    @property
+    def platform(self) -> str:
+        """The name of this target's section in matrix.lock."""
+        return f"{self.os}-{self.arch}" + ("-musl" if self.system.startswith("musl") else "")
+
+    @property
+    def minor(self) -> str:
+        return ".".join(self.python.split(".")[:2])
+
+    @property
+    def full_python(self) -> str:
+        """uv reads 3.11 as 3.11.0, which a package that needs 3.11.4 would refuse."""
+        return f"{self.python}.99" if self.python == self.minor else re.sub(r"(a|b|rc)\d+\+?$", "", self.python)
+
+    @property
+    def _machine(self) -> str:
+        return "aarch64" if self.arch == "arm64" else self.arch
+
+    @property
+    def _system_version(self) -> tuple[int, int]:
+        major, minor, *_ = map(int, [*re.findall(r"\d+", self.system), "0", "0"])
+        return major, minor
+
+    @property
+    def uv_platform(self) -> str:
+        if self.os == "macos":
+            return f"{self._machine}-apple-darwin"
+        if self.system.startswith("musl"):
+            return f"{self._machine}-unknown-linux-musl"
+        minor = max((known for known in _UV_GLIBC_MINORS if known <= self._system_version[1]), default=17)
+        return f"{self._machine}-manylinux_2_{minor}"
+
+    def _platform_tags(self) -> Iterator[str]:
+        if self.os == "macos":
+            yield from tags.mac_platforms(self._system_version, self.arch)
+            return
+        if self.system.startswith("musl"):
+            yield from (f"musllinux_1_{minor}_{self._machine}" for minor in (2, 1, 0))
+        else:
+            for minor in range(self._system_version[1], 4, -1):
+                yield f"manylinux_2_{minor}_{self._machine}"
+                if minor in _LEGACY_MANYLINUX:
+                    yield f"{_LEGACY_MANYLINUX[minor]}_{self._machine}"
+        yield f"linux_{self._machine}"
+
+    @cached_property
+    def _ranks(self) -> dict[tags.Tag, int]:
+        version = tuple(map(int, self.minor.split(".")))
+        name = f"cp{version[0]}{version[1]}"
+        platforms = list(self._platform_tags())
+        abi = name + ("m" if version < (3, 8) else "")
+        supported = [*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, name, platforms)]
+        return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
+
+    def rank(self, wheel: str) -> int | None:
+        """Lower is a better fit. None: the wheel does not install here."""
+        return min((self._ranks[tag] for tag in parse_wheel_filename(wheel)[3] if tag in self._ranks), default=None)
+
+    @property
+    def markers(self) -> dict[str, str]:
+        is_mac = self.os == "macos"
+        return {
+            "python_version": self.minor,
+            "python_full_version": self.full_python,
+            "implementation_version": self.full_python,
+            "implementation_name": "cpython",
+            "platform_python_implementation": "CPython",
+            "sys_platform": "darwin" if is_mac else "linux",
+            "platform_system": "Darwin" if is_mac else "Linux",
+            "platform_machine": self.arch if is_mac else self._machine,
+        }

@@ -1,0 +1,151 @@
+"""Calls uv, with exactly the sources and settings that a request names."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import tomli_w
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from orchestrator.errors import CellError
+from orchestrator.resolve.lock import Package
+from orchestrator.resolve.request import Request
+from orchestrator.resolve.sources import Index, Sources
+from orchestrator.resolve.target import Target
+from orchestrator.support import processes
+from orchestrator.support.text import without_logins
+
+# Any other UV_* variable could change a resolution without showing in its input.
+_KEPT_VARIABLES = (
+    *("UV_HTTP_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR"),
+    *("UV_CACHE_DIR", "UV_NO_CACHE", "UV_OFFLINE", "UV_CONCURRENT_", "UV_PYTHON_INSTALL_", "UV_PYTHON_DOWNLOADS"),
+)
+
+
+class UvFailed(Exception):
+    """Holds what uv printed, without logins."""
+
+
+def _environment() -> dict[str, str]:
+    def is_kept(name: str) -> bool:
+        is_login = name.startswith("UV_INDEX_") and name.endswith(("_USERNAME", "_PASSWORD"))
+        return not name.startswith("UV_") or name.startswith(_KEPT_VARIABLES) or is_login
+
+    return {**{name: value for name, value in os.environ.items() if is_kept(name)}, "UV_NO_WRAP": "1"}
+
+
+def call(arguments: Sequence[str | Path], **variables: str) -> subprocess.CompletedProcess[str]:
+    return processes.run(
+        [find_uv_bin(), "--color=never", "--no-progress", *arguments], env={**_environment(), **variables}
+    )
+
+
+def _entry(index: Index, **keys: Any) -> dict[str, Any]:
+    return {"url": index.url, **({"name": index.name} if index.name else {}), **keys}
+
+
+def _pip(command: str, arguments: Sequence[str | Path], folder: Path, sources: Sources, target: Target) -> None:
+    """Sources go into a file in the private `folder`, since a command line would show their logins to everyone."""
+    settings = {
+        **sources.transport,
+        "index": [*map(_entry, sources.extras), *([_entry(sources.default, default=True)] if sources.default else [])],
+        "find-links": list(sources.find_links),
+        "no-index": sources.no_index,
+        "index-strategy": "unsafe-best-match" if sources.best_match else "first-index",
+    }
+    (folder / "settings.toml").write_text(tomli_w.dumps(settings), "utf-8")
+    variables = {name: path for name, path in sources.certificates.items() if name not in os.environ}
+    if target.os == "macos":
+        variables["MACOSX_DEPLOYMENT_TARGET"] = target.system
+    common = [
+        f"--directory={folder}",
+        "--config-file=settings.toml",
+        "--no-python-downloads",
+        f"--python={sys.executable}",
+    ]
+    platform = [f"--python-version={target.full_python}", f"--python-platform={target.uv_platform}"]
+    result = call(["pip", command, *common, *platform, *arguments], **variables)
+    if result.returncode:
+        raise UvFailed(without_logins(result.stderr))
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> Path:
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return path
+
+
+def compile_packages(request: Request, preferences: Mapping[str, str], flags: Sequence[str] = ()) -> list[Package]:
+    """Resolves `request.requirements`. A package's own index holds only where it is among them."""
+    options, pinned = request.options, request.sources.pinned
+    direct = {canonicalize_name(each.name) for each in map(Requirement, request.requirements) if not each.url}
+    pins = {name: index for name, index in pinned.items() if name in direct}
+    project = {
+        "project": {"name": "mlmatrix-cell", "version": "0", "dependencies": list(request.requirements)},
+        "tool": {
+            "uv": {
+                "index": [_entry(index, explicit=True) for index in dict.fromkeys(pins.values())],
+                "sources": {name: {"index": index.name} for name, index in pins.items()},
+            }
+        },
+    }
+    with tempfile.TemporaryDirectory(prefix="mlmatrix-") as name:
+        folder = Path(name)
+        (folder / "pyproject.toml").write_text(tomli_w.dumps(project), "utf-8")
+        output = folder / "pylock.toml"
+        preferred = [{"name": name, "version": version} for name, version in preferences.items()]
+        output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "uv", "packages": preferred}))
+        omitted = [*options.omit, *(local.metadata.name for local in request.locals)]
+        arguments = [
+            *("pyproject.toml", f"--output-file={output}", "--only-binary=:all:", f"--resolution={options.resolution}"),
+            f"--constraints={_write_lines(folder / 'constraints.txt', request.constraints)}",
+            f"--overrides={_write_lines(folder / 'overrides.txt', options.overrides)}",
+            f"--excludes={_write_lines(folder / 'excludes.txt', omitted)}",
+            *(f"--no-binary={name}" for name in options.build),
+            *([f"--exclude-newer={options.exclude_newer}"] if request.cutoff("") else []),
+            *(f"--exclude-newer-package={name}={date}" for name, date in options.exclude_newer_package.items() if date),
+            *(["--prerelease=allow"] if request.prereleases else []),
+            *flags,
+        ]
+        _pip("compile", arguments, folder, request.sources, request.target)
+        return [_package(entry, request) for entry in tomllib.loads(output.read_text("utf-8")).get("packages", [])]
+
+
+def _file_name(entry: dict[str, Any]) -> str:
+    return str(entry.get("name") or unquote(urlsplit(entry.get("url") or entry["path"]).path).rpartition("/")[2])
+
+
+def _package(entry: dict[str, Any], request: Request) -> Package:
+    name, version = entry["name"], entry.get("version", "")
+    if vcs := entry.get("vcs"):
+        inside = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
+        return Package(name, version, "git", vcs["commit-id"], without_logins(vcs["url"]) + inside)
+    wheels = [
+        (rank, wheel)
+        for wheel in entry.get("wheels", [])
+        if (rank := request.target.rank(_file_name(wheel))) is not None
+    ]
+    file = entry.get("archive") or (min(wheels, key=lambda ranked: ranked[0])[1] if wheels else entry.get("sdist"))
+    if not file or "sha256" not in file.get("hashes", {}):
+        raise CellError(
+            "index",
+            f"{name} {version} has no file with a SHA-256 hash for {request.target.platform}, so it cannot be locked.",
+        )
+    url = without_logins(file.get("url", "")) if "archive" in entry else ""
+    return Package(name, version, _file_name(file), file["hashes"]["sha256"], url)
+
+
+def install(line: str, prefix: Path, sources: Sources, target: Target) -> None:
+    """Unpacks the one wheel that a requirement line with a hash names. uv's own cache would hold it a second time."""
+    with tempfile.TemporaryDirectory(prefix="mlmatrix-") as name:
+        arguments = ["--no-deps", "--require-hashes", "--only-binary=:all:", "--link-mode=hardlink"]
+        arguments += [f"--prefix={prefix}", f"--cache-dir={prefix.with_name('uv')}"]
+        arguments.append(f"--requirements={_write_lines(Path(name, 'wheel.txt'), [line])}")
+        _pip("install", arguments, Path(name), sources, target)
