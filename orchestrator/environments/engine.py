@@ -1,0 +1,249 @@
+"""The Docker engine, through the Docker SDK. Its errors leave here as CellError."""
+
+import io
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from orchestrator.errors import CellError
+from orchestrator.spec.axes import canonical
+from orchestrator.support import processes
+from orchestrator.support.text import last_lines, without_logins
+
+LABEL = "dev.mlmatrix"  # on every image and container that mlmatrix makes
+_NEEDS_BUILDKIT = re.compile(
+    r"^\s*(#\s*syntax=|(RUN|COPY|ADD)\b.*(--(mount|chmod|link|network)\b|<<))", re.MULTILINE | re.IGNORECASE
+)
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+
+
+class EngineError(CellError):
+    def __init__(self, reason: str, detail: str, status: int | None = None) -> None:
+        super().__init__(reason, without_logins(detail))
+        self.status = status
+
+
+@contextmanager
+def _translated(what: str, reason: str = "image") -> Iterator[None]:
+    """Timeouts and lost connections come from requests and urllib3, and not from the SDK."""
+    import docker.errors
+    import requests
+    import urllib3
+
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise EngineError(reason, f"the engine could not {what}: {error.explanation}", error.status_code) from None
+    except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise EngineError(reason, f"the engine could not {what}: {error}. Is it still running?") from None
+
+
+def _follow(events: Iterable[dict[str, Any]], what: str) -> list[dict[str, Any]]:
+    """A pull, build or load reports its failure inside a stream that began with 200."""
+    seen: list[dict[str, Any]] = []
+    for event in events:
+        if problem := event.get("errorDetail", {}).get("message") or event.get("error"):
+            output = last_lines("".join(each.get("stream", "") for each in seen))
+            raise EngineError("image", f"the engine could not {what}: {problem}\n{output}".strip())
+        seen.append(event)
+    return seen
+
+
+def docker_arch(arch: str) -> str:
+    return "amd64" if arch == "x86_64" else arch
+
+
+class Engine:
+    def __init__(self, api: Any) -> None:
+        self._api = api
+
+    @classmethod
+    def connect(cls) -> "Engine":
+        """The engine that the docker command would use."""
+        import docker
+
+        with _translated("be reached"):
+            probe = processes.interruptible(lambda: docker.from_env(timeout=10))
+            return cls(docker.from_env(version=probe.api.api_version, timeout=600, max_pool_size=256).api)
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        with _translated("describe itself"):
+            return dict(self._api.info())
+
+    @property
+    def arch(self) -> str:
+        return str(canonical("arch", self.info["Architecture"]))
+
+    @property
+    def is_local(self) -> bool:
+        return str(self._api.base_url).startswith("http+docker://local")
+
+    def inspect(self, name: str) -> dict[str, Any] | None:
+        try:
+            with _translated(f"inspect {name}"):
+                return dict(self._api.inspect_image(name))
+        except EngineError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def images(self) -> list[dict[str, Any]]:
+        """Those that mlmatrix made."""
+        with _translated("list its images"):
+            return list(self._api.images(filters={"label": LABEL}))
+
+    def remove_image(self, name: str) -> None:
+        with _translated(f"remove {name}"):
+            self._api.remove_image(name)
+
+    def pull(self, name: str, arch: str) -> None:
+        what = f"pull {name}"
+        with _translated(what):
+            options = {"stream": True, "decode": True, "platform": f"linux/{docker_arch(arch)}"}
+            processes.interruptible(lambda: _follow(self._api.pull(name, **options), what))
+
+    def load(self, archive: Iterable[bytes]) -> None:
+        with _translated("load the image"):
+            processes.interruptible(lambda: _follow(self._api.load_image(filter(None, archive)), "load the image"))
+
+    def save(self, name: str, target: Path) -> None:
+        with _translated(f"export {name}"), target.open("wb") as sink:
+            for chunk in self._api.get_image(name):
+                processes.check_stop()
+                sink.write(chunk)
+
+    def build(self, dockerfile: Path, arguments: Mapping[str, str], tag: str, arch: str, *, with_context: bool) -> None:
+        """The SDK reaches only the classic builder, so a Dockerfile that needs BuildKit goes to the docker command."""
+        what = f"build {dockerfile.name}"
+        arguments = {**{name: os.environ[name] for name in _PROXIES if name in os.environ}, **arguments}
+        platform = f"linux/{docker_arch(arch)}" if arch != self.arch else None
+        if _NEEDS_BUILDKIT.search(dockerfile.read_text("utf-8", "replace")):
+            return _build_with_command(dockerfile, arguments, tag, platform)
+        source: dict[str, Any] = {"path": str(dockerfile.parent), "dockerfile": dockerfile.name}
+        options: dict[str, Any] = {
+            "tag": tag,
+            "buildargs": arguments,
+            "labels": {LABEL: "base"},
+            "platform": platform,
+            "rm": True,
+            "forcerm": True,
+        }
+        options.update(source if with_context else {"fileobj": io.BytesIO(dockerfile.read_bytes())})
+        with _translated(what):
+            processes.interruptible(lambda: _follow(self._api.build(decode=True, **options), what))
+        return None
+
+    def containers(self, label: str) -> list[dict[str, Any]]:
+        with _translated("list its containers", "lost"):
+            return list(self._api.containers(all=True, filters={"label": label}))
+
+    def create(self, config: dict[str, Any], name: str | None = None) -> "Container":
+        """`config` is the body of the engine's create request."""
+        with _translated("create a container", "rejected"):
+            return Container(self._api, self._api.create_container_from_config(config, name)["Id"])
+
+    def attach(self, name: str) -> "Container":
+        return Container(self._api, name)
+
+    @contextmanager
+    def container(
+        self,
+        image: str,
+        command: Sequence[str],
+        *,
+        user: str = "",
+        environment: Mapping[str, str] | None = None,
+        network: bool = True,
+    ) -> Iterator["Container"]:
+        """A short-lived helper, which is removed afterwards whatever happens."""
+        config = {
+            "Image": image,
+            "Entrypoint": list(command),
+            "User": user,
+            "Env": [f"{name}={value}" for name, value in (environment or {}).items()],
+            "Labels": {LABEL: "helper"},
+            "HostConfig": {"LogConfig": {"Type": "json-file"}, **({} if network else {"NetworkMode": "none"})},
+        }
+        container = self.create(config)
+        try:
+            yield container
+        finally:
+            container.remove()
+
+
+def _build_with_command(dockerfile: Path, arguments: Mapping[str, str], tag: str, platform: str | None) -> None:
+    if not shutil.which("docker"):
+        raise EngineError(
+            "image", f"{dockerfile.name} needs BuildKit, and so the docker command. Install it with buildx."
+        )
+    flags = [
+        f"--file={dockerfile}",
+        f"--tag={tag}",
+        f"--label={LABEL}=base",
+        *(f"--build-arg={name}" for name in arguments),
+    ]
+    flags += [f"--platform={platform}"] if platform else []
+    result = processes.run(
+        ["docker", "build", *flags, dockerfile.parent], env={**os.environ, **arguments, "DOCKER_BUILDKIT": "1"}
+    )
+    if result.returncode:
+        raise EngineError("image", f"docker could not build {dockerfile.name}:\n{last_lines(result.stderr)}")
+
+
+class Container:
+    def __init__(self, api: Any, name: str) -> None:
+        self._api, self._name = api, name
+
+    def put(self, archive: Iterable[bytes]) -> None:
+        with _translated("copy files into a container"):
+            self._api.put_archive(self._name, "/", filter(None, archive))
+
+    def start(self) -> None:
+        with _translated("start the container", "rejected"):
+            self._api.start(self._name)
+
+    def state(self) -> dict[str, Any]:
+        with _translated("inspect the container", "lost"):
+            return dict(self._api.inspect_container(self._name)["State"])
+
+    def wait(self) -> dict[str, Any]:
+        """Its state once it has ended."""
+        with _translated("wait for the container", "lost"):
+            processes.interruptible(lambda: self._api.wait(self._name))
+        return self.state()
+
+    def output(self) -> str:
+        with _translated("read the container's output", "lost"):
+            return str(self._api.logs(self._name, tail=400).decode(errors="replace"))
+
+    def run(self) -> tuple[int, str]:
+        self.start()
+        return self.wait()["ExitCode"], self.output()
+
+    @contextmanager
+    def archive(self, path: str) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as file:
+            with _translated("copy files out of the container", "lost"):
+                file.writelines(self._api.get_archive(self._name, path)[0])
+            file.seek(0)
+            yield file
+
+    def remove(self) -> None:
+        for _ in range(3):
+            try:
+                with _translated("remove the container", "lost"):
+                    self._api.remove_container(self._name, force=True, v=True)
+                return
+            except EngineError as error:
+                if error.status != 409:  # anything but a removal that is under way
+                    return
+                time.sleep(0.5)
+        return

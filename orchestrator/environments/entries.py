@@ -1,0 +1,117 @@
+"""Files to be placed somewhere, and the two places: a reproducible tar archive, and a folder."""
+
+import os
+import shutil
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from posixpath import dirname
+
+from orchestrator.support.files import digest_of, file_digest
+from orchestrator.support.processes import check_stop
+
+EPOCH = 946_684_800  # every file's time: 2000-01-01, since zip files and so wheels cannot hold 1970
+UID = 1000
+_BLOCK = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file with its content or the path of its content, a link, or else a folder."""
+
+    path: str
+    content: bytes | Path | None = None
+    link: str = ""
+    executable: bool = False
+    for_all: bool = False  # writable by whichever user the image runs as
+
+    @property
+    def is_folder(self) -> bool:
+        return self.content is None and not self.link
+
+
+def under(folder: str, entries: Iterable[Entry]) -> list[Entry]:
+    return [replace(entry, path=f"{folder}/{entry.path}") for entry in entries]
+
+
+def entry_for(path: str, file: Path) -> Entry:
+    return Entry(path, file, executable=bool(file.stat().st_mode & 0o100))
+
+
+def digest_of_entries(entries: Iterable[Entry]) -> str:
+    def content(entry: Entry) -> object:
+        return file_digest(entry.content) if isinstance(entry.content, Path) else entry.content
+
+    return digest_of(sorted((entry.path, content(entry), entry.link, entry.executable) for entry in entries))
+
+
+def _with_folders(entries: Iterable[Entry]) -> list[Entry]:
+    """Sorted, with every parent. A folder inherits `for_all` from the folder above it."""
+    by_path = {entry.path: entry for entry in entries}
+    for path in list(by_path):
+        while (path := dirname(path)) and path not in by_path:
+            by_path[path] = Entry(path)
+    ordered = []
+    for path in sorted(by_path, key=lambda path: path.split("/")):
+        parent = by_path.get(dirname(path))
+        if parent and parent.for_all:
+            by_path[path] = replace(by_path[path], for_all=True)
+        ordered.append(by_path[path])
+    return ordered
+
+
+def tar_chunks(entries: Iterable[Entry]) -> Iterator[bytes]:
+    """The same entries always give the same bytes. Files are read a piece at a time."""
+    for entry in _with_folders(entries):
+        check_stop()
+        header = tarfile.TarInfo(entry.path)
+        header.mtime = EPOCH
+        header.uid = header.gid = 0 if entry.path.partition("/")[0] == "etc" else UID
+        header.mode = (0o755 if entry.executable or entry.content is None else 0o644) | (0o022 if entry.for_all else 0)
+        if entry.content is None:
+            header.type, header.linkname = tarfile.SYMTYPE if entry.link else tarfile.DIRTYPE, entry.link
+        else:
+            header.size = len(entry.content) if isinstance(entry.content, bytes) else entry.content.stat().st_size
+        yield header.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+        if entry.content is not None:
+            yield from [entry.content] if isinstance(entry.content, bytes) else _pieces(entry.content, header.size)
+            yield bytes(-header.size % _BLOCK)
+    yield bytes(2 * _BLOCK)
+
+
+def _pieces(path: Path, size: int) -> Iterator[bytes]:
+    with path.open("rb") as stream:
+        while size:
+            piece = stream.read(min(size, 1 << 20))
+            if not piece:
+                raise OSError(0, "it changed while it was being packed", str(path))
+            size -= len(piece)
+            yield piece
+
+
+def write_folder(entries: Iterable[Entry], root: Path, *, link: bool) -> None:
+    """`link` makes hard links where it can. It is for files from the cache, and never for the user's own."""
+    root.mkdir(parents=True, exist_ok=True)
+    for entry in _with_folders(entries):
+        target = f"{root}/{entry.path}"
+        if entry.is_folder:
+            check_stop()
+            os.makedirs(target, exist_ok=True)
+        elif entry.link:
+            os.symlink(entry.link, target)
+        elif not (link and isinstance(entry.content, Path) and _linked(entry.content, target)):
+            if isinstance(entry.content, Path):
+                shutil.copyfile(entry.content, target)
+            else:
+                Path(target).write_bytes(entry.content or b"")
+            os.chmod(target, 0o755 if entry.executable else 0o644)
+            os.utime(target, (EPOCH, EPOCH))
+
+
+def _linked(source: Path, target: str) -> bool:
+    try:
+        os.link(source, target)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,220 @@
+"""A cell's image: the base, a layer for each wheel and one for its bytecode, the runner, the project and its files."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from orchestrator.environments import layout
+from orchestrator.environments.bases import Base, Bases
+from orchestrator.environments.contents import Contents
+from orchestrator.environments.delivery import Image, ToEngine, ToRegistry
+from orchestrator.environments.engine import LABEL, Engine, docker_arch
+from orchestrator.environments.entries import UID, Entry, digest_of_entries, tar_chunks, under
+from orchestrator.environments.environment import Environment
+from orchestrator.environments.layers import MAX_LAYERS, Layer, Layers, arrange
+from orchestrator.environments.names import ImageName
+from orchestrator.environments.pythons import Facts, is_version
+from orchestrator.environments.store import Tree
+from orchestrator.environments.workshops import ContainerWorkshop, HostWorkshop, Workshop
+from orchestrator.errors import CellError
+from orchestrator.resolve.locker import Locked
+from orchestrator.resolve.target import Target
+from orchestrator.spec.ids import slug
+from orchestrator.spec.settings import Settings
+from orchestrator.support.files import digest_of
+from orchestrator.support.once import Once
+
+RECIPE_VERSION = 1  # raise it when the same inputs would give other layers
+_OWN_LAYERS = 3  # the runner, the project, the files
+_KEPT_CONFIG = ("User", "Env", "Labels", "StopSignal", "Shell")
+
+
+def repository_for(registry: str, spec_name: str) -> ImageName:
+    prefix = registry.rstrip("/")
+    return ImageName.parse(f"{prefix}/{slug(spec_name) or 'mlmatrix'}")
+
+
+class Images:
+    """Makes images in the engine, in a registry, or in both."""
+
+    def __init__(
+        self, contents: Contents, engine: Callable[[], Engine | None], registry: str | None, *, into_engine: bool
+    ) -> None:
+        self.contents = contents
+        self.layers = Layers(contents.cache)
+        repository = repository_for(registry, contents.spec.name) if registry else None
+        self.bases = Bases(contents.spec.folder, self.layers, engine, repository)
+        self._to_registry = ToRegistry(repository, self.bases, contents.pool) if repository else None
+        self._to_engine = ToEngine(slug(contents.spec.name) or "mlmatrix", self.bases) if into_engine else None
+        self._once = Once()
+
+    def target_of(self, settings: Settings) -> Target:
+        cell, image = settings.cell, settings.keys.image
+        if cell.os != "linux":
+            return Target.assumed(cell.os, cell.arch, cell.python)
+        try:
+            facts = self._facts(settings, self.bases.of(settings, with_apt=False))
+        except CellError as error:
+            if error.reason == "no-interpreter" and any(image.apt):  # Python itself comes from apt
+                facts = self._facts(settings, self.bases.of(settings))
+            elif image.prebuilt or image.base or image.dockerfile:
+                raise
+            else:  # enough to lock the cell, and to find it infeasible. Building it will report the error.
+                return Target.assumed(cell.os, cell.arch, cell.python)
+        if (
+            not image.prebuilt
+            and not is_version(facts["python"], cell.python)
+            and not is_version(cell.python, facts["python"])
+        ):
+            advice = "Name the base with ${{ matrix.python }}, or set the python axis."
+            raise CellError("mismatch", f"the base image has Python {facts['python']}, not {cell.python}. {advice}")
+        return Target.observed(facts, existing=bool(image.prebuilt))
+
+    def _facts(self, settings: Settings, base: Base) -> Facts:
+        minor = ".".join(settings.cell.python.split(".")[:2])
+        return self.bases.facts(
+            base, ["python", "python3"] if settings.keys.image.prebuilt else [f"python{minor}", "python3", "python"]
+        )
+
+    def make(self, locked: Locked) -> Environment:
+        settings = locked.settings
+        base = self.bases.of(settings)
+        facts = self._facts(settings, base)
+        is_prebuilt = bool(settings.keys.image.prebuilt)
+        config = _configuration(base, settings, facts)
+        frame = _frame(facts, config["User"], is_prebuilt)
+        tag = digest_of(
+            RECIPE_VERSION, base.diff_ids, config, digest_of_entries(frame), self.contents.identity(locked)
+        )[:24]
+
+        def image() -> Image:
+            return self._once(("image", tag), lambda: self._assemble(locked, base, facts, config, frame))
+
+        names = [
+            self._once((place, tag), partial(place.deliver, tag, image))
+            for place in (self._to_registry, self._to_engine)
+            if place
+        ]
+        environment = Environment(image=names[0], runs_as=names[-1], user=config["User"])
+        if is_prebuilt:
+            return replace(
+                environment,
+                vendor_image=base.name,
+                python=facts["executable"],
+                env={"MLMATRIX_PREFIX": facts["prefix"]},
+            )
+        return environment
+
+    def _workshop(self, base: Base, facts: Facts) -> Workshop:
+        engine = self.bases.needed_engine("a build from source with compiled code")
+        if base.engine_id is None:
+            raise CellError(
+                "image", f"compiled code for {base.arch} needs an engine of that architecture. Set DOCKER_HOST to one."
+            )
+
+        def with_compiler() -> str:
+            return str((base if facts["has_compiler"] else self.bases.with_compiler(base)).engine_id)
+
+        return ContainerWorkshop(engine, base.engine_id, facts, with_compiler)
+
+    def _assemble(self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], frame: list[Entry]) -> Image:
+        workshop = partial(self._workshop, base, facts)
+        on_host = self.contents.pythons.find(locked.request.target.minor)
+        compiler = HostWorkshop(self.contents.cache, on_host) if on_host else workshop() if base.engine_id else None
+        dependencies = self.contents.dependencies(locked, workshop, compiler)
+        projects = self.contents.projects(locked, workshop, compiler)
+
+        room = (MAX_LAYERS - len(base.diff_ids) - _OWN_LAYERS) // 2
+        if room < 1:
+            raise CellError(
+                "image",
+                f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125.",
+            )
+        groups: list[list[Tree]] = []
+        for group in arrange(dependencies, lambda each: (each.wheel.name, each.wheel.size), room):
+            groups += [[each.wheel for each in group], [each.bytecode for each in group if each.bytecode]]
+        layers = list(self.contents.pool.map(self._tree_layer, filter(None, groups)))
+
+        installed = {
+            path for each in (*dependencies, *projects) for path, _, _ in each.wheel.files if path.startswith("bin/")
+        }
+        layers.append(
+            self._entry_layer(
+                [entry for entry in frame if entry.path.removeprefix(f"{layout.ROOT[1:]}/env/") not in installed]
+            )
+        )
+        if projects:
+            layers.append(self._tree_layer([tree for each in projects for tree in each.trees]))
+        files = self.contents.files(locked)
+        work = under(layout.ROOT[1:], [Entry("work", for_all=True), *under("work", files.entries)])
+        layers.append(self.layers.layer(f"{RECIPE_VERSION} work {files.digest}", partial(tar_chunks, work)))
+
+        document = {
+            "architecture": docker_arch(base.arch),
+            "os": "linux",
+            "created": "2000-01-01T00:00:00Z",
+            "config": config,
+            "rootfs": {"type": "layers", "diff_ids": [*base.diff_ids, *(layer.diff_id for layer in layers)]},
+        }
+        return Image(base, tuple(layers), json.dumps(document, sort_keys=True).encode())
+
+    def _tree_layer(self, trees: Sequence[Tree]) -> Layer:
+        key = " ".join([str(RECIPE_VERSION), *(tree.key for tree in trees)])
+        return self.layers.layer(
+            key, lambda: tar_chunks(under(layout.ROOT[1:], (entry for tree in trees for entry in tree.entries())))
+        )
+
+    def _entry_layer(self, entries: list[Entry]) -> Layer:
+        return self.layers.layer(f"{RECIPE_VERSION} {digest_of_entries(entries)}", partial(tar_chunks, entries))
+
+
+def _numeric_user(user: str, passwd: str) -> str:
+    """Kubernetes can tell that a user is not root only from a number."""
+    name, colon, group = user.partition(":")
+    row = next(
+        (row for row in (line.split(":") for line in passwd.splitlines()) if row[0] == name and len(row) > 3), None
+    )
+    return "0" if name in ("", "root") and not colon else f"{row[2]}{colon}{group}" if row else user
+
+
+def _configuration(base: Base, settings: Settings, facts: Facts) -> dict[str, Any]:
+    image, env = settings.keys.image, base.env
+    config = {key: base.config[key] for key in _KEPT_CONFIG if base.config.get(key)}
+    if image.prebuilt:
+        env["PATH"] += f":{layout.ROOT}/env/bin"
+    else:
+        env.update(
+            PATH=f"{layout.ROOT}/env/bin:{env['PATH']}",
+            HOME=f"{layout.ROOT}/home",
+            USER="mlmatrix",
+            VIRTUAL_ENV=f"{layout.ROOT}/env",
+        )
+        env.setdefault("LANG", "C.UTF-8")
+    return {
+        **config,
+        "User": _numeric_user(
+            image.user or (config.get("User", "") if image.prebuilt else f"{UID}:{UID}"), facts["passwd"]
+        ),
+        "Env": [f"{name}={value}" for name, value in env.items()],
+        "Labels": {**config.get("Labels", {}), LABEL: "cell"},
+        "WorkingDir": f"{layout.ROOT}/work",
+        "Cmd": [facts["executable"] if image.prebuilt else "python"],
+    }
+
+
+def _frame(facts: Facts, user: str, is_prebuilt: bool) -> list[Entry]:
+    """What makes the wheels an environment: the interpreter's links, the runner, the folders and the user's name."""
+    if is_prebuilt:
+        entries = layout.tools_beside(facts["executable"])
+    else:
+        entries = layout.virtual_environment(layout.ROOT, facts["base_executable"], facts["python"])
+    entries += [*layout.runner_entries(), Entry("home", for_all=True), Entry("evidence", for_all=True)]
+    entries = under(layout.ROOT[1:], entries)
+    uid, _, gid = user.partition(":")
+    passwd = facts["passwd"].splitlines()
+    if not is_prebuilt and not any(line.split(":")[2:3] == [uid] for line in passwd):
+        line = f"mlmatrix:x:{uid}:{gid or 0}::{layout.ROOT}/home:/bin/sh\n"
+        entries.append(Entry("etc/passwd", "\n".join([*passwd, line]).encode()))
+    return entries

@@ -1,0 +1,106 @@
+"""Layers: compressed once, kept in the cache by their digest, and shared by every image that needs them."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from isal import isal_zlib
+
+from orchestrator.support.cache import Cache
+from orchestrator.support.files import digest_of, read_json, write_json
+
+T = TypeVar("T")
+
+MAX_LAYERS = 120  # engines stop at 125
+BUCKETS = 16
+GZIP_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
+_GZIP_CONTAINER = 31
+_BATCH_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Layer:
+    digest: str  # of the compressed blob
+    diff_id: str  # of the tar archive in it
+    size: int
+    media_type: str = GZIP_LAYER
+
+
+class Layers:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+
+    def blob(self, digest: str) -> Path:
+        return self.cache.folder("blobs") / digest.partition(":")[2]
+
+    def has(self, layer: Layer) -> bool:
+        path = self.blob(layer.digest)
+        return path.is_file() and path.stat().st_size == layer.size
+
+    def known(self, key: str) -> Layer | None:
+        index = self.cache.folder("layers") / f"{digest_of(key)}.json"
+        keys = read_json(index)
+        try:
+            layer = Layer(**keys)
+        except TypeError:
+            return None
+        if not self.has(layer):
+            return None
+        index.touch()  # `clean` goes by the time of last use
+        self.blob(layer.digest).touch()
+        return layer
+
+    def layer(self, key: str, tar: Callable[[], Iterable[bytes]]) -> Layer:
+        """`key` stands for the content. `tar` is called only where the cache lacks it."""
+        with self.cache.exclusive(digest_of(key)):
+            layer = self.known(key)
+            if layer is None:
+                layer = self._compress(tar())
+                write_json(self.cache.folder("layers") / f"{digest_of(key)}.json", asdict(layer))
+            return layer
+
+    def _compress(self, chunks: Iterable[bytes]) -> Layer:
+        plain, packed = hashlib.sha256(), hashlib.sha256()
+        compressor = isal_zlib.compressobj(2, wbits=_GZIP_CONTAINER)
+        with self.cache.scratch() as scratch:
+            with (scratch / "blob").open("wb") as blob:
+
+                def emit(data: bytes) -> None:
+                    packed.update(data)
+                    blob.write(data)
+
+                batch = bytearray()
+                for chunk in chunks:
+                    batch += chunk
+                    if len(batch) >= _BATCH_BYTES:
+                        plain.update(batch)
+                        emit(compressor.compress(batch))
+                        batch.clear()
+                plain.update(batch)
+                emit(compressor.compress(batch) + compressor.flush())
+                layer = Layer(f"sha256:{packed.hexdigest()}", f"sha256:{plain.hexdigest()}", blob.tell())
+            (scratch / "blob").replace(self.blob(layer.digest))
+        return layer
+
+
+def arrange(items: Sequence[T], describe: Callable[[T], tuple[str, int]], room: int) -> list[list[T]]:
+    """Groups wheels, each a (name, size), into at most `room` groups, the largest first.
+
+    Nodes share unpacked layers only along a common prefix, so the large wheels lead. Where there are too many wheels,
+    the small ones go into buckets by name, and a new version of one changes that bucket alone.
+    """
+    ordered = sorted(items, key=lambda item: (-describe(item)[1], describe(item)[0]))
+    if len(ordered) <= room:
+        return [[item] for item in ordered]
+    count = max(1, min(BUCKETS, room // 2))
+    threshold = 1 << 18
+    while sum(describe(item)[1] >= threshold for item in ordered) > room - count:
+        threshold *= 2
+    buckets: dict[int, list[T]] = {}
+    for item in sorted(ordered, key=describe):
+        name, size = describe(item)
+        if size < threshold:
+            buckets.setdefault(int(digest_of(name), 16) % count, []).append(item)
+    return [[item] for item in ordered if describe(item)[1] >= threshold] + [buckets[key] for key in sorted(buckets)]

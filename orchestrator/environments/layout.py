@@ -1,0 +1,78 @@
+"""Where things are in an environment. The layout is the same in an image, under /mlmatrix, and in a local folder.
+
+env/      a virtual environment. Packages are in lib/python3, which lib/python3.X links to, so that a pure wheel
+          is the same layer for every Python.
+runner/   the runner
+work/     the tests' working directory
+home/     the user's home
+evidence/ what the runner leaves
+"""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from posixpath import dirname
+
+from orchestrator import runner
+from orchestrator.environments.entries import Entry
+
+ROOT = "/mlmatrix"
+SITE = "lib/python3/site-packages"
+RUNNER = "runner/mlmatrix_runner"
+SHEBANG = f"#!{ROOT}/env/bin/python\n".encode()
+
+_RUNNER_SOURCE = Path(runner.__file__).parent
+
+
+@cache
+def runner_entries() -> tuple[Entry, ...]:
+    files = sorted(path for path in _RUNNER_SOURCE.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return tuple(Entry(f"{RUNNER}/{path.relative_to(_RUNNER_SOURCE)}", path.read_bytes()) for path in files)
+
+
+def runner_command(root: str | Path, python: str | None = None) -> list[str]:
+    """`python` is an existing environment's. The runner ignores the site packages and variables of either kind."""
+    return [python or f"{root}/env/bin/python", "-I", "-S", f"{root}/{RUNNER}/__main__.py"]
+
+
+def virtual_environment(root: str | Path, base_python: str, version: str) -> list[Entry]:
+    minor = ".".join(version.split(".")[:2])
+    configuration = f"home = {dirname(base_python)}\ninclude-system-site-packages = false\nversion = {version}\n"
+    pip = SHEBANG + b'import runpy\nrunpy.run_module("pip", run_name="__main__", alter_sys=True)\n'
+    return [
+        Entry("env/pyvenv.cfg", configuration.encode()),
+        Entry("env/bin/python", link=base_python),
+        *(Entry(f"env/bin/{name}", link="python") for name in ("python3", f"python{minor}")),
+        *(Entry(f"env/bin/{name}", pip, executable=True) for name in ("pip", "pip3")),
+        Entry(f"env/lib/python{minor}", link="python3"),
+        Entry("env/lib64", link="lib"),
+        Entry(f"env/{SITE}/pip.py", (_RUNNER_SOURCE / "tools/bundled_pip.py").read_bytes()),
+        # The pytest plugin is found even where a command sets PYTHONPATH for itself.
+        Entry(f"env/{SITE}/mlmatrix.pth", f"{root}/{RUNNER}/hooks\n".encode()),
+    ]
+
+
+def tools_beside(python: str) -> list[Entry]:
+    """For an existing environment: the scripts of the added tools start its Python."""
+    return [Entry("env/bin/python", f'#!/bin/sh\nexec {shlex.quote(python)} "$@"\n'.encode(), executable=True)]
+
+
+def with_interpreter(entries: Iterable[Entry], python: str) -> list[Entry]:
+    """Points the scripts at a Python outside an image. A shebang cannot hold a space or a long path, but sh can."""
+    is_plain = shlex.quote(python) == python and len(python) < 120
+    shebang = f"#!{python}\n" if is_plain else f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n"
+    changed = []
+    for entry in entries:
+        content = _script(entry) if entry.path.startswith("env/bin/") else None
+        changed.append(replace(entry, content=shebang.encode() + content) if content is not None else entry)
+    return changed
+
+
+def _script(entry: Entry) -> bytes | None:
+    """What follows the shebang, if it is ours."""
+    if isinstance(entry.content, Path):
+        with entry.content.open("rb") as stream:
+            return stream.read() if stream.read(len(SHEBANG)) == SHEBANG else None
+    return entry.content[len(SHEBANG) :] if entry.content and entry.content.startswith(SHEBANG) else None

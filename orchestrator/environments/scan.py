@@ -1,0 +1,103 @@
+"""Describes an image's Python from its layers, for where no engine can run it. The runner checks the result."""
+
+import posixpath
+import re
+import tarfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.environments.pythons import Facts
+from orchestrator.support.processes import check_stop
+
+_READ = re.compile(
+    r"/(etc/passwd|patchlevel\.h|libc\.so\.6|libc-[\d.]+\.so|pyvenv\.cfg|[^/]+\.(dist-info/METADATA|egg-info(/PKG-INFO)?))$"
+)
+
+
+class Filesystem:
+    def __init__(self, layers: Iterable[Path]) -> None:
+        self.files: dict[str, bytes] = {}  # programs are present and empty
+        self.links: dict[str, str] = {}
+        for layer in layers:
+            with tarfile.open(layer, "r|*") as archive:
+                self._apply(archive)
+
+    def _apply(self, archive: tarfile.TarFile) -> None:
+        files, links, removed = {}, {}, []
+        for member in archive:
+            check_stop()
+            path = posixpath.normpath("/" + member.name.lstrip("/"))
+            folder, name = posixpath.split(path)
+            if name.startswith(".wh."):
+                removed.append(folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:]))
+            elif member.issym():
+                links[path] = posixpath.normpath(posixpath.join(folder, member.linkname))
+            elif member.isreg() and _READ.search(path) and (stream := archive.extractfile(member)):
+                files[path] = stream.read(8 << 20 if "libc" in name else 1 << 14)
+            elif not member.isdir() and (folder.endswith("bin") or name.startswith("ld-musl")):
+                files[path] = b""
+        gone = tuple(f"{path}/" for path in removed)
+        self.files = {
+            path: data for path, data in self.files.items() if not f"{path}/".startswith(gone) and path not in links
+        } | files
+        self.links = {
+            path: to for path, to in self.links.items() if not f"{path}/".startswith(gone) and path not in files
+        } | links
+
+    def resolve(self, path: str) -> str:
+        for _ in range(40):
+            parts = path.split("/")
+            heads = ("/".join(parts[:count]) for count in range(2, len(parts) + 1))
+            head = next((head for head in heads if head in self.links), None)
+            if head is None:
+                break
+            path = self.links[head] + path[len(head) :]
+        return path
+
+    def text(self, path: str) -> str:
+        return self.files.get(self.resolve(path), b"").decode(errors="replace")
+
+    def describe(self, search_path: str, names: Sequence[str], arch: str) -> Facts | None:
+        for executable in (f"{folder}/{name}" for name in names for folder in search_path.split(":")):
+            real = self.resolve(executable)
+            if real in self.files and (minor := re.search(r"python(3\.\d+)", posixpath.basename(real))):
+                return self._facts(executable, real, minor[1], arch)
+        return None
+
+    def _facts(self, executable: str, real: str, minor: str, arch: str) -> Facts:
+        base_prefix, prefix = (posixpath.dirname(posixpath.dirname(path)) for path in (real, executable))
+        configuration = self.text(f"{prefix}/pyvenv.cfg")
+        prefix = self.resolve(prefix) if configuration else base_prefix
+        homes = (
+            [prefix] if configuration and "system-site-packages = true" not in configuration else [prefix, base_prefix]
+        )
+        homes += ["/usr/local"] if "/usr" in homes else []
+        headers = "".join(self.text(f"{base_prefix}/include/python{minor}{abi}/patchlevel.h") for abi in ("", "m"))
+        release = re.search(r'PY_VERSION\s+"([^"]+)"', headers)
+        libraries = b"".join(data for path, data in self.files.items() if re.match(r"(/usr)?/lib.*/libc[.-]", path))
+        glibc = re.search(rb"release version (\d+\.\d+)", libraries)
+        return {
+            "python": release[1] if release else minor,
+            "executable": executable,
+            "base_executable": real,
+            "prefix": prefix,
+            "os": "linux",
+            "arch": arch,
+            "libc": f"glibc {glibc[1].decode()}" if glibc else "musl",
+            "packages": self._packages(homes, minor),
+            "passwd": self.text("/etc/passwd"),
+        }
+
+    def _packages(self, homes: list[str], minor: str) -> dict[str, str]:
+        packages: dict[str, str] = {}
+        for home in homes:
+            site = re.compile(rf"{re.escape(home)}/lib(64)?/python(3|{minor})/(site|dist)-packages/[^/]+(/[A-Z-]+)?$")
+            for path in filter(site.match, self.files):
+                name, version = (
+                    re.search(rf"^{key}: *(\S+)", self.text(path), re.MULTILINE) for key in ("Name", "Version")
+                )
+                if name and version:
+                    packages.setdefault(canonicalize_name(name[1]), version[1])
+        return packages

@@ -1,0 +1,119 @@
+"""Which of a folder's files travel: into the tests' working directory, and into the project's build."""
+
+import glob
+import os
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from orchestrator.environments.entries import Entry, digest_of_entries, entry_for
+from orchestrator.errors import UsageError
+from orchestrator.support import processes
+
+RUN_MARKER = ".mlmatrix-run"
+RUN_FILES = (RUN_MARKER, "plan.json", "run.lock", "results.json", "junit.xml", "summary.md", "cells")
+
+_NEVER = (".git", ".mlmatrix")
+_LEFTOVERS = (".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+
+
+@dataclass(frozen=True)
+class SourceTree:
+    entries: tuple[Entry, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of_entries(self.entries)
+
+
+def git(folder: Path, *arguments: str) -> str | None:
+    """git's output, or None where it fails or is not installed."""
+    if not shutil.which("git"):
+        return None
+    result = processes.run(["git", "-C", folder, *arguments])
+    return None if result.returncode else result.stdout
+
+
+def select_files(
+    folder: Path, without: Collection[Path] = (), include: Sequence[str] = (), exclude: Sequence[str] = ()
+) -> SourceTree:
+    """What git does not ignore, plus `include`, less `exclude`. `without` names files and folders of mlmatrix's own."""
+    skipped = _Skipped(folder, without)
+    paths = {path for path in _unignored(folder, skipped) if not skipped.holds(path)}
+    for pattern in filter(None, include):
+        found = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)
+        found += glob.glob(f"{pattern.rstrip('/')}/**", root_dir=folder, recursive=True, include_hidden=True)
+        if not found:
+            raise UsageError(f"files.include: nothing in {folder} matches {pattern}. Correct the glob, or remove it.")
+        paths.update(
+            os.path.normpath(path)
+            for path in found
+            if (folder / path).is_file() and not set(_NEVER) & set(Path(path).parts)
+        )
+    excluded = GitIgnoreSpec.from_lines(exclude)
+    entries = (entry for path in sorted(paths) if not excluded.match_file(path) for entry in _entries(folder, path))
+    return SourceTree(tuple({entry.path: entry for entry in entries}.values()))
+
+
+class _Skipped:
+    """Tools' leftovers, virtual environments and the folders of earlier runs, ignored by git or not."""
+
+    def __init__(self, folder: Path, without: Collection[Path]) -> None:
+        self.folder, self.without = folder, without
+        self.known: dict[str, bool] = {"": False}
+
+    def holds(self, path: str) -> bool:
+        if path not in self.known:
+            parent, _, name = path.rpartition("/")
+            full = self.folder / path
+            self.known[path] = (
+                self.holds(parent)
+                or name in (*_NEVER, *_LEFTOVERS)
+                or name.endswith(".egg-info")
+                or full in self.without
+                or os.path.exists(full / "pyvenv.cfg")
+                or (name in RUN_FILES and (full.parent / RUN_MARKER).exists())
+                or (name == "build" and any(full.glob("bdist.*")))  # setuptools would pack its stale modules again
+            )
+        return self.known[path]
+
+
+def _unignored(folder: Path, skipped: _Skipped, prefix: str = "") -> Iterator[str]:
+    listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if not listed:  # no repository, or one that ignores this whole folder
+        yield from _walk(folder, prefix, [], skipped)
+        return
+    for name in (name.rstrip("/") for name in listed.split("\0") if name):
+        path = folder / name
+        if path.is_dir() and not path.is_symlink() and path != folder:  # a submodule
+            yield from () if skipped.holds(prefix + name) else _unignored(path, skipped, f"{prefix}{name}/")
+        else:
+            yield prefix + name
+
+
+def _walk(folder: Path, prefix: str, rules: list[tuple[str, GitIgnoreSpec]], skipped: _Skipped) -> Iterator[str]:
+    if (folder / ".gitignore").is_file():
+        lines = (folder / ".gitignore").read_text("utf-8-sig", "replace").splitlines()
+        rules = [(prefix, GitIgnoreSpec.from_lines(lines)), *rules]
+    for child in folder.iterdir():
+        path, is_folder = prefix + child.name, child.is_dir() and not child.is_symlink()
+        verdicts = (spec.check_file(path[len(base) :] + "/" * is_folder).include for base, spec in rules)
+        if not skipped.holds(path) and not next((verdict for verdict in verdicts if verdict is not None), False):
+            yield from _walk(child, f"{path}/", rules, skipped) if is_folder else [path]
+
+
+def _entries(folder: Path, path: str) -> Iterator[Entry]:
+    """A link stays one while it points inside the folder. One that leads out of it becomes what it points to."""
+    file = folder / path
+    target = Path(os.path.realpath(file))
+    if file.is_symlink() and target.is_relative_to(folder):
+        yield Entry(path, link=os.path.relpath(target, file.parent))
+    elif file.is_symlink() and file.is_dir() and not folder.is_relative_to(target):
+        inside = (child for child in sorted(target.rglob("*")) if child.is_file() and ".git" not in child.parts)
+        yield from (entry_for(f"{path}/{child.relative_to(target)}", child) for child in inside)
+    elif file.is_file():
+        yield entry_for(path, file)

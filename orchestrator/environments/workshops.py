@@ -1,0 +1,107 @@
+"""Places to run one of the runner's tools with a cell's own Python: a folder on this machine, or a container."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from orchestrator.environments import layout
+from orchestrator.environments.engine import Engine
+from orchestrator.environments.entries import Entry, tar_chunks, under, write_folder
+from orchestrator.environments.pythons import Facts
+from orchestrator.runner.bundle import unpack
+from orchestrator.support import processes
+from orchestrator.support.cache import Cache
+from orchestrator.support.text import without_logins
+
+
+@dataclass(frozen=True)
+class Job:
+    tool: str  # a script in runner/tools, called with the source folder, the output folder and `argument`
+    argument: str
+    source: Sequence[Entry]
+    packages: Sequence[Entry] = ()  # under env/
+    needs_compiler: bool = False
+
+
+class ToolFailed(Exception):
+    """Holds what the tool printed."""
+
+
+class Workshop(Protocol):
+    @property
+    def facts(self) -> Facts: ...
+
+    @property
+    def identity(self) -> str:
+        """Equal for workshops whose compiled wheels can stand in for each other."""
+
+    def run(self, job: Job, out: Path) -> None: ...
+
+
+def _environment(root: str | Path, facts: Facts, job: Job) -> list[Entry]:
+    return [
+        *layout.virtual_environment(root, facts["base_executable"], facts["python"]),
+        *job.packages,
+        *layout.runner_entries(),
+    ]
+
+
+def _command(root: str | Path, job: Job, out: str | Path) -> list[str]:
+    return [
+        f"{root}/env/bin/python",
+        f"{root}/{layout.RUNNER}/tools/{job.tool}.py",
+        f"{root}/source",
+        str(out),
+        job.argument,
+    ]
+
+
+_VARIABLES = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "GIT_OPTIONAL_LOCKS": "0"}
+
+
+@dataclass(frozen=True)
+class HostWorkshop:
+    cache: Cache
+    facts: Facts
+
+    @property
+    def identity(self) -> str:
+        return " ".join(self.facts[key] for key in ("base_executable", "python", "os_release", "arch"))
+
+    def run(self, job: Job, out: Path) -> None:
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "UV_", "PIP_"))
+        }
+        out.mkdir(parents=True)
+        with self.cache.scratch() as root:
+            write_folder(
+                layout.with_interpreter(_environment(root, self.facts, job), f"{root}/env/bin/python"), root, link=True
+            )
+            write_folder(job.source, root / "source", link=job.tool == "compile_sources")
+            result = processes.run(_command(root, job, out), env={**inherited, **_VARIABLES})
+        if result.returncode:
+            raise ToolFailed(without_logins(result.stdout + result.stderr))
+
+
+@dataclass(frozen=True)
+class ContainerWorkshop:
+    engine: Engine
+    identity: str  # the base image's id
+    facts: Facts
+    with_compiler: Callable[[], str]  # that image, with a compiler added where it has none
+
+    def run(self, job: Job, out: Path) -> None:
+        image = self.with_compiler() if job.needs_compiler else self.identity
+        source = [entry for entry in job.source if not os.path.isabs(entry.link)]  # links to this machine
+        entries = [*_environment(layout.ROOT, self.facts, job), *under("source", source), Entry("source"), Entry("out")]
+        command = _command(layout.ROOT, job, f"{layout.ROOT}/out")
+        with self.engine.container(image, command, user="0", environment=_VARIABLES) as container:
+            container.put(tar_chunks(under(layout.ROOT[1:], entries)))
+            code, output = container.run()
+            if code:
+                raise ToolFailed(output)
+            out.mkdir(parents=True)
+            with container.archive(f"{layout.ROOT}/out") as archive:
+                unpack(archive, out, strip=1)
