@@ -1,0 +1,212 @@
+"""The one place that talks to the API server: the official client for logins and transport, dicts for the rest."""
+
+import json
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from orchestrator import __version__
+from orchestrator.errors import CellError, MlmatrixError, UsageError
+from orchestrator.support.processes import STOP
+
+OUTAGE_SECONDS = 600  # for which a server that has answered before may be away
+_PATIENCE_WHEN_STOPPING = 10
+_PASSING = (401, 429, 500, 502, 503, 504)
+_TOKEN_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_STDOUT = b"\x01"
+_GROUPS = {"jobs": "/apis/batch/v1", "networkpolicies": "/apis/networking.k8s.io/v1"}
+
+Json = dict[str, Any]
+
+
+class ApiError(CellError):
+    def __init__(self, status: int, message: str, retry_after: int = 0) -> None:
+        super().__init__("lost" if status in (0, *_PASSING) else "rejected", message)
+        self.status, self.retry_after = status, retry_after
+
+
+def _load(context: str | None) -> tuple[Any, str | None, str]:
+    """The client's configuration, and the context and namespace that it stands for."""
+    import yaml
+    from kubernetes import client, config
+
+    configuration = client.Configuration()
+    configuration.retries, configuration.connection_pool_maxsize = False, 64
+    try:
+        contexts, current = config.list_kube_config_contexts()
+        chosen = next((each for each in contexts if each["name"] == context), None) if context else current
+        if chosen is None:
+            raise UsageError(
+                f'the kubeconfig has no context "{context}". It has: {", ".join(each["name"] for each in contexts)}.'
+            )
+        config.load_kube_config(context=chosen["name"], client_configuration=configuration, persist_config=False)
+        return configuration, chosen["name"], chosen["context"].get("namespace") or "default"
+    except (config.ConfigException, yaml.YAMLError, TypeError) as error:
+        if context or not (_TOKEN_FOLDER / "token").exists():
+            raise MlmatrixError(
+                f"no usable kubeconfig: {error} Set KUBECONFIG, or run in a pod with a service account."
+            ) from None
+    config.load_incluster_config(client_configuration=configuration)
+    return configuration, None, (_TOKEN_FOLDER / "namespace").read_text().strip()
+
+
+class Api:
+    def __init__(self, context: str | None, namespace: str | None) -> None:
+        logging.getLogger("urllib3").setLevel(logging.ERROR)
+        self._login_lock = threading.Lock()  # the client refreshes tokens without one
+        self._has_answered = False
+        self._last_outage = -math.inf
+        self._wanted_context = context
+        self.context, default = self._log_in()
+        self.namespace = namespace or default
+
+    def _log_in(self) -> tuple[str | None, str]:
+        from kubernetes import client
+
+        configuration, context, namespace = _load(self._wanted_context)
+        self._wanted_context = context  # a later `kubectl config use-context` must not move the run
+        self._client = client.ApiClient(configuration)
+        self._client.user_agent = f"mlmatrix/{__version__}"
+        return context, namespace
+
+    @property
+    def server(self) -> str:
+        return str(self._client.configuration.host)
+
+    @property
+    def is_recovering(self) -> bool:
+        """An API server that has just come back denies everything until it has read its roles."""
+        return time.monotonic() - self._last_outage < 20
+
+    def path(self, kind: str, name: str = "") -> str:
+        return f"{_GROUPS.get(kind, '/api/v1')}/namespaces/{self.namespace}/{kind}/{name}".rstrip("/")
+
+    def call(
+        self, method: str, path: str, body: Json | None = None, *, patience: float = OUTAGE_SECONDS, **query: Any
+    ) -> Json:
+        return self._retrying(lambda: self._whole(method, path, body, query), patience)
+
+    def may(self, verb: str, group: str, resource: str) -> bool:
+        resource, _, subresource = resource.partition("/")
+        attributes = {
+            "namespace": self.namespace,
+            "verb": verb,
+            "group": group,
+            "resource": resource,
+            "subresource": subresource,
+        }
+        review = self.call(
+            "POST",
+            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+            {"spec": {"resourceAttributes": attributes}},
+        )
+        return bool(review["status"]["allowed"])
+
+    def _whole(self, method: str, path: str, body: Json | None, query: Mapping[str, Any]) -> Json:
+        with self._response(method, path, body, query, 70) as response:
+            return dict(json.loads(response.data))
+
+    def lines(self, path: str, quiet_seconds: float, **query: Any) -> Iterator[bytes]:
+        """One request's lines as they arrive. The caller decides what to do when the stream breaks."""
+        with self._response("GET", path, None, query, quiet_seconds) as response:
+            pending = b""
+            for chunk in response.stream(1 << 16):
+                *whole, pending = (pending + chunk).split(b"\n")
+                yield from whole
+            if pending:
+                yield pending
+
+    def _retrying(self, request: Callable[[], Json], patience: float) -> Json:
+        started, delay = time.monotonic(), 0.25
+        while True:
+            try:
+                return request()
+            except ApiError as error:
+                limit = patience if self._has_answered else 2  # a wrong address should not take minutes to show
+                limit = min(
+                    limit, 30 if error.status == 401 else limit, _PATIENCE_WHEN_STOPPING if STOP.is_set() else limit
+                )
+                is_passing = error.status in (0, *_PASSING) or (error.status == 403 and self.is_recovering)
+                if not is_passing or time.monotonic() - started > limit:
+                    raise
+                time.sleep(max(delay, error.retry_after))
+                delay = min(delay * 2, 3)
+
+    @contextmanager
+    def _response(
+        self, method: str, path: str, body: Json | None, query: Mapping[str, Any], seconds: float
+    ) -> Iterator[Any]:
+        import urllib3
+        from kubernetes.client import ApiException
+
+        headers = {
+            "Accept": "application/json, */*",
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+        }
+        client = self._client
+        try:
+            with self._login_lock:
+                request = client.param_serialize(
+                    method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
+                )
+            response = client.call_api(*request, _request_timeout=(10, seconds)).response
+            try:
+                if response.status >= 400:
+                    raise self._refusal(response, client)
+                self._has_answered = True
+                yield response
+            finally:
+                response.close()
+                response.release_conn()
+        except (urllib3.exceptions.HTTPError, ApiException, ConnectionError, json.JSONDecodeError) as error:
+            self._last_outage = time.monotonic()
+            raise ApiError(0, f"the API server at {self.server} does not answer: {error}") from None
+
+    def _refusal(self, response: Any, client: Any) -> ApiError:
+        text = response.data.decode(errors="replace")
+        try:
+            text = json.loads(text)["message"]
+        except (ValueError, LookupError, TypeError):
+            text = f"{response.status} {text[:300]}"
+        if response.status == 401:  # the token has expired, and the kubeconfig or its plugin may have a new one
+            text = f"the API server at {self.server} refuses the login ({text}). Log in to the cluster again."
+            with self._login_lock:
+                if client is self._client:
+                    self._log_in()
+        elif response.status not in _PASSING:
+            self._has_answered = True
+        wait = response.headers.get("Retry-After", "")
+        return ApiError(response.status, text, min(int(wait), 30) if wait.isdigit() else 0)
+
+    def execute(self, pod: str, container: str, command: list[str]) -> Generator[bytes, None, None]:
+        """A command's standard output. Its input stays open until the caller stops reading.
+
+        The client's own reading loop takes minutes for 200 MB, so this reads the WebSocket's frames itself.
+        """
+        import websocket
+        from kubernetes.stream import ws_client
+
+        query = [
+            ("container", container),
+            ("stdin", "true"),
+            ("stdout", "true"),
+            *(("command", word) for word in command),
+        ]
+        with self._login_lock:
+            _, url, headers, *_ = self._client.param_serialize(
+                "GET", self.path("pods", f"{pod}/exec"), None, query, {}, auth_settings=["BearerToken"]
+            )
+        try:
+            with closing(
+                ws_client.create_websocket(self._client.configuration, url.replace("http", "ws", 1), headers=headers)
+            ) as socket:
+                socket.settimeout(120)
+                while (frame := socket.recv_data()[1])[:1] == _STDOUT or len(frame) == 1:
+                    yield frame[1:]
+        except (websocket.WebSocketException, OSError) as error:
+            raise ApiError(0, f"exec in the pod failed: {str(error).partition(' -+-+- ')[0]}") from None

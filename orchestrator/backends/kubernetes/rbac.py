@@ -1,0 +1,24 @@
+"""The least that a login needs. `doctor` checks each line, and deploy/role.yaml grants exactly these."""
+
+from typing import NamedTuple
+
+
+class Permission(NamedTuple):
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+    purpose: str
+    is_optional: bool = False
+
+
+PERMISSIONS = (
+    Permission("batch", "jobs", ("create", "get", "list", "delete"), "to run tasks"),
+    Permission("", "pods", ("list", "watch", "delete"), "to follow tasks, and to remove pods from lost nodes"),
+    Permission("", "pods/log", ("get",), "to read results"),
+    Permission("", "events", ("list",), "to learn why a pod was refused"),
+    Permission("", "pods/exec", ("create", "get"), "for artifacts over 7 MB", True),
+    Permission("", "secrets", ("create", "delete"), "for `secrets`", True),
+    Permission(
+        "networking.k8s.io", "networkpolicies", ("create", "list", "patch", "delete"), "for `network: false`", True
+    ),
+)

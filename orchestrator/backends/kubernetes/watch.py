@@ -1,0 +1,85 @@
+"""One watch on the run's pods, which every waiting task reads from."""
+
+import json
+import threading
+import time
+
+from orchestrator.backends.kubernetes.api import Api, ApiError, Json
+from orchestrator.backends.kubernetes.manifests import ATTEMPT_LABEL, RUN_LABEL
+
+_WATCH_SECONDS = 300
+
+
+class Pods:
+    def __init__(self, api: Api, run: str) -> None:
+        self.api, self._selector = api, f"{RUN_LABEL}={run}"
+        self._changed = threading.Condition()
+        self._pods: dict[str, Json] = {}  # by attempt. A pod that is gone stays, marked as deleted
+        self._failure: ApiError | None = None
+        self.is_current = True  # False while the API server is away, when no clock may run
+        version = self._list()
+        threading.Thread(target=self._follow, args=[version], daemon=True).start()
+
+    def next(self, attempt: str, seen: Json | None, seconds: float) -> Json | None:
+        """The attempt's pod, as soon as it differs from `seen` or the time is up."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._pods.get(attempt) is not seen or self._failure, seconds)
+            if self._failure:
+                raise self._failure
+            return self._pods.get(attempt)
+
+    def all(self) -> list[Json]:
+        with self._changed:
+            return list(self._pods.values())
+
+    def _note(self, pod: Json, *, deleted: bool = False) -> None:
+        with self._changed:
+            self._pods[pod["metadata"]["labels"].get(ATTEMPT_LABEL, "")] = {**pod, "deleted": deleted}
+            self._changed.notify_all()
+
+    def _list(self) -> str:
+        listing = self.api.call("GET", self.api.path("pods"), labelSelector=self._selector)
+        present = {pod["metadata"]["uid"] for pod in listing["items"]}
+        for pod in self.all():
+            if pod["metadata"]["uid"] not in present:
+                self._note(pod, deleted=True)
+        for pod in listing["items"]:
+            self._note(pod)
+        self.is_current = True
+        return str(listing["metadata"]["resourceVersion"])
+
+    def _follow(self, version: str | None) -> None:
+        """After any break but a clean end it lists again, which also answers a 410."""
+        try:
+            while True:
+                version = self._stream(version or self._list())
+        except ApiError as error:
+            with self._changed:
+                self._failure = error
+                self._changed.notify_all()
+
+    def _stream(self, version: str) -> str | None:
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+            "resourceVersion": version,
+        }
+        try:
+            for line in self.api.lines(
+                self.api.path("pods"), _WATCH_SECONDS + 30, labelSelector=self._selector, **query
+            ):
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    return None
+                version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    self._note(event["object"], deleted=event["type"] == "DELETED")
+            return version
+        except (ApiError, ValueError) as error:
+            if isinstance(error, ApiError) and error.status == 403 and not self.api.is_recovering:
+                raise
+            self.is_current = False
+            return None
+        finally:
+            time.sleep(0.2)  # a server that ends each watch at once must not be hammered

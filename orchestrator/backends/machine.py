@@ -1,0 +1,103 @@
+"""The CPUs, memory and devices of one machine, shared out among the tasks of the local and Docker back ends."""
+
+import glob
+import os
+import re
+import shutil
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt
+from orchestrator.errors import CellError
+from orchestrator.spec.settings import Settings
+from orchestrator.support import processes
+from orchestrator.support.text import counted
+
+
+def device_files(accelerator: Mapping[str, Any]) -> list[str]:
+    return [path for pattern in accelerator["devices"] for path in sorted(glob.glob(pattern))]
+
+
+def host_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def nvidia_gpus() -> list[str]:
+    """The ids of the GPUs that this process may use."""
+    listing = processes.run(["nvidia-smi", "-L"]).stdout if shutil.which("nvidia-smi") else ""
+    ids = re.findall(r"^GPU (\d+):", listing, re.MULTILINE)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (
+        ids
+        if visible is None or not ids
+        else [each for each in visible.split(",") if each in ids or each[:4] in ("GPU-", "MIG-")]
+    )
+
+
+class Machine:
+    def __init__(self, cpus: float, memory: int, has_gpus: bool = True) -> None:
+        self.cpus, self.memory, self._has_gpus = cpus, memory, has_gpus
+        self._changed = threading.Condition()
+        self._taken: dict[str, tuple[float, int, list[str]]] = {}  # by attempt
+
+    @cached_property
+    def gpus(self) -> list[str]:
+        return nvidia_gpus() if self._has_gpus else []
+
+    def check(self, settings: Settings, place: str) -> list[str]:
+        name = settings.cell.accelerator
+        needed = max((suite.keys.resources.gpus or 1 for suite in settings.suites), default=1)
+        if settings.accelerator.devices and not device_files(settings.accelerator.model_dump()):
+            raise CellError(
+                "no-device", f"{place} has no {name} device: nothing matches {', '.join(settings.accelerator.devices)}."
+            )
+        if name == "cuda" and not settings.accelerator.devices and len(self.gpus) < needed:
+            has = (
+                f"{counted(len(self.gpus), 'NVIDIA GPU')}, and the cell needs {needed}"
+                if self.gpus
+                else "no NVIDIA GPU"
+            )
+            raise CellError("no-device", f"{place} has {has}.")
+        return [
+            f"suite {suite.name} asks for more than {place} has, so it runs alone with what there is"
+            for suite in settings.suites
+            if (suite.keys.resources.cpu or 0) > self.cpus or (suite.keys.resources.memory or 0) > self.memory
+        ]
+
+    def gpus_of(self, attempt: Attempt) -> list[str]:
+        return self._taken[attempt.name][2] if self._hands_out_gpus(attempt) else []
+
+    def _hands_out_gpus(self, attempt: Attempt) -> bool:
+        return attempt.order.task.plan.accelerator == "cuda" and not attempt.order.accelerator["devices"]
+
+    @contextmanager
+    def room_for(self, attempt: Attempt) -> Iterator[None]:
+        with self._changed:
+            while (share := self._share(attempt)) is None:
+                self._changed.wait(processes.POLL_SECONDS)
+                processes.check_stop()
+            self._taken[attempt.name] = share
+        try:
+            yield
+        finally:
+            with self._changed:
+                del self._taken[attempt.name]
+                self._changed.notify_all()
+
+    def _share(self, attempt: Attempt) -> tuple[float, int, list[str]] | None:
+        """NVIDIA GPUs are handed out by id. Any other accelerator goes whole to one task at a time."""
+        order, plan = attempt.order, attempt.order.task.plan
+        cpus, memory = min(order.cpu or DEFAULT_CPU_REQUEST, self.cpus), min(order.task.memory or 0, self.memory)
+        pool, needed = (
+            (self.gpus, plan.devices) if self._hands_out_gpus(attempt) else ([plan.accelerator], min(plan.devices, 1))
+        )
+        taken = self._taken.values()
+        free = [device for device in pool if all(device not in devices for _, _, devices in taken)]
+        fits = (
+            cpus + sum(each[0] for each in taken) <= self.cpus
+            and memory + sum(each[1] for each in taken) <= self.memory
+        )
+        return (cpus, memory, free[:needed]) if fits and len(free) >= needed else None

@@ -1,0 +1,106 @@
+"""The work that a back end is given, and what it does with it."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from orchestrator.environments.environment import Environment
+from orchestrator.errors import CellError
+from orchestrator.runner.task import Task
+from orchestrator.spec.ids import slug
+from orchestrator.spec.settings import Settings
+from orchestrator.support.files import digest_of
+
+DEFAULT_CPU_REQUEST = 0.5
+MOUNT_ROOT = "/mnt/mlmatrix"
+
+Notify = Callable[[str], None]  # tells the user what a task is doing or waiting for
+
+
+@dataclass(frozen=True)
+class Order:
+    """One task, in terms that no back end owns. It is stored as JSON, and holds no secret's value."""
+
+    run: str
+    cell: str
+    task: Task
+    axes: Mapping[str, str]
+    arch: str
+    image: str | None
+    user: str
+    python: str | None  # an existing environment's
+    cpu: float | None
+    shm: int | None
+    accelerator: Mapping[str, Any]  # the keys of `accelerators.NAME`, with their preset
+    mounts: Mapping[str, Mapping[str, Any]]
+    optional_secrets: list[str]
+    network: bool
+    cluster: Mapping[str, Any]  # the keys of `kubernetes`
+
+    def as_json(self) -> dict[str, Any]:
+        return {**asdict(self), "task": self.task.to_json()}
+
+    @classmethod
+    def from_json(cls, keys: dict[str, Any]) -> "Order":
+        return cls(**{**keys, "task": Task.from_json(keys["task"])})
+
+
+@dataclass(frozen=True)
+class Attempt:
+    order: Order
+    number: int
+    environment: Environment = field(default_factory=Environment)
+
+    @property
+    def name(self) -> str:
+        """The same whenever it is worked out, so that submitting twice starts nothing twice. A valid DNS label."""
+        order = self.order
+        readable = re.sub(r"\.", "-", slug(f"{order.cell}-{order.task.suite}"))[:38].rstrip("-")
+        return f"mlm-{readable}-{digest_of(order.run, order.cell, order.task.suite)[:10]}-{self.number}"
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an attempt ended, once its evidence has been fetched."""
+
+    oom: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class Busy(Exception):
+    """The attempt cannot be submitted yet, as under a full quota. It says what is being waited for."""
+
+
+class NotSubmitted(CellError):
+    """Somebody else was to submit the attempt, and has not. It is neither retried nor final."""
+
+
+class Backend(Protocol):
+    """Any method may raise CellError with the reason for what the infrastructure did, or Interrupted."""
+
+    name: str
+    default_jobs: int
+
+    def offered(self) -> dict[str, str]:
+        """The os and arch of a cell that names neither."""
+
+    def check(self, settings: Settings) -> list[str]:
+        """Raises CellError if it cannot host this cell. Returns warnings about what it cannot enforce."""
+
+    def room_for(self, attempt: Attempt) -> AbstractContextManager[None]:
+        """Waits until the attempt fits, and holds its room."""
+
+    def submit(self, attempt: Attempt) -> None:
+        """Starts the attempt, or adopts it if it was started before."""
+
+    def finish(self, attempt: Attempt, evidence: Path, notify: Notify) -> Ending:
+        """Waits for the attempt to end, and writes its evidence into an empty folder."""
+
+    def remove(self, attempt: Attempt) -> None:
+        """Ends the attempt if it runs, and removes all that it left. Works while the run is being stopped."""
+
+    def clean(self, run: str) -> int:
+        """Removes all that is left of a run, and says how many things that was."""

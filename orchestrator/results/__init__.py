@@ -1,0 +1,1 @@
+"""Statuses, the verdict, the merged JUnit report and the run's folder."""

@@ -1,0 +1,129 @@
+"""The run's folder. Each fact is written as it becomes known, and every report is made from these files alone."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from orchestrator.environments.sourcetree import RUN_FILES, RUN_MARKER
+from orchestrator.errors import UsageError
+from orchestrator.resolve.lockfile import LockFile, read_lock_file
+from orchestrator.results.model import CANCELLED, FORMAT, CellRecord, CellResult, RunPlan, RunResult, TaskResult
+from orchestrator.runner.cases import Case
+from orchestrator.support.files import read_json, remove_tree, write_json, write_text
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps a second mlmatrix out of this folder."""
+        marker = self.path / RUN_MARKER
+        if self.path.is_file() or (not marker.exists() and any((self.path / name).exists() for name in RUN_FILES)):
+            raise UsageError(
+                f"{self.path} holds files that mlmatrix would overwrite and did not write. Choose another --out."
+            )
+        is_new = not self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        with marker.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(
+                    f"another mlmatrix is using {self.path}. Wait for it, or choose another --out."
+                ) from None
+            try:
+                yield
+            finally:
+                if list(self.path.iterdir()) == [marker]:  # the run never began
+                    marker.unlink()
+                    if is_new:
+                        self.path.rmdir()
+
+    def begin(self, plan: RunPlan, records: list[CellRecord], locks: LockFile) -> None:
+        """Replaces an earlier run's files. The plan comes last, so a folder that has one has all its cells."""
+        for path in (self.path / name for name in RUN_FILES if name != RUN_MARKER):
+            remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        for record in records:
+            self.write_record(record)
+        locks.write(self.path / "run.lock")
+        write_json(self.path / "plan.json", plan.as_json())
+
+    @property
+    def has_run(self) -> bool:
+        return (self.path / "plan.json").is_file()
+
+    def plan(self) -> RunPlan:
+        keys = read_json(self.path / "plan.json")
+        if not isinstance(keys, dict) or "format" not in keys:
+            raise UsageError(f"{self.path} holds no run. Name the folder that `run` or `render` had as --out.")
+        if keys["format"] > FORMAT:
+            raise UsageError(f"{self.path} has format {keys['format']}, which needs a newer mlmatrix. Upgrade it.")
+        with self._reading(self.path / "plan.json"):
+            return RunPlan(**keys)
+
+    @contextmanager
+    def _reading(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, LookupError, ValueError):
+            raise UsageError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
+
+    def locks(self) -> LockFile:
+        """What the run installed, in the format of matrix.lock."""
+        return read_lock_file(self.path / "run.lock") or LockFile()
+
+    def cell(self, cell: str) -> Path:
+        return self.path / "cells" / cell
+
+    def task(self, cell: str, suite: str) -> Path:
+        return self.cell(cell) / "suites" / suite
+
+    def write_record(self, record: CellRecord) -> None:
+        write_json(self.cell(record.id) / "cell.json", asdict(record))
+
+    def record(self, cell: str) -> CellRecord:
+        with self._reading(path := self.cell(cell) / "cell.json"):
+            return CellRecord.from_json(read_json(path))
+
+    def write_result(self, cell: str, result: TaskResult, cases: list[Case]) -> None:
+        """The result comes last: where it exists, the task is finished and all its files are here."""
+        folder = self.task(cell, result.suite)
+        write_text(folder / "tests.json", json.dumps([vars(case) for case in cases]))
+        write_json(folder / "result.json", asdict(result))
+
+    def forget_result(self, cell: str, suite: str) -> None:
+        (self.task(cell, suite) / "result.json").unlink(missing_ok=True)
+
+    def result(self, cell: str, suite: str) -> TaskResult | None:
+        path = self.task(cell, suite) / "result.json"
+        with self._reading(path):
+            return TaskResult.from_json(read_json(path)) if path.exists() else None
+
+    def cases(self, cell: str, suite: str) -> list[Case]:
+        path = self.task(cell, suite) / "tests.json"
+        with self._reading(path):
+            return [Case(**keys) for keys in read_json(path)] if path.with_name("result.json").exists() else []
+
+    def write_note(self, cell: str, suite: str, name: str, value: Any) -> None:
+        """For what the scheduler must know again after a restart."""
+        write_json(self.task(cell, suite) / f"{name}.json", value)
+
+    def note(self, cell: str, suite: str, name: str) -> Any:
+        return read_json(self.task(cell, suite) / f"{name}.json")
+
+    def run_result(self) -> RunResult:
+        """A task without a result counts as cancelled."""
+        plan = self.plan()
+        cells = []
+        for record in map(self.record, plan.cells):
+            suites = [] if record.outcome else record.suites
+            cells.append(
+                CellResult(record, [self.result(record.id, suite) or TaskResult(suite, CANCELLED) for suite in suites])
+            )
+        return RunResult(plan, cells)

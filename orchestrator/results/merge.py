@@ -1,0 +1,83 @@
+"""The merged JUnit report: a suite for each cell and suite, written one at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+from xml.sax.saxutils import quoteattr
+
+import junitparser
+
+from orchestrator.results.model import CellResult, Outcome, RunResult, TaskResult
+from orchestrator.runner.cases import Case, count
+from orchestrator.spec.axes import as_text
+from orchestrator.support.text import printable
+
+_ELEMENTS = {"failed": junitparser.Failure, "errored": junitparser.Error, "skipped": junitparser.Skipped}
+
+
+def write_junit(run: RunResult, cases_of: Callable[[str, str], list[Case]], stream: IO[bytes]) -> None:
+    tasks = [(cell, task) for cell in run.cells for task in _tasks(cell)]
+    totals = count(stand_in for _, task in tasks for stand_in in _stand_in(task))
+    for key in totals:
+        totals[key] += sum(task.counts[key] for _, task in tasks)
+    header = (
+        f'name={quoteattr(printable(run.plan.name))} tests="{totals["total"]}" failures="{totals["failed"]}" '
+        f'errors="{totals["errored"]}"'
+    )
+    stream.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {header}>\n'.encode())
+    for cell, task in tasks:
+        cases = [*(cases_of(cell.record.id, task.suite) if cell.tasks else []), *_stand_in(task)]
+        text = _suite(cell, task, cases).tostring()
+        stream.write((text.partition(b"?>\n")[2] if text.startswith(b"<?xml") else text) + b"\n")
+    stream.write(b"</testsuites>\n")
+
+
+def _tasks(cell: CellResult) -> list[TaskResult]:
+    return list(cell.tasks) or [TaskResult(suite, cell.outcome) for suite in cell.record.suites or ["cell"]]
+
+
+def _stand_in(task: TaskResult) -> Iterator[Case]:
+    """Where no test shows that a task did not pass, a case of ours does, so that no dashboard shows it green."""
+    outcome: Outcome = task.outcome
+    if outcome.reason and not (task.counts["failed"] or task.counts["errored"]):
+        kind = "skipped" if outcome.status in ("infeasible", "not-run") else "errored"
+        yield Case(
+            outcome.reason,
+            "mlmatrix",
+            outcome.reason,
+            kind,
+            f"{outcome}: {outcome.detail}".partition("\n")[0],
+            outcome.detail,
+        )
+
+
+def _suite(cell: CellResult, task: TaskResult, cases: list[Case]) -> Any:
+    record = cell.record
+    suite = junitparser.TestSuite(f"{record.id}/{task.suite}")
+    properties = {"cell": record.id, "suite": task.suite, "status": task.outcome.status, "reason": task.outcome.reason}
+    properties["image"] = record.vendor_image or record.image
+    for name, value in (
+        *record.axes.items(),
+        *((f"mlmatrix.{name}", value) for name, value in properties.items() if value),
+    ):
+        suite.add_property(printable(name), printable(as_text(value)))
+    # Jenkins and GitLab merge tests that have the same class and name, and Jenkins splits a class name at its dots.
+    prefix = f"{record.id}.{task.suite}".replace(".", "_", record.id.count("."))
+    suite.extend(_case(prefix, case) for case in cases)
+    counts = count(cases)
+    suite.tests, suite.failures, suite.errors, suite.skipped = (
+        counts[key] for key in ("total", "failed", "errored", "skipped")
+    )
+    suite.time = round(sum(case.time for case in cases), 3)
+    return suite
+
+
+def _case(prefix: str, case: Case) -> Any:
+    classname = ".".join(filter(None, [prefix, printable(case.classname)]))
+    element = junitparser.TestCase(printable(case.name) or "unnamed", classname, round(case.time, 3))
+    if case.outcome in _ELEMENTS:
+        result = _ELEMENTS[case.outcome](printable(case.message))
+        result.text = printable(case.text)
+        element.append(result)
+    if case.output:
+        element.append(junitparser.SystemOut(printable(case.output)))
+    return element

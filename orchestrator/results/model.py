@@ -1,0 +1,186 @@
+"""What became of each task and cell, and the verdict on the run."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from orchestrator.errors import ExitCode
+from orchestrator.runner.cases import count
+
+FORMAT = 1
+
+REASONS = {
+    "failed": (
+        "tests",
+        "crash",
+        "oom",
+        "timeout",
+        "no-tests",
+        "no-report",
+        "mismatch",
+        "no-accelerator",
+        "install",
+        "setup",
+    ),
+    "error": ("image", "unschedulable", "rejected", "evicted", "lost", "index"),
+    "not-run": ("no-device", "no-interpreter", "no-platform", "cancelled"),
+    "infeasible": ("no-solution",),
+    "passed": (None,),
+}
+STATUSES = tuple(REASONS)  # among a cell's suites, the first of these decides
+EXIT_CODES = {"passed": ExitCode.PASSED, "failed": ExitCode.FAILED, "incomplete": ExitCode.NO_VERDICT}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    reason: str | None = None
+    detail: str = ""
+
+    @property
+    def status(self) -> str:
+        return next(status for status, reasons in REASONS.items() if self.reason in reasons)
+
+    def __str__(self) -> str:
+        return self.status if self.status in ("passed", "infeasible") else f"{self.status} ({self.reason})"
+
+    def as_json(self) -> dict[str, Any]:
+        return {"status": self.status, "reason": self.reason, "detail": self.detail}
+
+
+CANCELLED = Outcome("cancelled", "the run was stopped before this had finished")
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    suite: str
+    outcome: Outcome
+    counts: dict[str, int] = field(default_factory=lambda: count([]))
+    observed: dict[str, Any] | None = None
+    warnings: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    faults: list[dict[str, Any]] = field(default_factory=list)  # earlier attempts that the infrastructure ended
+
+    @classmethod
+    def from_json(cls, keys: dict[str, Any]) -> "TaskResult":
+        return cls(**{**keys, "outcome": Outcome(**keys["outcome"])})
+
+
+@dataclass
+class CellRecord:
+    """What is known of a cell apart from its tasks' results."""
+
+    id: str
+    axes: dict[str, Any]
+    optional: bool = False
+    suites: list[str] = field(default_factory=list)
+    outcome: Outcome | None = None  # where it ended without running anything
+    identity: str | None = None  # of its lock, project and files
+    image: str | None = None
+    vendor_image: str | None = None
+    floating: dict[str, dict[str, str]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, keys: dict[str, Any]) -> "CellRecord":
+        return cls(**{**keys, "outcome": keys["outcome"] and Outcome(**keys["outcome"])})
+
+
+@dataclass(frozen=True)
+class CellResult:
+    record: CellRecord
+    tasks: Sequence[TaskResult]
+
+    @property
+    def outcome(self) -> Outcome:
+        """A cell passes only if each of its suites does."""
+        if not self.tasks:
+            return self.record.outcome or CANCELLED
+        worst = min(self.tasks, key=lambda task: STATUSES.index(task.outcome.status))
+        names_suite = worst.outcome.reason and len(self.tasks) > 1
+        return Outcome(worst.outcome.reason, f"{worst.suite}: {worst.outcome.detail}") if names_suite else worst.outcome
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {key: sum(task.counts[key] for task in self.tasks) for key in count([])}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self.record.warnings, *(text for task in self.tasks for text in task.warnings)]))
+
+    def as_json(self) -> dict[str, Any]:
+        record = self.record
+        ordered = sorted(self.tasks, key=lambda task: task.outcome.reason not in ("mismatch", "no-accelerator"))
+        suites = [
+            {
+                "name": task.suite,
+                **task.outcome.as_json(),
+                "counts": task.counts,
+                "seconds": task.seconds,
+                "faults": task.faults,
+            }
+            for task in self.tasks
+        ]
+        return {
+            "id": record.id,
+            "axes": record.axes,
+            **self.outcome.as_json(),
+            "optional": record.optional,
+            "image": record.vendor_image or record.image,
+            **({"image_with_tools": record.image} if record.vendor_image else {}),
+            "observed": next((task.observed for task in ordered if task.observed), None),
+            "counts": self.counts,
+            "floating": record.floating,
+            "warnings": self.warnings,
+            "suites": suites,
+        }
+
+
+@dataclass
+class RunPlan:
+    """What was asked for. It is on disk before anything is submitted."""
+
+    run: str
+    name: str
+    backend: str
+    started: str
+    spec: str  # the digest of the spec's meaning
+    options: dict[str, Any]  # the flags that a resumed run must share
+    cells: list[str]
+    partial: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
+    rendered: bool = False
+    format: int = FORMAT
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class RunResult:
+    plan: RunPlan
+    cells: Sequence[CellResult]
+
+    @property
+    def verdict(self) -> str:
+        required = {cell.outcome.status for cell in self.cells if not cell.record.optional}
+        every = {cell.outcome.status for cell in self.cells}
+        unjudged = {"error", "not-run"}
+        if "failed" in required:
+            return "failed"
+        if required & unjudged or any(cell.outcome.reason == "cancelled" for cell in self.cells):
+            return "incomplete"
+        return "passed" if "passed" in every else "incomplete" if every & unjudged else "failed"
+
+    def as_json(self) -> dict[str, Any]:
+        plan = self.plan
+        return {
+            "format": FORMAT,
+            "run": plan.run,
+            "verdict": self.verdict,
+            "partial": plan.partial,
+            "name": plan.name,
+            "backend": plan.backend,
+            "started": plan.started,
+            "vars": plan.variables,
+            "cells": [cell.as_json() for cell in self.cells],
+        }

@@ -1,0 +1,1 @@
+"""Tasks, their order, infrastructure retries and resuming: written once, above the back ends."""

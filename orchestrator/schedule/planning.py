@@ -1,0 +1,109 @@
+"""Takes cells as far as their locks, in parallel. Nothing is built or run here."""
+
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+
+from orchestrator.errors import CellError, Interrupted, UsageError
+from orchestrator.resolve.locker import Locked, Locker, StaleLock, TargetOf, floating_of
+from orchestrator.results.model import CellRecord, Outcome
+from orchestrator.schedule.progress import Progress
+from orchestrator.spec.cell import Cell
+from orchestrator.spec.selection import Selection
+from orchestrator.spec.settings import Settings
+from orchestrator.support.processes import cpu_count
+
+Check = Callable[[Settings], list[str]]  # as Backend.check
+
+
+@dataclass
+class Planned:
+    """A cell with a lock that can be built, or else with an outcome in its record."""
+
+    cell: Cell
+    record: CellRecord
+    locked: Locked | None = None
+
+
+@dataclass
+class Planner:
+    locker: Locker
+    target_of: TargetOf
+    check: Check
+    selection: Selection
+    progress: Progress
+
+    def plan(self, cells: Sequence[Cell]) -> list[Planned]:
+        """Raises one error with all that the user must mend, before anything is built."""
+        with ThreadPoolExecutor(min(16, 4 * cpu_count()), "lock") as pool:
+            futures = [pool.submit(self._plan, cell) for cell in cells]
+        if errors := [error for future in futures if isinstance(error := future.exception(), UsageError)]:
+            text = "\n".join(_without_repeats(list(map(str, errors))))
+            raise StaleLock(text) if all(isinstance(error, StaleLock) for error in errors) else UsageError(text)
+        chosen = [planned for future in futures if self._is_chosen(planned := future.result())]
+        if not chosen:
+            raise self.selection.empty(self.locker.spec, cells)
+        return chosen
+
+    def _is_chosen(self, planned: Planned) -> bool:
+        """A cell whose floating version is still unknown stays only if that is the infrastructure's fault."""
+        answer = self.selection.takes(self.locker.spec, planned.cell)
+        outcome = planned.record.outcome
+        return bool(answer) or (answer is None and not (outcome and outcome.status == "infeasible"))
+
+    def _plan(self, cell: Cell) -> Planned:
+        settings = self.locker.spec.settle(cell)
+        planned = Planned(cell, CellRecord(cell.id, cell.axes))
+        self._describe(planned, settings)
+        try:
+            _check_python(settings)
+            self.check(settings)
+            self.progress.doing(cell.id, "resolving")
+            self._lock(planned)
+        except CellError as error:
+            planned.record.outcome = Outcome(error.reason, str(error))
+        except Interrupted:
+            planned.locked = None
+        finally:
+            self.progress.doing(cell.id, "")
+        return planned
+
+    def _describe(self, planned: Planned, settings: Settings) -> None:
+        planned.cell, planned.record.optional = settings.cell, settings.keys.optional
+        wanted = self.selection.suites
+        planned.record.suites = [suite.name for suite in settings.suites if not wanted or suite.name in wanted]
+
+    def _lock(self, planned: Planned) -> None:
+        locked = planned.locked = self.locker.lock(planned.cell, self.target_of)
+        settings, lock, record = locked.settings, locked.lock, planned.record
+        self._describe(planned, settings)
+        record.floating = {
+            each.axis: asdict(found) for each in settings.frameworks if (found := floating_of(each, lock))
+        }
+        if self.locker.is_unreviewed(locked):
+            advice = (
+                f"{self.locker.spec.lock_path.name} does not record that. If it is intended, "
+                "run `mlmatrix lock` and commit the change."
+            )
+            raise CellError("install", f"{lock.infeasible} The cell cannot be installed, and {advice}")
+        if lock.infeasible:
+            raise CellError("no-solution", lock.infeasible)
+        record.warnings = [*lock.warnings, *self.check(settings)]
+
+
+def _check_python(settings: Settings) -> None:
+    found = re.fullmatch(r"3\.(\d+)(\.\d+((a|b|rc)\d+)?)?", settings.cell.python)
+    if not found or int(found[1]) < 7:
+        raise CellError(
+            "no-interpreter",
+            f'Python "{settings.cell.python}" is not supported: cells run CPython 3.7 and up, named as in 3.12.',
+        )
+
+
+def _without_repeats(problems: list[str]) -> list[str]:
+    """Many cells can meet one mistake. The first speaks for them all."""
+    first: dict[str, str] = {}
+    for line in (line for problem in problems for line in problem.splitlines()):
+        first.setdefault(re.sub(r"cell [a-z0-9][\w.-]*", "cell", line), line)
+    return list(first.values())
