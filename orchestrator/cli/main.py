@@ -1,0 +1,244 @@
+"""The command line, and the one place that turns errors into exit codes."""
+
+import errno
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from orchestrator import __version__
+from orchestrator.cli import options as flags
+from orchestrator.cli.options import DEFAULT_FILE, Options
+from orchestrator.errors import ExitCode, MlmatrixError, UsageError
+from orchestrator.support.processes import stopping_on_signals
+from orchestrator.support.text import printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mlmatrix {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _mlmatrix(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Test ML code across framework versions, Python versions and accelerators."""
+
+
+@app.command("list")
+def _list(
+    file: flags.File = DEFAULT_FILE,
+    only: flags.Only = None,
+    cell: flags.Cells = None,
+    var: flags.Variables = None,
+    json: flags.Json = False,
+) -> None:
+    """Expand the matrix into its cells."""
+    from orchestrator.cli.listing import list_cells
+
+    list_cells(Options(file, only, cell, var), as_json=json)
+
+
+@app.command("lock")
+def _lock(
+    file: flags.File = DEFAULT_FILE,
+    only: flags.Only = None,
+    cell: flags.Cells = None,
+    var: flags.Variables = None,
+    project: flags.Project = None,
+    backend: flags.Backend = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and exit 1 if matrix.lock is out of date.")
+    ] = False,
+    upgrade: flags.Upgrade = False,
+) -> None:
+    """Resolve every cell and write matrix.lock."""
+    from orchestrator.cli.lock import lock
+
+    raise typer.Exit(
+        lock(Options(file, only, cell, var, project=project, backend=backend, locked=check, upgrade=upgrade))
+    )
+
+
+@app.command("build")
+def _build(
+    file: flags.File = DEFAULT_FILE,
+    only: flags.Only = None,
+    cell: flags.Cells = None,
+    var: flags.Variables = None,
+    project: flags.Project = None,
+    registry: flags.Registry = None,
+    locked: flags.Locked = False,
+    upgrade: flags.Upgrade = False,
+    json: flags.Json = False,
+) -> None:
+    """Make each cell's image: in the registry, or else in the engine."""
+    from orchestrator.cli.build import build
+
+    raise typer.Exit(
+        build(
+            Options(file, only, cell, var, project=project, registry=registry, locked=locked, upgrade=upgrade),
+            as_json=json,
+        )
+    )
+
+
+@app.command("run", options_metavar="[OPTIONS] [-- PYTEST_ARGS]")
+def _run(
+    invocation: typer.Context,
+    file: flags.File = DEFAULT_FILE,
+    only: flags.Only = None,
+    cell: flags.Cells = None,
+    suite: flags.Suites = None,
+    var: flags.Variables = None,
+    project: flags.Project = None,
+    backend: flags.Backend = None,
+    registry: flags.Registry = None,
+    namespace: flags.Namespace = None,
+    context: flags.Context = None,
+    locked: flags.Locked = False,
+    upgrade: flags.Upgrade = False,
+    out: flags.OptionalOut = None,
+    jobs: flags.Jobs = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Carry on with the run in --out, or else with the latest.")
+    ] = False,
+) -> None:
+    """Lock, build, run, gather and report."""
+    from orchestrator.cli.run import run
+
+    options = Options(
+        file, only, cell, var, suite, project, backend, registry, namespace, context, locked, upgrade, invocation.obj
+    )
+    raise typer.Exit(run(options, out, jobs, resume=resume))
+
+
+@app.command("render", options_metavar="[OPTIONS] [-- PYTEST_ARGS]")
+def _render(
+    invocation: typer.Context,
+    out: flags.Out,
+    file: flags.File = DEFAULT_FILE,
+    only: flags.Only = None,
+    cell: flags.Cells = None,
+    suite: flags.Suites = None,
+    var: flags.Variables = None,
+    project: flags.Project = None,
+    registry: flags.Registry = None,
+    namespace: flags.Namespace = None,
+    context: flags.Context = None,
+    locked: flags.Locked = False,
+    upgrade: flags.Upgrade = False,
+) -> None:
+    """Build, record the run, and print its manifests for `kubectl apply -f -`."""
+    from orchestrator.cli.kubectl import render
+
+    options = Options(
+        file,
+        only,
+        cell,
+        var,
+        suite,
+        project,
+        "kubernetes",
+        registry,
+        namespace,
+        context,
+        locked,
+        upgrade,
+        invocation.obj,
+    )
+    raise typer.Exit(render(options, out))
+
+
+@app.command("collect")
+def _collect(out: flags.Out, namespace: flags.Namespace = None, context: flags.Context = None) -> None:
+    """Wait for the Jobs of a rendered run, and gather them."""
+    from orchestrator.cli.kubectl import collect
+
+    raise typer.Exit(collect(out, namespace, context))
+
+
+@app.command("report")
+def _report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")]) -> None:
+    """Write a run's reports again from its stored results."""
+    from orchestrator.cli.run import report
+
+    raise typer.Exit(report(folder))
+
+
+@app.command("doctor")
+def _doctor(
+    file: flags.File = DEFAULT_FILE,
+    var: flags.Variables = None,
+    backend: flags.Backend = None,
+    registry: flags.Registry = None,
+    namespace: flags.Namespace = None,
+    context: flags.Context = None,
+) -> None:
+    """Check the engine, the registry, the cluster and the accelerators."""
+    from orchestrator.cli.doctor import doctor
+
+    raise typer.Exit(
+        doctor(Options(file, var=var, backend=backend, registry=registry, namespace=namespace, context=context))
+    )
+
+
+@app.command("clean")
+def _clean(
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Remove only what is left of this run.")
+    ] = None,
+    namespace: flags.Namespace = None,
+    context: flags.Context = None,
+    older_than: Annotated[
+        str | None, typer.Option("--older-than", metavar="AGE", help="Keep what was used within this time, as in 7d.")
+    ] = None,
+) -> None:
+    """Remove what runs have left, and prune the cache and the engine's images."""
+    from orchestrator.cli.clean import clean_all, clean_run
+
+    if out and older_than:
+        raise UsageError("--older-than is for the cache and the images, which --out leaves alone. Give one of them.")
+    if not out and (namespace or context):
+        raise UsageError("--namespace and --context say where one run is. Name its folder with --out.")
+    raise typer.Exit(clean_run(out, namespace, context) if out else clean_all(older_than))
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Runs one command line in this process, and returns its exit code."""
+    split = arguments.index("--") if "--" in arguments and arguments[0] in ("run", "render") else len(arguments)
+    try:
+        with stopping_on_signals():
+            app(list(arguments[:split]), prog_name="mlmatrix", obj=list(arguments[split + 1 :]))
+    except SystemExit as end:
+        return int(end.code or 0)
+    except MlmatrixError as error:
+        print(printable(str(error)), file=sys.stderr)
+        return error.exit_code
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = " Free some space, as with `mlmatrix clean`; `run --resume` carries on from there." if is_full else ""
+        print(
+            printable(f"{error.filename or 'a file cannot be written'}: {error.strerror or error}.{advice}"),
+            file=sys.stderr,
+        )
+        return ExitCode.NO_VERDICT
+    return ExitCode.PASSED
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(invoke(sys.argv[1:]))

@@ -1,0 +1,66 @@
+"""The flags that several commands share."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from orchestrator.errors import UsageError
+
+File = Annotated[Path, Option("-f", "--file", metavar="FILE", help="The spec.")]
+Only = Annotated[
+    list[str] | None,
+    Option("--only", metavar="AXIS=VALUE", help="Select cells. Repeat it: AND across axes, OR within one."),
+]
+Cells = Annotated[list[str] | None, Option("--cell", metavar="ID", help="Select a cell by its id. Repeatable.")]
+Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME", help="Run only this suite. Repeatable.")]
+Variables = Annotated[
+    list[str] | None, Option("--var", metavar="NAME=VALUE", help="Set one of the spec's vars. Repeatable.")
+]
+Project = Annotated[str | None, Option("--project", metavar="PATH", help="The folder or wheel under test, or false.")]
+Backend = Annotated[
+    str | None,
+    Option(
+        "--backend",
+        metavar="NAME",
+        help="local, docker or kubernetes. Default: docker if an engine answers, else local.",
+    ),
+]
+Registry = Annotated[str | None, Option("--registry", metavar="HOST[/PATH]", help="Where images are pushed.")]
+Namespace = Annotated[str | None, Option("--namespace", "-n", metavar="NAME", help="The Kubernetes namespace.")]
+Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context.")]
+Locked = Annotated[bool, Option("--locked", help="Refuse a matrix.lock that is missing or out of date.")]
+Upgrade = Annotated[bool, Option("--upgrade", help="Resolve afresh, whatever matrix.lock holds.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Jobs = Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help="The most tasks at once.")]
+Out = Annotated[Path, Option("--out", metavar="DIR", help="The run's folder.")]
+OptionalOut = Annotated[Path | None, Option("--out", metavar="DIR", help="The run's folder.")]
+
+DEFAULT_FILE = Path("matrix.yaml")
+
+
+@dataclass
+class Options:
+    """What was given on the command line. A run stores all but `file`, and is resumed with the same."""
+
+    file: Path = DEFAULT_FILE
+    only: list[str] | None = None
+    cell: list[str] | None = None
+    var: list[str] | None = None
+    suite: list[str] | None = None
+    project: str | None = None
+    backend: str | None = None
+    registry: str | None = None
+    namespace: str | None = None
+    context: str | None = None
+    locked: bool = False
+    upgrade: bool = False
+    args: list[str] = field(default_factory=list)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        for text in self.var or []:
+            if "=" not in text:
+                raise UsageError(f"--var {text}: write NAME=VALUE.")
+        return dict(text.partition("=")[::2] for text in self.var or [])

@@ -1,0 +1,49 @@
+"""Sessions for a project's noxfile:
+
+from orchestrator.nox import add_sessions
+
+add_sessions()
+"""
+
+import os
+from pathlib import Path
+
+import nox
+
+from orchestrator.cli.main import invoke
+from orchestrator.errors import ExitCode, MlmatrixError
+from orchestrator.resolve.lockfile import LockFile, read_lock_file
+from orchestrator.spec.load import load_spec
+
+
+def add_sessions(file: str | os.PathLike[str] = "matrix.yaml", *, name: str = "matrix") -> None:
+    """Adds `matrix`, which is `mlmatrix run`, and `matrix-ID` for each cell. Both pass their arguments on.
+
+    `file` is relative to the noxfile. Only the first session runs by default.
+    """
+
+    def add(session_name: str, description: str, flags: list[str]) -> None:
+        def run(session: nox.Session) -> None:
+            # In this process, since nox leaves a child running when it is terminated.
+            code = invoke(["run", "--file", os.fspath(file), *flags, *session.posargs])
+            if code == ExitCode.FAILED:
+                session.error("the matrix failed")
+            if code:
+                raise SystemExit(code)  # nox would make it 1, which says that a test failed
+
+        run.__doc__ = description
+        nox.session(name=session_name, venv_backend="none", default=not flags, tags=["cells"] if flags else [])(run)
+
+    add(name, f"Run the test matrix in {os.fspath(file)}.", [])
+    for cell in _cell_ids(Path(file)):
+        add(f"{name}-{cell}", "Run one cell.", ["--cell", cell])
+
+
+def _cell_ids(file: Path) -> list[str]:
+    """Listing sessions uses no network, and a broken spec breaks no other session. `matrix` says what is wrong."""
+    try:
+        spec = load_spec(file)
+        releases = (read_lock_file(spec.lock_path) or LockFile()).releases
+        return [cell.id for cell in spec.cells(lambda series: releases.get(str(series), []), lambda _: None, {})]
+    except MlmatrixError:
+        return []

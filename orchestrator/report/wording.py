@@ -1,0 +1,125 @@
+"""The content of a run's summary, which the terminal and summary.md each lay out in their own way."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from orchestrator.results.model import STATUSES, CellResult, RunResult
+from orchestrator.runner.cases import Case
+from orchestrator.spec.axes import as_text, axis_name
+from orchestrator.support.text import counted, printable
+
+STYLES = {"passed": "green", "failed": "red", "error": "magenta", "not-run": "yellow", "infeasible": "dim"}
+MAX_COLUMNS = 6
+MAX_TESTS_SHOWN = 3
+
+CasesOf = Callable[[str, str], list[Case]]
+
+
+@dataclass(frozen=True)
+class Grid:
+    headings: list[str]
+    rows: list[tuple[list[str], list[CellResult | None]]]
+
+
+def _one_line(value: object) -> str:
+    return " ".join(printable(as_text(value)).split())
+
+
+def grid_of(run: RunResult) -> Grid:
+    """Python across and the other axes down. With one Python, or too many, another axis goes across."""
+    axes = list(dict.fromkeys(axis for cell in run.cells for axis in cell.record.axes))
+    values = {axis: list(dict.fromkeys(as_text(cell.record.axes.get(axis, "")) for cell in run.cells)) for axis in axes}
+    candidates = [
+        axis for axis in axes if 1 < len(values[axis]) <= MAX_COLUMNS and "" not in values[axis] and len(axes) > 1
+    ]
+    across = min(candidates, key=lambda axis: axis_name(axis) != "python", default=None)
+    down = [axis for axis in axes if axis != across]
+    columns = values[across] if across else [""]
+    rows: dict[tuple[str, ...], list[CellResult | None]] = {}
+    for cell in run.cells:
+        row = rows.setdefault(tuple(as_text(cell.record.axes.get(axis, "")) for axis in down), [None] * len(columns))
+        row[columns.index(as_text(cell.record.axes[across])) if across else 0] = cell
+    headings = [*down, *(f"{across} {value}" if across else "result" for value in columns)]
+    return Grid(list(map(_one_line, headings)), [(list(map(_one_line, key)), cells) for key, cells in rows.items()])
+
+
+def label(cell: CellResult) -> str:
+    outcome, counts = cell.outcome, cell.counts
+    text = str(outcome)
+    if outcome.status == "passed":
+        text = f"passed ({counts['passed']}{f', {counts_flaky} flaky' if (counts_flaky := counts['flaky']) else ''})"
+    elif outcome.reason == "tests" and (bad := counts["failed"] + counts["errored"]):
+        text = f"failed ({bad} of {counts['total']})"
+    return text + (" *" if cell.record.optional and outcome.status != "passed" else "")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What went wrong in the same way in one or more cells."""
+
+    cells: list[CellResult]
+    heading: str
+    lines: list[str]
+    log: str  # within the run's folder; empty if nothing ran
+
+
+def problems_of(run: RunResult, cases_of: CasesOf) -> list[Problem]:
+    problems: dict[tuple[str, ...], Problem] = {}
+    for cell in sorted(run.cells, key=lambda cell: STATUSES.index(cell.outcome.status)):
+        for heading, lines, log in _cell_problems(cell, cases_of):
+            problem = problems.setdefault(
+                (heading, *lines), Problem([], heading, [printable(line)[:500] for line in lines], log)
+            )
+            problem.cells.append(cell)
+    return list(problems.values())
+
+
+def _cell_problems(cell: CellResult, cases_of: CasesOf) -> Iterator[tuple[str, list[str], str]]:
+    if not cell.tasks:
+        yield str(cell.outcome), cell.outcome.detail.splitlines(), ""
+    for task in (task for task in cell.tasks if task.outcome.reason):
+        lines = task.outcome.detail.splitlines()
+        if task.outcome.reason == "tests" and (
+            bad := [case for case in cases_of(cell.record.id, task.suite) if case.is_bad]
+        ):
+            lines = [
+                line
+                for case in bad[:MAX_TESTS_SHOWN]
+                for line in (case.id, *(f"  {text}" for text in case.message.splitlines()[:4]))
+            ]
+            lines += [f"and {len(bad) - MAX_TESTS_SHOWN} more"] if len(bad) > MAX_TESTS_SHOWN else []
+        log = f"cells/{cell.record.id}/suites/{task.suite}/output.log" if task.outcome.status == "failed" else ""
+        yield f"{task.outcome} in suite {task.suite}", lines, log
+
+
+def names(cells: list[CellResult], most: int = 4) -> str:
+    ids = [cell.record.id for cell in cells]
+    return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")
+
+
+def notes_of(run: RunResult) -> list[str]:
+    """What floating values stood for, what was retried, and the warnings."""
+    notes: dict[str, list[CellResult]] = {}
+    for cell in run.cells:
+        typed = {axis_name(axis): value for axis, value in cell.record.axes.items()}
+        for axis, facts in cell.record.floating.items():
+            capped = f"; capped, as {facts['capped']}" if facts["capped"] else ""
+            notes.setdefault(
+                f"{axis} {typed.get(axis, 'here')} is {facts['version']}, locked {facts['date']}{capped}", []
+            ).append(cell)
+        for fault in (fault for task in cell.tasks for fault in task.faults):
+            notes.setdefault(f"started again after being {fault['reason']}", []).append(cell)
+        for warning in cell.warnings:
+            notes.setdefault(f"warning: {warning}", []).append(cell)
+    return [printable(f"{text.rstrip('.')} ({names(cells, 2)})") for text, cells in notes.items()]
+
+
+def verdict_line(run: RunResult) -> str:
+    statuses = Counter(cell.outcome.status for cell in run.cells)
+    parts = ", ".join(f"{statuses[status]} {status}" for status in ("passed", *STATUSES[:-1]) if statuses[status])
+    remarks = ["* optional"] if any(label(cell).endswith("*") for cell in run.cells) else []
+    remarks += ["partial run"] if run.plan.partial else []
+    return f"{run.verdict.upper()}: {counted(len(run.cells), 'cell')}: {parts}" + (
+        f" ({'; '.join(remarks)})" if remarks else ""
+    )
