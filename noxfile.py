@@ -1,0 +1,59 @@
+"""The project's tasks. Each works with nothing but nox installed."""
+
+import signal
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+import nox
+
+PROJECT = nox.project.load_toml(Path(__file__).with_name("pyproject.toml"))
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("--editable", ".", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+if any(each.read_text("INSTALLER") for each in metadata.distributions(name="mlmatrix")):
+    from orchestrator.nox import add_sessions
+
+    add_sessions()
+else:
+
+    @nox.session
+    def matrix(session: nox.Session) -> None:
+        """Run the test matrix in matrix.yaml."""
+        install(session)
+        # session.run would turn every exit code into 1, and leave the run going on SIGTERM.
+        child = subprocess.Popen([f"{session.bin}/mlmatrix", "run", *session.posargs])
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: child.send_signal(number))
+        if code := child.wait():
+            raise SystemExit(code)
+
+
+@nox.session(default=False)
+def tests(session: nox.Session) -> None:
+    """Run mlmatrix's own tests. Arguments go to pytest."""
+    install(session, "test")
+    session.run("pytest", *(session.posargs or ["--numprocesses=3", "--dist=loadfile"]))
+
+
+@nox.session(default=False)
+def lint(session: nox.Session) -> None:
+    """Check style, types and the order of imports between the stages."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy", "--strict")
+    session.run("lint-imports")
+
+
+@nox.session(default=False)
+def chaos(session: nox.Session) -> None:
+    """Run 48 tasks on the test cluster while it is being broken, and compare with an undisturbed run."""
+    install(session, "test")
+    session.run("pytest", "--capture=no", "tests/chaos.py", env={"MLMATRIX_TEST_REQUIRE": "engine,cluster"})
