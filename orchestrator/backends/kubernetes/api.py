@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -47,7 +48,7 @@ def _load(context: str | None) -> tuple[Any, str | None, str]:
         config.load_kube_config(context=chosen["name"], client_configuration=configuration, persist_config=False)
         return configuration, chosen["name"], chosen["context"].get("namespace") or "default"
     except (config.ConfigException, yaml.YAMLError, TypeError) as error:
-        if context or not (_TOKEN_FOLDER / "token").exists():
+        if context or not (os.environ.get("KUBERNETES_SERVICE_HOST") and (_TOKEN_FOLDER / "token").exists()):
             raise MlmatrixError(
                 f"no usable kubeconfig: {error} Set KUBECONFIG, or run in a pod with a service account."
             ) from None

@@ -89,7 +89,9 @@ def waiting(pod: Json, own_pods: Iterable[Json]) -> Wait:
     if scheduled.get("reason") == "SchedulingGated":
         return Wait("waiting in the cluster's queue")
     if not pod["spec"].get("nodeName"):
-        words = scheduled.get("message", "the scheduler has not looked at it").partition(" preemption:")[0]
+        if not scheduled:
+            return Wait("submitted", "unschedulable", "No scheduler has looked at the pod. Is one running?")
+        words = scheduled.get("message", "").partition(" preemption:")[0]
         if _holds_what_is_short(own_pods, words):
             return Wait("waiting for this run's other pods to make room")
         return Wait(

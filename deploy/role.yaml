@@ -1,0 +1,54 @@
+# The least that mlmatrix needs in the namespace that it runs in. Apply it with
+#
+#   kubectl apply --namespace NAMESPACE -f deploy/role.yaml
+#
+# It binds the Role to a service account named mlmatrix. Add users and groups under `subjects`.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: mlmatrix
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mlmatrix
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, delete]
+  # delete removes the pods that a lost node can no longer report on.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  # Results come back through a container's log.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  # Only an event says why a Job's pod was refused.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # Optional: for artifacts over 7 MB.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [create, get]
+  # Optional: for `secrets`. No Secret is ever read.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, delete]
+  # Optional: for `network: false`.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [create, list, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: mlmatrix
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: mlmatrix
+subjects:
+  - kind: ServiceAccount
+    name: mlmatrix

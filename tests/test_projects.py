@@ -1,0 +1,96 @@
+"""The package under test, packages built from source, and the files that the tests see."""
+
+import secrets
+import subprocess
+
+import pytest
+
+from helpers.index import sdist, wheel
+from helpers.project import PYTHON
+
+EXTENSION = """
+    #include <Python.h>
+    static PyObject *minor(PyObject *self, PyObject *args) { return PyLong_FromLong(PY_MINOR_VERSION); }
+    static PyMethodDef methods[] = {{"minor", minor, METH_NOARGS, ""}, {NULL}};
+    static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", "", -1, methods};
+    PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
+"""
+both_kinds = pytest.mark.parametrize("backend", ["local", "docker"])
+
+
+def script(text):
+    return {"unit": {"run": text, "junit": False}}
+
+
+@both_kinds
+def test_the_project_is_installed_with_its_metadata_scripts_and_extension(project, place):
+    project.write(
+        "setup.py",
+        """
+        from setuptools import Extension, setup
+        setup(name="mylib", version="1.2", packages=["mylib"], ext_modules=[Extension("mylib.fast", ["fast.c"])],
+              extras_require={"test": ["pytest"]}, entry_points={"console_scripts": ["mylib = mylib:main"]})
+        """,
+    )
+    project.write("fast.c", EXTENSION)
+    project.write("mylib/__init__.py", "def main(): print('main')")
+    project.write(
+        "test_it.py",
+        """
+        import importlib.metadata, subprocess, sys, mylib.fast
+        def test_it():
+            assert mylib.fast.minor() == sys.version_info.minor
+            assert importlib.metadata.version("mylib") == "1.2"
+            assert subprocess.check_output(["mylib"]) == b"main\\n"
+        """,
+    )
+    before = sorted(project.path.rglob("*"))
+    pythons = [PYTHON] if place.name == "local" else ["3.11", "3.12"]
+    project.spec(matrix={"python": pythons}, project=".[test]", suites={"unit": {"run": "python -m pytest"}})
+    ran = project.run()
+    assert (ran.code, set(ran.reasons.values())) == (0, {"passed"}), ran
+    assert all(cell["observed"]["project"]["imported_from"] for cell in ran.cells.values())
+    assert sorted(project.path.rglob("*")) == sorted([*before, project.path / "matrix.yaml"])
+
+
+def test_a_wheel_is_tested_and_not_the_source_that_would_shadow_it(project):
+    name, data = wheel("mylib", "2.0")
+    project.write(f"dist/{name}", data)
+    project.write("mylib/__init__.py", "__version__ = 'source'")
+    project.spec(suites=script("python -c 'import mylib; print(mylib.__version__)'"))
+    assert project.run("--project", f"dist/{name}").printed("unit") == ["2.0"]
+
+
+def test_a_project_that_does_not_build_fails_with_the_builds_own_words(project):
+    project.write("pyproject.toml", '[project]\nname = "mylib"\nversion = "1"\nreadme = "absent.md"\n')
+    project.write("setup.py", "raise SystemExit('the frobnicator is missing')")
+    project.spec()
+    ran = project.run()
+    assert (ran.code, ran.cell["reason"]) == (1, "install")
+    assert "the frobnicator is missing" in ran.cell["detail"]
+
+
+@both_kinds
+def test_a_package_without_a_wheel_is_built_where_the_spec_allows_it(project, place, index):
+    setup = "from setuptools import Extension, setup\n"
+    setup += f"setup(name='fast', version='1.0', ext_modules=[Extension('fast', ['fast.c'])])  # {secrets.token_hex()}"
+    index.add_file("fast", *sdist("fast", "1.0", {"setup.py": setup, "fast.c": EXTENSION}))
+    project.spec(
+        requirements="fast",
+        resolve={"indexes": {"own": {"url": index.url, "packages": "fast"}}, "build": "fast"},
+        suites=script("python -c 'import fast; print(f\"3.{fast.minor()}\")'"),
+    )
+    ran = project.run()
+    assert ran.code == 0, ran
+    assert ran.printed("unit") == [PYTHON]
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_the_working_directory_holds_what_git_does_not_ignore(project, in_git):
+    for name in ("kept.py", "data/ignored.bin", "data/wanted.npy", "docs/left-out.md", ".mlmatrix/old", "ü ñ.txt"):
+        project.write(name, "")
+    project.write(".gitignore", "data/\n")
+    if in_git:
+        subprocess.run(["git", "init", "-q", project.path], check=True)
+    project.spec(files={"include": "data/*.npy", "exclude": "docs"}, suites=script("find . -type f"))
+    assert sorted(project.run().printed("unit")) == ["./.gitignore", "./data/wanted.npy", "./kept.py", "./ü ñ.txt"]
