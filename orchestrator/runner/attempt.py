@@ -120,6 +120,7 @@ class _Attempt:
         plan = self.task.plan
         self.evidence.record(phase="check")
         observed = self.observer.ask("describe")
+        observed["host"] = os.environ.get("MLMATRIX_NODE") or observed["host"]  # a pod's own name says nothing
         files, project_files = self.observer.files(plan)
         self.evidence.record(observed=observed, **files)
         if objection(plan, self.evidence.state()):

@@ -160,6 +160,7 @@ def _tests(order: Order, secret_name: str) -> Json:
     if task.plan.accelerator != "cpu":
         container["env"] = []
     container["env"].append({"name": VARIABLE, "value": _literal(task.to_json())})
+    container["env"].append({"name": "MLMATRIX_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}})
     for name in task.secrets:
         source = {"name": secret_name, "key": name, "optional": name in order.optional_secrets}
         container["env"].append({"name": name, "valueFrom": {"secretKeyRef": source}})

@@ -1,0 +1,53 @@
+"""mlmatrix as users install it, and as nox runs it."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from helpers.project import ROOT, TRIVIAL
+
+PACKAGED = ("pyproject.toml", "README.md", "LICENSE", "orchestrator", "images")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_works_in_another_project(project, source):
+    checkout, environment = project.home / "checkout", project.home / "environment"
+    checkout.mkdir()
+    for name in PACKAGED:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, checkout / name)
+    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    steps = {
+        "wheel": [[find_uv_bin(), "build", "--wheel", checkout]],
+        "git": [[*git, "init"], [*git, "add", "."], [*git, "commit", "-m", "all"]],
+    }
+    for command in [*steps[source], [find_uv_bin(), "venv", "--python", sys.executable, environment]]:
+        subprocess.run(command, check=True, capture_output=True)
+    package = next(checkout.glob("dist/*.whl")) if source == "wheel" else f"git+{checkout.as_uri()}"
+    subprocess.run([find_uv_bin(), "pip", "install", "--quiet", "--python", environment, package], check=True)
+    shutil.rmtree(checkout)
+
+    project.command = [environment / "bin/mlmatrix"]
+    project.write("test_it.py", "def test_it(): pass")
+    project.spec(requirements="pytest", suites={"unit": {"run": "pytest"}})
+    assert project.run().cell["counts"]["passed"] == 1
+    assert len(list(environment.glob("lib/*/site-packages/orchestrator/images/*.Dockerfile"))) == 2
+
+
+def test_one_call_gives_a_noxfile_the_matrix_and_a_session_for_each_cell(project):
+    project.write("noxfile.py", "from orchestrator.nox import add_sessions\nadd_sessions()")
+    project.spec(matrix={"code": [0, 1]}, suites={"unit": {**TRIVIAL, "run": "exit ${{ matrix.code }}"}})
+    project.command = [sys.executable, "-m", "nox"]
+    sessions = [each["session"] for each in json.loads(project.cli("--list", "--json", "-k", "matrix").stdout)]
+    assert sessions == ["matrix", "matrix-code0", "matrix-code1"]
+    calls = [["matrix"], ["matrix-code0"], ["matrix", "--", "--only", "code=0"], ["matrix", "--", "--only", "no=1"]]
+    assert [project.cli("-s", *call).code for call in calls] == [1, 0, 0, 2]
+
+
+@pytest.mark.parametrize("spec", ["matrix.yaml"])
+def test_each_spec_in_this_repository_matches_its_lock(project, spec):
+    ran = project.cli("lock", "--check", "--file", ROOT / spec, "--backend", "docker")
+    assert ran.code == 0, ran
