@@ -40,6 +40,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create, list, patch, delete]
+  # Optional: for `nodes`, whose hosts find each other through a headless Service.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, list, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -12,7 +12,7 @@ TESTS = """
 
     @pytest.mark.parametrize("number", range(4))
     def test_it(number):
-        time.sleep(0.5)
+        time.sleep(1)
         if PART % 5 == number:
             pytest.skip("not this part's")
         assert (PART + number) % 7
@@ -38,14 +38,13 @@ def test_chaos_changes_no_result(project, whole_cluster):
     for pod in wait_for(lambda: cluster.running()[1:] and cluster.running())[:3]:
         cluster.evict(pod)
     started.wait_until_it_says("evicted")
+    with stopped("apiserver"):
+        assert started.process.poll() is None
     wait_for(lambda: any(pod["spec"]["nodeName"] == "node-2" for pod in cluster.running()))
     with stopped("node-2"):
         started.finish(signal.SIGKILL)
         started = project.start_run("--resume", "--jobs", "8")
         started.wait_until_it_says("node-2 stopped answering")
-    assert started.process.poll() is None
-    with stopped("apiserver"):
-        pass
     started.finish(signal.SIGKILL)
     ran = project.run("--resume")
 

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("helpers")
 from helpers.index import Index  # noqa: E402
 from helpers.places import Cluster, Docker, Local, named_registry, turn  # noqa: E402
 from helpers.project import Project  # noqa: E402
+from helpers.ray import Ray  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -51,6 +52,11 @@ def new_place(shared):
                 yield Local(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             elif backend == "docker":
                 yield Docker()
+            elif backend.startswith("ray"):
+                ray = Ray(engines={"ray": ["node-1", "node-2"], "ray-mixed": ["node-2"], "ray-venv": []}[backend])
+                stack.enter_context(turn(shared / "ray.lock", alone=True))
+                stack.enter_context(turn(shared / "cluster.lock", alone=False))
+                yield stack.enter_context(ray)
             else:
                 cluster = Cluster()
                 stack.enter_context(turn(shared / "cluster.lock", alone=alone))

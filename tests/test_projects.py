@@ -50,7 +50,8 @@ def test_the_project_is_installed_with_its_metadata_scripts_and_extension(projec
     ran = project.run()
     assert (ran.code, set(ran.reasons.values())) == (0, {"passed"}), ran
     assert all(cell["observed"]["project"]["imported_from"] for cell in ran.cells.values())
-    assert sorted(project.path.rglob("*")) == sorted([*before, project.path / "matrix.yaml"])
+    added = {path.relative_to(project.path).parts[0] for path in project.path.rglob("*") if path not in before}
+    assert added == {"matrix.yaml", ".mlmatrix"}
 
 
 def test_a_wheel_is_tested_and_not_the_source_that_would_shadow_it(project):

@@ -127,7 +127,7 @@ def test_units_are_read_as_people_write_them():
         ("files: {include: [../secret]}", "leaves the spec's folder"),
         ("backend: podman", '"podman" is not one of'),
         ("accelerators: {ipu: {resource: a/b}}", "needs a check that proves the device"),
-        ("gate: {min-tests: 1}", "does not support this key"),
+        ("gate: {min-test: 1}", 'Did you mean "min-tests"'),
         ("name: !!python/object/apply:os.getcwd []", "reads as a YAML tag"),
         ("name: \x07", "matrix.yaml:3: control character U+0007"),
     ],

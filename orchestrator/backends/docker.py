@@ -3,67 +3,22 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from orchestrator.backends import containers
 from orchestrator.backends.machine import Machine, device_files
-from orchestrator.backends.protocol import MOUNT_ROOT, Attempt, Ending, Notify
-from orchestrator.environments import layout
+from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Busy, Ending, Notify
 from orchestrator.environments.engine import LABEL, Engine, EngineError
 from orchestrator.environments.entries import UID
 from orchestrator.errors import CellError
 from orchestrator.runner.bundle import unpack
-from orchestrator.runner.evidence import Evidence
-from orchestrator.runner.task import VARIABLE
 from orchestrator.spec.settings import Settings
-from orchestrator.support.text import last_lines
 
 KEEP = timedelta(hours=24)  # for which the finished containers of a run that was killed wait for --resume
-_EVIDENCE = f"{layout.ROOT}/evidence"
-
-
-def render(attempt: Attempt, machine: Machine, gpus: Sequence[str], secrets: Mapping[str, str]) -> dict[str, Any]:
-    """The body of the engine's create request."""
-    order, memory = attempt.order, attempt.order.task.memory
-    env = {**secrets, VARIABLE: order.task.to_json()}
-    env.update({mount["env"]: f"{MOUNT_ROOT}/{name}" for name, mount in order.mounts.items() if mount["env"]})
-    if order.task.plan.accelerator != "cuda":
-        env["NVIDIA_VISIBLE_DEVICES"] = "void"  # where NVIDIA's is the default runtime, no request can mean every GPU
-    devices = device_files(order.accelerator)
-    host: dict[str, Any] = {
-        "ShmSize": order.shm or memory or machine.memory // 2,
-        "NanoCpus": int(min(order.cpu or 0, machine.cpus) * 1e9),
-        "Memory": memory or 0,
-        "MemorySwap": memory or 0,
-        "Devices": [{"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"} for path in devices],
-        "GroupAdd": sorted(
-            {str(os.stat(path).st_gid) for device in devices for path in (Path(device), *Path(device).glob("*"))}
-            - {"0"}
-        ),
-        "DeviceRequests": [{"DeviceIDs": list(gpus), "Capabilities": [["gpu"]]}] if gpus else [],
-        "Mounts": [
-            {"Type": "bind", "Source": mount["host"], "Target": f"{MOUNT_ROOT}/{name}", "ReadOnly": mount["read_only"]}
-            for name, mount in order.mounts.items()
-        ],
-        "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m"}},
-        **({} if order.network else {"NetworkMode": "none"}),
-    }
-    return {
-        "Image": attempt.environment.runs_as or order.image,
-        "Entrypoint": [*layout.runner_command(layout.ROOT, order.python), "run", _EVIDENCE],
-        "User": _user(attempt),
-        "Env": [f"{name}={value}" for name, value in env.items()],
-        "Labels": {
-            LABEL: "task",
-            f"{LABEL}.run": order.run,
-            f"{LABEL}.cell": order.cell,
-            f"{LABEL}.suite": order.task.suite,
-        },
-        "HostConfig": host,
-    }
 
 
 def _user(attempt: Attempt) -> str:
@@ -102,48 +57,82 @@ class DockerBackend:
         return self.machine.room_for(attempt)
 
     def submit(self, attempt: Attempt) -> None:
-        secrets = {name: os.environ[name] for name in attempt.order.task.secrets if name in os.environ}
+        order = attempt.order
+        for image in {str(service.image) for service in containers.image_services(order)}:
+            if self.engine.inspect(image) is None:
+                self.engine.pull(image, order.arch)
+        if order.task.hosts > 1:
+            self._create_network(attempt)
+        for rank in range(order.task.hosts):
+            for number, (name, body) in enumerate(containers.containers(attempt, self._host(attempt, rank)).items()):
+                self._start(name, body, is_service=number > 0)
+
+    def _host(self, attempt: Attempt, rank: int) -> containers.Host:
+        machine, devices = self.machine, device_files(attempt.order.accelerator)
+        groups = {str(os.stat(path).st_gid) for device in devices for path in (Path(device), *Path(device).glob("*"))}
+        gpus = machine.gpus_of(attempt, rank)
+        return containers.Host(
+            rank, machine.cpus, machine.memory, _user(attempt), gpus, devices, sorted(groups - {"0"})
+        )
+
+    def _create_network(self, attempt: Attempt) -> None:
         try:
-            self.engine.create(render(attempt, self.machine, self.machine.gpus_of(attempt), secrets), attempt.name)
+            self.engine.create_network(containers.network(attempt))
+        except EngineError as error:
+            if "address pool" in str(error):
+                raise Busy("waiting for the engine to have room for another network") from None
+            if error.status != 409:  # it exists, and is adopted
+                raise
+
+    def _start(self, name: str, body: dict[str, Any], *, is_service: bool) -> None:
+        try:
+            self.engine.create(body, name)
         except EngineError as error:
             if error.status == 404:
                 raise CellError("image", f"{error} It was removed during the run; run again to build it.") from None
             if error.status != 409:  # it exists, and is adopted
                 raise
-        container = self.engine.attach(attempt.name)
-        if container.state()["Status"] == "created":
-            container.start()
+        container = self.engine.attach(name)
+        try:
+            if container.state()["Status"] == "created":
+                container.start()
+        except EngineError as error:
+            if not (is_service and error.status == 409):  # the tests have already ended
+                raise
 
-    def finish(self, attempt: Attempt, evidence: Path, notify: Notify) -> Ending:
-        container = self.engine.attach(attempt.name)
+    def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         notify("running")
+        return [self._finish_host(attempt, rank, folder) for rank, folder in enumerate(evidence)]
+
+    def _finish_host(self, attempt: Attempt, rank: int, evidence: Path) -> Ending:
+        container = self.engine.attach(containers.host_name(attempt, rank))
         state = container.wait()
-        with container.archive(_EVIDENCE) as archive:
+        with container.archive(containers.EVIDENCE) as archive:
             unpack(archive, evidence, strip=1)
-        if not (state["OOMKilled"] or Evidence(evidence).state().get("finished")):
-            output = last_lines(container.output(), 5)
-            raise CellError(
-                "lost",
-                (
-                    "the container was stopped from outside, "
-                    f"or its runner broke (exit code {state['ExitCode']}).\n{output}"
-                ).strip(),
-            )
-        return Ending(oom=state["OOMKilled"])
+        for service in containers.image_services(attempt.order):
+            log = self.engine.attach(containers.service_name(attempt, rank, service)).output(SERVICE_LOG_LINES)
+            containers.keep_service_log(attempt.order, service, evidence, log.encode())
+        return containers.ending(state, evidence, container.output() if state["ExitCode"] else "")
 
     def remove(self, attempt: Attempt) -> None:
-        self.engine.attach(attempt.name).remove()
+        for rank in range(attempt.order.task.hosts):
+            for service in containers.image_services(attempt.order):
+                self.engine.attach(containers.service_name(attempt, rank, service)).remove()
+            self.engine.attach(containers.host_name(attempt, rank)).remove()
+        if attempt.order.task.hosts > 1:
+            self.engine.remove_network(attempt.name)
 
     def clean(self, run: str) -> int:
         """Containers have no time to live, so this also takes those that any abandoned run left long ago."""
-        left = [
-            each
-            for each in self.engine.containers(LABEL)
-            if each["Labels"].get(f"{LABEL}.run") == run or self._has_expired(each)
-        ]
+        ours = self.engine.containers(LABEL)
+        runs = {run, *(each["Labels"].get(containers.RUN_LABEL) for each in ours if self._has_expired(each))} - {None}
+        left = [each for each in ours if each["Labels"].get(containers.RUN_LABEL) in runs or self._has_expired(each)]
         for container in left:
             self.engine.attach(container["Id"]).remove()
-        return len(left)
+        networks = [name for each in runs for name in self.engine.networks(f"{containers.RUN_LABEL}={each}")]
+        for name in networks:
+            self.engine.remove_network(name)
+        return len(left) + len(networks)
 
     def _has_expired(self, container: dict[str, Any]) -> bool:
         cutoff = datetime.now(UTC) - KEEP

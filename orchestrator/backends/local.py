@@ -4,15 +4,20 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.backends.machine import Machine, host_memory
+from orchestrator.backends.ports import free_ports
 from orchestrator.backends.protocol import Attempt, Ending, Notify
 from orchestrator.environments import layout
+from orchestrator.environments.entries import write_folder
 from orchestrator.errors import CellError
+from orchestrator.runner import group
 from orchestrator.runner.evidence import Evidence
 from orchestrator.runner.task import VARIABLE
 from orchestrator.spec.axes import host_defaults
@@ -23,7 +28,7 @@ from orchestrator.support.files import remove_tree
 from orchestrator.support.text import last_lines
 
 # What a task inherits. All else would make it differ from the same task in a container.
-_INHERITED = (
+INHERITED = (
     *("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "PYENV_ROOT"),
     *(
         "LD_LIBRARY_PATH",
@@ -46,6 +51,18 @@ class _Running:
     process: subprocess.Popen[bytes] | None = None
 
 
+def check_without_container(settings: Settings, place: str) -> list[str]:
+    """Raises CellError if the cell needs a container. Returns a warning about what a plain process must do without."""
+    image = settings.keys.image
+    if image.prebuilt or any(each.image for suite in settings.suites for each in suite.keys.services.values()):
+        what = "a prebuilt image" if image.prebuilt else "a service from an image"
+        raise CellError("no-platform", f"{what} needs a container. Use --backend docker or kubernetes.")
+    unmet = [f"image.{key}" for key in ("base", "apt", "dockerfile", "user") if getattr(image, key)]
+    unmet += [f"suites.{suite.name}.network" for suite in settings.suites if not suite.keys.network]
+    unmet += [f"mounts.{name}.read-only" for name, mount in settings.root.mounts.items() if mount.read_only]
+    return [f"{place} cannot apply {', '.join(unmet)}"] if unmet else []
+
+
 class LocalBackend:
     name = "local"
 
@@ -53,59 +70,57 @@ class LocalBackend:
         self.cache = cache
         self.machine = Machine(processes.cpu_count(), host_memory())
         self.default_jobs = 2 * processes.cpu_count()
-        self._running: dict[str, _Running] = {}
+        self._running: dict[str, list[_Running]] = {}
 
     def offered(self) -> dict[str, str]:
         return {key: host_defaults()[key] for key in ("os", "arch")}
 
     def check(self, settings: Settings) -> list[str]:
-        cell, image, host = settings.cell, settings.keys.image, self.offered()
+        cell, host = settings.cell, self.offered()
         if (cell.os, cell.arch) != (host["os"], host["arch"]):
             raise CellError(
                 "no-platform", f"this machine is {host['os']} on {host['arch']}, not {cell.os} on {cell.arch}."
             )
-        if image.prebuilt:
-            raise CellError("no-platform", "a prebuilt image needs a container. Use --backend docker or kubernetes.")
-        warnings = self.machine.check(settings, "this machine")
-        unmet = [f"image.{key}" for key in ("base", "apt", "dockerfile", "user") if getattr(image, key)]
-        unmet += [f"suites.{suite.name}.network" for suite in settings.suites if not suite.keys.network]
-        unmet += [f"mounts.{name}.read-only" for name, mount in settings.root.mounts.items() if mount.read_only]
-        return [*warnings, f"the local back end cannot apply {', '.join(unmet)}"] if unmet else warnings
+        warnings = check_without_container(settings, "the local back end")
+        return [*self.machine.check(settings, "this machine"), *warnings]
 
     def room_for(self, attempt: Attempt) -> AbstractContextManager[None]:
-        return self.machine.room_for(attempt)
+        """All tasks share this machine's ports, so those whose services need the same one take turns."""
+        return self.machine.room_for(attempt, [each.port for each in attempt.order.task.services if each.port])
 
     def submit(self, attempt: Attempt) -> None:
-        order, prefix = attempt.order, _prefix(attempt.order.run)
-        root, scratch = (
-            Path(tempfile.mkdtemp(prefix=prefix, dir=home)).resolve() for home in (self.cache.folder("scratch"), None)
-        )
-        running = self._running[attempt.name] = _Running(root, scratch)
-        assert attempt.environment.materialize is not None
-        attempt.environment.materialize(root, scratch / "work")
+        count = attempt.order.task.hosts
+        hosts = [f"127.0.0.{rank + 1 if sys.platform == 'linux' else 1}" for rank in range(count)]
+        description = group.describe(attempt.name, hosts, free_ports(group.ports_needed(count)))
+        self._running[attempt.name] = []
+        for rank in range(count):
+            self._start(attempt, rank, {group.VARIABLE: description, group.RANK: str(rank)})
+
+    def _start(self, attempt: Attempt, rank: int, env: dict[str, str]) -> None:
+        order, prefix = attempt.order, folder_prefix(attempt.order.run)
+        homes = (self.cache.folder("scratch"), None)
+        root, scratch = (Path(tempfile.mkdtemp(prefix=prefix, dir=home)).resolve() for home in homes)
+        running = _Running(root, scratch)
+        self._running[attempt.name].append(running)
+        assert attempt.environment.files is not None
+        installed, work = attempt.environment.files(str(root), None)
+        write_folder(installed, root, link=True)
+        write_folder(work, scratch / "work", link=False)
         for name in ("home", "tmp"):
             (scratch / name).mkdir()
 
-        env = {name: os.environ[name] for name in (*_INHERITED, *order.task.secrets) if name in os.environ}
+        env.update({name: os.environ[name] for name in (*INHERITED, *order.task.secrets) if name in os.environ})
         env.update(HOME=str(scratch / "home"), TMPDIR=str(scratch / "tmp"))
         env.update({mount["env"]: mount["host"] for mount in order.mounts.values() if mount["env"]})
         if order.python:
-            env["PATH"] = os.pathsep.join(
-                [os.path.dirname(order.python), f"{root}/env/bin", env.get("PATH", os.defpath)]
-            )
-        if gpus := self.machine.gpus_of(attempt):
+            folders = [os.path.dirname(order.python), f"{root}/env/bin", env.get("PATH", os.defpath)]
+            env["PATH"] = os.pathsep.join(folders)
+        if gpus := self.machine.gpus_of(attempt, rank):
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-        command = [
-            *layout.runner_command(root, order.python),
-            "run",
-            str(scratch / "evidence"),
-            str(os.getpid()),
-            str(root),
-            str(scratch),
-        ]
+        arguments = map(str, ["run", scratch / "evidence", os.getpid(), root, scratch])
         with (scratch / "runner.log").open("wb") as errors:
             running.process = subprocess.Popen(
-                command,
+                [*layout.runner_command(root, order.python), *arguments],
                 cwd=scratch / "work",
                 env={**env, VARIABLE: order.task.to_json()},
                 stdin=subprocess.DEVNULL,
@@ -114,54 +129,52 @@ class LocalBackend:
                 start_new_session=True,
             )
 
-    def finish(self, attempt: Attempt, evidence: Path, notify: Notify) -> Ending:
-        running = self._running[attempt.name]
-        assert running.process is not None
+    def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         notify("running")
-        processes.interruptible(running.process.wait)
-        left = Evidence(running.scratch / "evidence")
-        if not left.state() or (running.process.returncode > 0 and not left.state().get("finished")):
-            raise CellError(
-                "lost", f"the runner ended early.\n{last_lines((running.scratch / 'runner.log').read_text())}".strip()
-            )
-        _end_group(left)
-        _move_plain_files(left.folder, evidence)
-        return Ending()
+        for running, target in zip(self._running[attempt.name], evidence, strict=True):
+            assert running.process is not None
+            processes.interruptible(running.process.wait)
+            left = Evidence(running.scratch / "evidence")
+            if not left.state() or (running.process.returncode > 0 and not left.state().get("finished")):
+                output = last_lines((running.scratch / "runner.log").read_text())
+                raise CellError("lost", f"the runner ended early.\n{output}".strip())
+            _end_groups(left)
+            _move_plain_files(left.folder, target)
+        return [Ending() for _ in evidence]
 
     def remove(self, attempt: Attempt) -> None:
-        running = self._running.pop(attempt.name, None)
-        if running is None:
-            return
-        if running.process and running.process.poll() is None:
-            running.process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                running.process.wait(_SECONDS_TO_STOP)
-            running.process.kill()
-            _end_group(Evidence(running.scratch / "evidence"))
-        remove_tree(running.root)
-        remove_tree(running.scratch)
+        for running in self._running.pop(attempt.name, []):
+            if running.process and running.process.poll() is None:
+                running.process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    running.process.wait(_SECONDS_TO_STOP)
+                running.process.kill()
+            _end_groups(Evidence(running.scratch / "evidence"))
+            remove_tree(running.root)
+            remove_tree(running.scratch)
 
     def clean(self, run: str) -> int:
         left = [
             path
             for home in (self.cache.folder("scratch"), Path(tempfile.gettempdir()))
-            for path in home.glob(f"{_prefix(run)}*")
+            for path in home.glob(f"{folder_prefix(run)}*")
         ]
         for path in left:
             remove_tree(path)
         return len(left)
 
 
-def _prefix(run: str) -> str:
+def folder_prefix(run: str) -> str:
     return f"mlmatrix-{run.rpartition('-')[2]}_"  # short, since the path of a Unix socket under TMPDIR must be
 
 
-def _end_group(evidence: Evidence) -> None:
-    """A runner that was killed could not end its command."""
+def _end_groups(evidence: Evidence) -> None:
+    """A runner that was killed could not end its commands."""
     state = evidence.state()
-    if "finished" not in state and isinstance(state.get("group"), int) and state["group"] > 1:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(state["group"], signal.SIGKILL)
+    with suppress(TypeError):
+        for number in (each for each in state.get("groups", []) if "finished" not in state and each > 1):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(number, signal.SIGKILL)
 
 
 def _move_plain_files(source: Path, target: Path) -> None:

@@ -5,10 +5,10 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt
 from orchestrator.errors import CellError
@@ -37,11 +37,18 @@ def nvidia_gpus() -> list[str]:
     )
 
 
+class _Share(NamedTuple):
+    cpus: float
+    memory: int
+    devices: list[str]
+    ports: frozenset[int]
+
+
 class Machine:
     def __init__(self, cpus: float, memory: int, has_gpus: bool = True) -> None:
         self.cpus, self.memory, self._has_gpus = cpus, memory, has_gpus
         self._changed = threading.Condition()
-        self._taken: dict[str, tuple[float, int, list[str]]] = {}  # by attempt
+        self._taken: dict[str, _Share] = {}  # by attempt
 
     @cached_property
     def gpus(self) -> list[str]:
@@ -49,7 +56,9 @@ class Machine:
 
     def check(self, settings: Settings, place: str) -> list[str]:
         name = settings.cell.accelerator
-        needed = max((suite.keys.resources.gpus or 1 for suite in settings.suites), default=1)
+        needed = max(
+            ((suite.keys.resources.gpus or 1) * (suite.keys.nodes or 1) for suite in settings.suites), default=1
+        )
         if settings.accelerator.devices and not device_files(settings.accelerator.model_dump()):
             raise CellError(
                 "no-device", f"{place} has no {name} device: nothing matches {', '.join(settings.accelerator.devices)}."
@@ -67,16 +76,18 @@ class Machine:
             if (suite.keys.resources.cpu or 0) > self.cpus or (suite.keys.resources.memory or 0) > self.memory
         ]
 
-    def gpus_of(self, attempt: Attempt) -> list[str]:
-        return self._taken[attempt.name][2] if self._hands_out_gpus(attempt) else []
+    def gpus_of(self, attempt: Attempt, rank: int) -> list[str]:
+        size = attempt.order.task.plan.devices
+        return self._taken[attempt.name].devices[rank * size :][:size] if self._hands_out_gpus(attempt) else []
 
     def _hands_out_gpus(self, attempt: Attempt) -> bool:
         return attempt.order.task.plan.accelerator == "cuda" and not attempt.order.accelerator["devices"]
 
     @contextmanager
-    def room_for(self, attempt: Attempt) -> Iterator[None]:
+    def room_for(self, attempt: Attempt, ports: Iterable[int] = ()) -> Iterator[None]:
+        """All of a task's hosts get their room at once, so no two tasks can each hold half of it."""
         with self._changed:
-            while (share := self._share(attempt)) is None:
+            while (share := self._share(attempt, frozenset(ports))) is None:
                 self._changed.wait(processes.POLL_SECONDS)
                 processes.check_stop()
             self._taken[attempt.name] = share
@@ -87,17 +98,19 @@ class Machine:
                 del self._taken[attempt.name]
                 self._changed.notify_all()
 
-    def _share(self, attempt: Attempt) -> tuple[float, int, list[str]] | None:
+    def _share(self, attempt: Attempt, ports: frozenset[int]) -> _Share | None:
         """NVIDIA GPUs are handed out by id. Any other accelerator goes whole to one task at a time."""
-        order, plan = attempt.order, attempt.order.task.plan
-        cpus, memory = min(order.cpu or DEFAULT_CPU_REQUEST, self.cpus), min(order.task.memory or 0, self.memory)
-        pool, needed = (
-            (self.gpus, plan.devices) if self._hands_out_gpus(attempt) else ([plan.accelerator], min(plan.devices, 1))
-        )
+        task, plan = attempt.order.task, attempt.order.task.plan
+        cpus = min((attempt.order.cpu or DEFAULT_CPU_REQUEST) * task.hosts, self.cpus)
+        memory = min((task.memory or 0) * task.hosts, self.memory)
+        pool, needed = [plan.accelerator], min(plan.devices, 1)
+        if self._hands_out_gpus(attempt):
+            pool, needed = self.gpus, plan.devices * task.hosts
         taken = self._taken.values()
-        free = [device for device in pool if all(device not in devices for _, _, devices in taken)]
+        free = [device for device in pool if all(device not in each.devices for each in taken)]
         fits = (
-            cpus + sum(each[0] for each in taken) <= self.cpus
-            and memory + sum(each[1] for each in taken) <= self.memory
+            cpus + sum(each.cpus for each in taken) <= self.cpus
+            and memory + sum(each.memory for each in taken) <= self.memory
+            and not any(ports & each.ports for each in taken)
         )
-        return (cpus, memory, free[:needed]) if fits and len(free) >= needed else None
+        return _Share(cpus, memory, free[:needed], ports) if fits and len(free) >= needed else None

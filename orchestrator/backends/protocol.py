@@ -1,7 +1,7 @@
 """The work that a back end is given, and what it does with it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from orchestrator.environments.environment import Environment
 from orchestrator.errors import CellError
+from orchestrator.results.model import part_name
 from orchestrator.runner.task import Task
 from orchestrator.spec.ids import slug
 from orchestrator.spec.settings import Settings
@@ -16,6 +17,7 @@ from orchestrator.support.files import digest_of
 
 DEFAULT_CPU_REQUEST = 0.5
 MOUNT_ROOT = "/mnt/mlmatrix"
+SERVICE_LOG_LINES = 100_000  # the most that are kept of a service from an image
 
 Notify = Callable[[str], None]  # tells the user what a task is doing or waiting for
 
@@ -38,7 +40,16 @@ class Order:
     mounts: Mapping[str, Mapping[str, Any]]
     optional_secrets: list[str]
     network: bool
+    needs_container: bool  # a virtual environment would leave out some of what the spec asks for
     cluster: Mapping[str, Any]  # the keys of `kubernetes`
+
+    @property
+    def part(self) -> str:
+        return part_name(self.task.suite, self.task.shard, self.task.shards)
+
+    @property
+    def name(self) -> str:
+        return f"{self.cell}/{self.part}"
 
     def as_json(self) -> dict[str, Any]:
         return {**asdict(self), "task": self.task.to_json()}
@@ -59,12 +70,12 @@ class Attempt:
         """The same whenever it is worked out, so that submitting twice starts nothing twice. A valid DNS label."""
         order = self.order
         readable = re.sub(r"\.", "-", slug(f"{order.cell}-{order.task.suite}"))[:38].rstrip("-")
-        return f"mlm-{readable}-{digest_of(order.run, order.cell, order.task.suite)[:10]}-{self.number}"
+        return f"mlm-{readable}-{digest_of(order.run, order.cell, order.part)[:10]}-{self.number}"
 
 
 @dataclass(frozen=True)
 class Ending:
-    """How an attempt ended, once its evidence has been fetched."""
+    """How an attempt ended on one host, once its evidence has been fetched."""
 
     oom: bool = False
     warnings: tuple[str, ...] = ()
@@ -76,6 +87,15 @@ class Busy(Exception):
 
 class NotSubmitted(CellError):
     """Somebody else was to submit the attempt, and has not. It is neither retried nor final."""
+
+
+class Incomplete(CellError):
+    """Some of a task's hosts did not come up. It gives its room back, and is tried again."""
+
+    def __init__(self, reason: str, detail: str, *, counts: bool = True) -> None:
+        """It does not count as an attempt where this run's own tasks held the room."""
+        super().__init__(reason, detail)
+        self.counts = counts
 
 
 class Backend(Protocol):
@@ -96,8 +116,8 @@ class Backend(Protocol):
     def submit(self, attempt: Attempt) -> None:
         """Starts the attempt, or adopts it if it was started before."""
 
-    def finish(self, attempt: Attempt, evidence: Path, notify: Notify) -> Ending:
-        """Waits for the attempt to end, and writes its evidence into an empty folder."""
+    def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
+        """Waits for the attempt to end, and writes each host's evidence into its empty folder."""
 
     def remove(self, attempt: Attempt) -> None:
         """Ends the attempt if it runs, and removes all that it left. Works while the run is being stopped."""

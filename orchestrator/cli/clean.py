@@ -6,9 +6,9 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+from orchestrator.cli.history import RUNS
 from orchestrator.cli.kubectl import places_of
 from orchestrator.cli.options import Options
-from orchestrator.cli.run import RUNS
 from orchestrator.cli.workspace import Places
 from orchestrator.environments.engine import Engine, EngineError
 from orchestrator.errors import ExitCode, MlmatrixError, UsageError

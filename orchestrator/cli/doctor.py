@@ -9,6 +9,7 @@ from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.kubernetes.rbac import PERMISSIONS
 from orchestrator.backends.machine import nvidia_gpus
+from orchestrator.backends.ray.backend import RayBackend
 from orchestrator.cli.options import DEFAULT_FILE, Options
 from orchestrator.cli.workspace import Places
 from orchestrator.environments.images import repository_for
@@ -48,6 +49,8 @@ def doctor(options: Options) -> ExitCode:
         ),
         ("cluster", lambda: _cluster(places.api), wants_cluster),
     ]
+    if backend == "ray":
+        checks[-1] = ("ray", lambda: _ray(places.ray), True)
     levels = set()
     for subject, check, is_needed in checks[: {"local": 1, "docker": 3}.get(backend or "")]:
         for finding in _findings(check):
@@ -109,6 +112,16 @@ def _registry(places: Places, name: str) -> Iterator[Finding]:
     repository = Repository(repository_for(places.registry, name), push=True)
     repository.try_push()
     yield Finding("ok", f"{repository.name.name} takes pushes")
+
+
+def _ray(backend: RayBackend) -> Iterator[Finding]:
+    for node, resources in backend.cluster.nodes().items():
+        if facts := backend.workers.get(node):
+            offer = ", ".join(f"{resources[name]:g} {name}" for name in ("CPU", "GPU", "TPU") if name in resources)
+            how = "containers" if facts["engine"] else "virtual environments, since no engine answers there"
+            yield Finding("ok", f"node {node[:8]} has {offer}, and runs tasks in {how}")
+    if not backend.workers:
+        yield Finding("note", "no node has CPUs, so tasks wait for the cluster to add one.")
 
 
 def _cluster(api: Api) -> Iterator[Finding]:

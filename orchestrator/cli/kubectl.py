@@ -40,9 +40,9 @@ def render(options: Options, out: Path) -> ExitCode:
     check_stop()
 
     orders = _stored_orders(folder, plan)
-    objects = []
+    objects: list[manifests.Json] = []
     for attempt in (Attempt(order, 1) for order in orders):
-        objects += [] if attempt.order.network else [manifests.network_policy(attempt, space.namespace)]
+        objects += manifests.companions(attempt, space.namespace).values()
         objects.append(manifests.job(attempt, space.namespace, manifests.run_secret_name(plan.run)))
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, explicit_start=True, width=1 << 20)
     if names := list(dict.fromkeys(name for order in orders for name in order.task.secrets)):
@@ -79,10 +79,11 @@ def _cluster_if_reachable(space: Workspace) -> tuple[Check, dict[str, str]]:
 
 def _stored_orders(folder: RunFolder, plan: RunPlan) -> list[Order]:
     notes = (
-        folder.note(record.id, suite, "order")
+        folder.note(record.id, part, "order")
         for record in map(folder.record, plan.cells)
         if not record.outcome
         for suite in record.suites
+        for part in record.parts(suite)
     )
     return [Order.from_json(note) for note in notes if note]
 
@@ -90,7 +91,7 @@ def _stored_orders(folder: RunFolder, plan: RunPlan) -> list[Order]:
 def places_of(plan: RunPlan, namespace: str | None, context: str | None) -> Places:
     """Where a stored run is. The flags are for manifests that were applied elsewhere than they were rendered for."""
     options = Options(backend=plan.backend, namespace=namespace, context=context)
-    places = Places(options, RunKeys())
+    places = Places(options, RunKeys.model_validate({"ray": {"address": plan.options.get("address")}}))
     places.refuse_idle_flags(plan.backend)
     places.namespace, places.context = namespace or plan.options["namespace"], context or plan.options["context"]
     return places
@@ -108,8 +109,7 @@ def collect(out: Path, namespace: str | None, context: str | None) -> ExitCode:
     orders = _stored_orders(folder, plan)
 
     def queue_all(queue: Queue, _: Workers) -> None:
-        for order in orders:
-            queue(order, Environment())
+        queue(orders, Environment())
 
     with folder.held():
         with board.showing():

@@ -9,7 +9,7 @@ from orchestrator.cli.options import Options
 from orchestrator.spec.axes import as_text
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import load_spec
-from orchestrator.spec.selection import Selection
+from orchestrator.spec.sample import left_out_note, sample
 from orchestrator.support.text import printable
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def _warn(text: str) -> None:
 
 def list_cells(options: Options, *, as_json: bool) -> None:
     spec = load_spec(options.file, options.variables)
-    selection = Selection.parse(options.only or [], options.cell or [])
+    selection = options.selection(spec)
 
     @cache
     def locker() -> "Locker":
@@ -45,6 +45,12 @@ def list_cells(options: Options, *, as_json: bool) -> None:
     for problem in spec.unused_axes(cells):
         _warn(problem)
     chosen = list(filter(is_selected, selection.candidates(spec, cells)))
+    if selection.sample:
+        feasible = (cell for cell in chosen if not locker().is_recorded_infeasible(cell))
+        suites = {cell: [name for name in spec.suites_of(cell) if selection.runs(cell, name)] for cell in feasible}
+        kept = sample(suites, selection.sample)
+        print(left_out_note(selection.sample, [cell.id for cell in suites if cell not in kept]), file=sys.stderr)
+        chosen = [cell for cell in chosen if cell in kept]
     if not chosen:
         raise selection.empty(spec, cells)
     if as_json:

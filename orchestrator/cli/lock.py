@@ -48,7 +48,7 @@ def lock(options: Options) -> ExitCode:
                 Images(space.contents, space.engine, None, into_engine=False),
                 is_local,
             )
-            planned = space.plan(targets, _check, {} if is_local else space.offered_for_images())
+            planned = space.plan(targets, _check, {} if is_local else space.offered_for_images(), samples=False)
     except StaleLock as stale:
         say(str(stale))
         return ExitCode.FAILED

@@ -3,6 +3,7 @@
 import errno
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -42,13 +43,15 @@ def _list(
     file: flags.File = DEFAULT_FILE,
     only: flags.Only = None,
     cell: flags.Cells = None,
+    profile: flags.Profile = None,
+    sample: flags.Sample = None,
     var: flags.Variables = None,
     json: flags.Json = False,
 ) -> None:
     """Expand the matrix into its cells."""
     from orchestrator.cli.listing import list_cells
 
-    list_cells(Options(file, only, cell, var), as_json=json)
+    list_cells(Options(file, only, cell, var, profile=profile, sample=sample), as_json=json)
 
 
 @app.command("lock")
@@ -56,6 +59,7 @@ def _lock(
     file: flags.File = DEFAULT_FILE,
     only: flags.Only = None,
     cell: flags.Cells = None,
+    profile: flags.Profile = None,
     var: flags.Variables = None,
     project: flags.Project = None,
     backend: flags.Backend = None,
@@ -68,7 +72,11 @@ def _lock(
     from orchestrator.cli.lock import lock
 
     raise typer.Exit(
-        lock(Options(file, only, cell, var, project=project, backend=backend, locked=check, upgrade=upgrade))
+        lock(
+            Options(
+                file, only, cell, var, project=project, backend=backend, locked=check, upgrade=upgrade, profile=profile
+            )
+        )
     )
 
 
@@ -77,6 +85,8 @@ def _build(
     file: flags.File = DEFAULT_FILE,
     only: flags.Only = None,
     cell: flags.Cells = None,
+    profile: flags.Profile = None,
+    sample: flags.Sample = None,
     var: flags.Variables = None,
     project: flags.Project = None,
     registry: flags.Registry = None,
@@ -89,7 +99,18 @@ def _build(
 
     raise typer.Exit(
         build(
-            Options(file, only, cell, var, project=project, registry=registry, locked=locked, upgrade=upgrade),
+            Options(
+                file,
+                only,
+                cell,
+                var,
+                project=project,
+                registry=registry,
+                locked=locked,
+                upgrade=upgrade,
+                profile=profile,
+                sample=sample,
+            ),
             as_json=json,
         )
     )
@@ -101,6 +122,8 @@ def _run(
     file: flags.File = DEFAULT_FILE,
     only: flags.Only = None,
     cell: flags.Cells = None,
+    profile: flags.Profile = None,
+    sample: flags.Sample = None,
     suite: flags.Suites = None,
     var: flags.Variables = None,
     project: flags.Project = None,
@@ -115,6 +138,9 @@ def _run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Carry on with the run in --out, or else with the latest.")
     ] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="Run only what did not pass last time.")] = False,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Cancel the rest at the first failure.")] = False,
+    reuse: Annotated[bool, typer.Option("--reuse", help="Skip the tasks that have passed unchanged before.")] = False,
 ) -> None:
     """Lock, build, run, gather and report."""
     from orchestrator.cli.run import run
@@ -122,7 +148,8 @@ def _run(
     options = Options(
         file, only, cell, var, suite, project, backend, registry, namespace, context, locked, upgrade, invocation.obj
     )
-    raise typer.Exit(run(options, out, jobs, resume=resume))
+    options = replace(options, profile=profile, sample=sample, fail_fast=fail_fast, reuse=reuse)
+    raise typer.Exit(run(options, out, jobs, resume=resume, failed=failed))
 
 
 @app.command("render", options_metavar="[OPTIONS] [-- PYTEST_ARGS]")
@@ -132,6 +159,8 @@ def _render(
     file: flags.File = DEFAULT_FILE,
     only: flags.Only = None,
     cell: flags.Cells = None,
+    profile: flags.Profile = None,
+    sample: flags.Sample = None,
     suite: flags.Suites = None,
     var: flags.Variables = None,
     project: flags.Project = None,
@@ -145,21 +174,9 @@ def _render(
     from orchestrator.cli.kubectl import render
 
     options = Options(
-        file,
-        only,
-        cell,
-        var,
-        suite,
-        project,
-        "kubernetes",
-        registry,
-        namespace,
-        context,
-        locked,
-        upgrade,
-        invocation.obj,
+        file, only, cell, var, suite, project, "kubernetes", registry, namespace, context, locked, upgrade
     )
-    raise typer.Exit(render(options, out))
+    raise typer.Exit(render(replace(options, args=invocation.obj, profile=profile, sample=sample), out))
 
 
 @app.command("collect")

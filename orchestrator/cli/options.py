@@ -1,12 +1,14 @@
 """The flags that several commands share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from orchestrator.errors import UsageError
+from orchestrator.spec.load import Spec
+from orchestrator.spec.selection import Selection
 
 File = Annotated[Path, Option("-f", "--file", metavar="FILE", help="The spec.")]
 Only = Annotated[
@@ -15,6 +17,8 @@ Only = Annotated[
 ]
 Cells = Annotated[list[str] | None, Option("--cell", metavar="ID", help="Select a cell by its id. Repeatable.")]
 Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME", help="Run only this suite. Repeatable.")]
+Profile = Annotated[str | None, Option("--profile", metavar="NAME", help="Select what this profile selects.")]
+Sample = Annotated[str | None, Option("--sample", metavar="KIND", help="Keep only a sample: pairwise or edges.")]
 Variables = Annotated[
     list[str] | None, Option("--var", metavar="NAME=VALUE", help="Set one of the spec's vars. Repeatable.")
 ]
@@ -24,7 +28,7 @@ Backend = Annotated[
     Option(
         "--backend",
         metavar="NAME",
-        help="local, docker or kubernetes. Default: docker if an engine answers, else local.",
+        help="local, docker, kubernetes or ray. Default: docker if an engine answers, else local.",
     ),
 ]
 Registry = Annotated[str | None, Option("--registry", metavar="HOST[/PATH]", help="Where images are pushed.")]
@@ -57,6 +61,15 @@ class Options:
     locked: bool = False
     upgrade: bool = False
     args: list[str] = field(default_factory=list)
+    profile: str | None = None
+    sample: str | None = None
+    tasks: dict[str, list[str]] | None = None  # what --failed has chosen: suites by cell
+    fail_fast: bool = False
+    reuse: bool = False
+
+    def selection(self, spec: Spec) -> Selection:
+        selection = Selection.parse(self.only or [], self.cell or [], self.suite or [])
+        return replace(selection.within(spec, self.profile, self.sample), tasks=self.tasks)
 
     @property
     def variables(self) -> dict[str, str]:

@@ -10,8 +10,11 @@ from orchestrator.backends.kubernetes.api import Api
 from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.local import LocalBackend
 from orchestrator.backends.protocol import Backend
+from orchestrator.backends.ray.backend import RayBackend
+from orchestrator.backends.ray.cluster import Cluster
 from orchestrator.cli.options import Options
 from orchestrator.environments.contents import Contents
+from orchestrator.environments.either import ImageOrVenv
 from orchestrator.environments.engine import Engine, EngineError
 from orchestrator.environments.environment import Maker
 from orchestrator.environments.images import Images
@@ -20,16 +23,16 @@ from orchestrator.errors import MlmatrixError, SpecError, UsageError
 from orchestrator.report.progress import Board
 from orchestrator.resolve.locker import Locker, TargetOf
 from orchestrator.resolve.request import Requests
-from orchestrator.schedule.planning import Check, Planned, Planner
+from orchestrator.schedule.planning import Check, Planned, Planner, sampled
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec, load_spec
 from orchestrator.spec.model import RunKeys
-from orchestrator.spec.selection import Selection
+from orchestrator.spec.sample import left_out_note
 from orchestrator.support.cache import Cache
 from orchestrator.support.once import Once
 from orchestrator.support.text import suggestion
 
-BACKENDS = ("local", "docker", "kubernetes")
+BACKENDS = ("local", "docker", "kubernetes", "ray")
 
 
 class Places:
@@ -45,6 +48,7 @@ class Places:
         ).lower() or None
         if self.named_backend and self.named_backend not in BACKENDS:
             raise UsageError(f'there is no back end "{self.named_backend}".{suggestion(self.named_backend, BACKENDS)}')
+        self.ray_address, self._ray_timeout = keys.ray.address or os.environ.get("RAY_ADDRESS"), keys.ray.start_timeout
         self._once = Once()
 
     def required_engine(self) -> Engine:
@@ -60,9 +64,15 @@ class Places:
     def api(self) -> Api:
         return Api(self.context, self.namespace)
 
+    @cached_property
+    def ray(self) -> RayBackend:
+        return RayBackend(Cluster(self.ray_address), self._ray_timeout)
+
     def backend(self, name: str, *, rendered: bool = False) -> Backend:
         if name == "kubernetes":
             return KubernetesBackend(self.api, rendered=rendered)
+        if name == "ray":
+            return self.ray
         if name == "local":
             return LocalBackend(self.cache)
         try:
@@ -73,7 +83,7 @@ class Places:
             ) from None
 
     def refuse_idle_flags(self, backend: str) -> None:
-        idle = {"local": ("registry", "namespace", "context"), "docker": ("namespace", "context")}.get(backend, ())
+        idle = {"local": ("registry", "namespace", "context"), "kubernetes": ()}.get(backend, ("namespace", "context"))
         if given := [f"--{name}" for name in idle if getattr(self.options, name)]:
             raise UsageError(
                 f"{' and '.join(given)} would have no effect on the {backend} back end. "
@@ -85,13 +95,14 @@ class Workspace(Places):
     def __init__(self, options: Options, spec: Spec | None = None) -> None:
         self.spec = spec or load_spec(options.file, options.variables)
         super().__init__(options, self.spec.run_keys)
-        self.selection = Selection.parse(options.only or [], options.cell or [], options.suite or [])
+        self.selection = options.selection(self.spec)
         self.board = Board()
         self.contents = Contents(self.spec, self.cache)
         self.locker = Locker(
             Requests(self.spec, self.contents.describe, options.project), frozen=options.locked, upgrade=options.upgrade
         )
         self.cells: list[Cell] = []  # the whole matrix, once `plan` has expanded it
+        self.left_out: list[str] = []  # by the sample
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -113,6 +124,9 @@ class Workspace(Places):
     def maker(self, backend: str) -> Maker:
         if backend == "local":
             return VirtualEnvironments(self.contents)
+        if backend == "ray":
+            images = Images(self.contents, self.engine, self.registry, into_engine=not self.registry)
+            return ImageOrVenv(images if self.ray.has_engines else None, VirtualEnvironments(self.contents))
         if backend == "kubernetes" and not self.registry:
             raise UsageError(
                 "the cluster pulls images from a registry. Name one with --registry, "
@@ -127,10 +141,15 @@ class Workspace(Places):
         except MlmatrixError:
             return {"os": "linux", **({"arch": "x86_64"} if self.named_backend == "kubernetes" else {})}
 
-    def plan(self, target_of: TargetOf, check: Check, offered: Mapping[str, str]) -> list[Planned]:
+    def plan(
+        self, target_of: TargetOf, check: Check, offered: Mapping[str, str], *, samples: bool = True
+    ) -> list[Planned]:
         self.cells = self.spec.cells(self.locker.values_of, self.board.warn, offered)
         if unused := list(self.spec.unused_axes(self.cells)):
             raise SpecError(unused)
-        return Planner(self.locker, target_of, check, self.selection, self.board).plan(
-            self.selection.candidates(self.spec, self.cells)
-        )
+        planner = Planner(self.locker, target_of, check, self.selection, self.board)
+        planned = planner.plan(self.selection.candidates(self.spec, self.cells))
+        if samples and self.selection.sample:
+            planned, self.left_out = sampled(planned, self.selection.sample)
+            self.board.say(left_out_note(self.selection.sample, self.left_out))
+        return planned

@@ -15,18 +15,16 @@ import orchestrator
 from orchestrator.environments.engine import Engine, EngineError, docker_arch
 from orchestrator.environments.layers import GZIP_LAYER, Layer, Layers
 from orchestrator.environments.names import ImageName
-from orchestrator.environments.pythons import Facts, facts_in
+from orchestrator.environments.pythons import PROBE, Facts, facts_in
 from orchestrator.environments.registry import Repository
 from orchestrator.environments.scan import Filesystem
 from orchestrator.errors import CellError, UsageError
-from orchestrator.runner.hooks import mlmatrix_probe
 from orchestrator.spec.settings import Settings
 from orchestrator.support.files import digest_of, read_json, write_json
 from orchestrator.support.once import Once
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 COMPILER_PACKAGES = ("gcc", "g++", "make", "libc6-dev")
-_PROBE = Path(mlmatrix_probe.__file__).read_text("utf-8")
 _PACKAGE = Path(orchestrator.__file__).parent
 DOCKERFILES = _PACKAGE / "images" if (_PACKAGE / "images").is_dir() else _PACKAGE.parent / "images"
 
@@ -209,7 +207,7 @@ class Bases:
 
     def facts(self, base: Base, names: Sequence[str]) -> Facts:
         """The probe's description of the first of these Pythons on the image's PATH."""
-        key = digest_of(base.diff_ids, base.env, base.config.get("User"), names, _PROBE, bool(base.engine_id))
+        key = digest_of(base.diff_ids, base.env, base.config.get("User"), names, PROBE, bool(base.engine_id))
         path = self.layers.cache.folder("bases") / f"{key}.json"
 
         def find() -> Facts:
@@ -226,7 +224,7 @@ class Bases:
 
     def _ask(self, base: Base, names: Sequence[str]) -> Facts | None:
         for name in names:
-            command = [name, "-c", "import sys; sys.path.pop(0); exec(sys.argv.pop(1))", _PROBE, "describe_image"]
+            command = [name, "-c", "import sys; sys.path.pop(0); exec(sys.argv.pop(1))", PROBE, "describe_image"]
             with self.needed_engine("this base image").container(
                 str(base.engine_id), command, network=False
             ) as container:

@@ -49,7 +49,7 @@ class Contents:
         self.pool = ThreadPoolExecutor(cpu_count() + 2, "wheels")  # its work never waits for other work in it
         self._once = Once()
         self._scratch = ExitStack()
-        self._own = {spec.folder / spec.path.name, spec.folder / spec.lock_path.name, cache.root}
+        self._own = {spec.folder / spec.path.name, spec.folder / spec.lock_path.name, spec.durations_path, cache.root}
 
     def describe(self, folder: Path, sources: Sources) -> Metadata:
         return self.builder.metadata(self._source(folder), sources)

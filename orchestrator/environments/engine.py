@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -150,6 +150,20 @@ class Engine:
         with _translated("create a container", "rejected"):
             return Container(self._api, self._api.create_container_from_config(config, name)["Id"])
 
+    def create_network(self, config: dict[str, Any]) -> None:
+        """`config` is the body of the engine's request."""
+        with _translated("create a network", "rejected"):
+            options = {"internal": config["Internal"], "labels": config["Labels"], "check_duplicate": True}
+            self._api.create_network(config["Name"], **options)
+
+    def networks(self, label: str) -> list[str]:
+        with _translated("list its networks", "lost"):
+            return [each["Id"] for each in self._api.networks(filters={"label": label})]
+
+    def remove_network(self, name: str) -> None:
+        with suppress(EngineError), _translated("remove the network", "lost"):
+            self._api.remove_network(name)
+
     def attach(self, name: str) -> "Container":
         return Container(self._api, name)
 
@@ -220,9 +234,9 @@ class Container:
             processes.interruptible(lambda: self._api.wait(self._name))
         return self.state()
 
-    def output(self) -> str:
+    def output(self, lines: int = 400) -> str:
         with _translated("read the container's output", "lost"):
-            return str(self._api.logs(self._name, tail=400).decode(errors="replace"))
+            return str(self._api.logs(self._name, tail=lines).decode(errors="replace"))
 
     def run(self) -> tuple[int, str]:
         self.start()

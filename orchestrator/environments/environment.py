@@ -1,13 +1,18 @@
 """What a back end is handed, and the protocol of those that make it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
+from orchestrator.environments.entries import Entry
+from orchestrator.environments.pythons import Facts
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.target import Target
 from orchestrator.spec.settings import Settings
+
+# Given the folder that an environment will be in, and its Python if that is on another machine: its files, and those
+# of the working directory.
+Files = Callable[[str, Facts | None], tuple[Sequence[Entry], Sequence[Entry]]]
 
 
 @dataclass(frozen=True)
@@ -18,8 +23,8 @@ class Environment:
     python: str | None = None  # an existing environment's
     user: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
-    # For the local back end: writes the environment and the working directory into two fresh folders.
-    materialize: Callable[[Path, Path], None] | None = None
+    interpreter: str = ""  # outside an image: which Python it is made from
+    files: Files | None = None
 
 
 class Maker(Protocol):

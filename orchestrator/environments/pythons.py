@@ -14,6 +14,7 @@ from orchestrator.support import processes
 from orchestrator.support.once import Once
 
 Facts = dict[str, Any]  # the probe's description of a Python
+PROBE = Path(mlmatrix_probe.__file__).read_text("utf-8")
 
 
 def facts_in(output: str) -> Facts | None:

@@ -15,7 +15,21 @@ from orchestrator.errors import UsageError
 from orchestrator.support import processes
 
 RUN_MARKER = ".mlmatrix-run"
-RUN_FILES = (RUN_MARKER, "plan.json", "run.lock", "results.json", "junit.xml", "summary.md", "cells")
+RUN_FILES = (
+    RUN_MARKER,
+    "plan.json",
+    "run.lock",
+    "results.json",
+    "junit.xml",
+    "summary.md",
+    "cells",
+    "report.html",
+    "durations.json",
+    ".coverage",
+    "qualification.json",
+    "statement.json",
+    "compatibility.md",
+)
 
 _NEVER = (".git", ".mlmatrix")
 _LEFTOVERS = (".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")

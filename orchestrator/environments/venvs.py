@@ -1,18 +1,22 @@
-"""Environments for the local back end. Each task gets its own, made of hard links, so no task can spoil another's."""
+"""Environments outside images. Each task gets its own, so no task can spoil another's."""
 
 import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from orchestrator.environments import layout, pythons
 from orchestrator.environments.contents import Contents, Installed
-from orchestrator.environments.entries import write_folder
-from orchestrator.environments.environment import Environment
+from orchestrator.environments.entries import Entry
+from orchestrator.environments.environment import Environment, Files
 from orchestrator.environments.pythons import Facts
 from orchestrator.environments.workshops import HostWorkshop
 from orchestrator.errors import CellError
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.target import Target
 from orchestrator.spec.settings import Settings
+from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once
 
 
@@ -51,31 +55,46 @@ class VirtualEnvironments:
             raise CellError(
                 "no-interpreter", f"Python {version} is not on PATH or in pyenv, and uv could not download it. {advice}"
             )
-        workshop = HostWorkshop(self.contents.cache, facts)
+        packages = partial(self._packages, locked, facts)
+        ready, work = packages(), self.contents.files(locked).entries
 
-        def packages() -> list[Installed]:
-            parts = (self.contents.dependencies, self.contents.projects)
-            return [each for part in parts for each in part(locked, lambda: workshop, workshop)]
-
-        ready = packages()
-        files = self.contents.files(locked).entries
-
-        def materialize(root: Path, work: Path) -> None:
+        def files(root: str, _: Facts | None) -> tuple[Sequence[Entry], Sequence[Entry]]:
             is_intact = all(tree.is_intact() for each in ready for tree in each.trees)
-            entries = [
-                entry
-                for each in (ready if is_intact else packages())
-                for tree in each.trees
-                for entry in tree.entries()
-            ]
-            if not interpreter:
-                entries[:0] = layout.virtual_environment(root, facts["base_executable"], facts["python"])
-            python = facts["executable"] if interpreter else f"{root}/env/bin/python"
-            write_folder([*layout.with_interpreter(entries, python), *layout.runner_entries()], root, link=True)
-            write_folder(files, work, link=False)
+            return _entries(ready if is_intact else packages(), root, facts, is_existing=bool(interpreter)), work
 
+        environment = Environment(interpreter=digest_of(facts["base_executable"], facts["python"]), files=files)
         if interpreter:
-            return Environment(
-                python=facts["executable"], env={"MLMATRIX_PREFIX": facts["prefix"]}, materialize=materialize
-            )
-        return Environment(materialize=materialize)
+            return replace(environment, python=facts["executable"], env={"MLMATRIX_PREFIX": facts["prefix"]})
+        return environment
+
+    def _packages(self, locked: Locked, facts: Facts | None) -> list[Installed]:
+        """Without the cell's Python on this machine there is no bytecode, and only pure packages can be built."""
+        compiler = HostWorkshop(self.contents.cache, facts) if facts else None
+
+        def workshop() -> HostWorkshop:
+            if compiler is None:
+                raise CellError("install", f"compiled code needs Python {locked.settings.cell.python} on this machine.")
+            return compiler
+
+        parts = (self.contents.dependencies, self.contents.projects)
+        return [each for part in parts for each in part(locked, workshop, compiler)]
+
+    def portable(self, locked: Locked) -> Files:
+        """For another machine, whose Python is known only once a task has been placed. Nothing is made until then."""
+
+        def files(root: str, facts: Facts | None) -> tuple[Sequence[Entry], Sequence[Entry]]:
+            assert facts is not None
+            if not locked.lock.fits(Target.observed(facts, existing=False)):
+                raise CellError("no-platform", f"the locked wheels do not fit {facts['host']} ({facts['libc']}).")
+            packages = self._packages(locked, self.contents.pythons.find(locked.request.target.minor))
+            return _entries(packages, root, facts, is_existing=False), self.contents.files(locked).entries
+
+        return files
+
+
+def _entries(packages: list[Installed], root: str, facts: Facts, *, is_existing: bool) -> list[Entry]:
+    entries = [entry for each in packages for tree in each.trees for entry in tree.entries()]
+    if not is_existing:
+        entries[:0] = layout.virtual_environment(root, facts["base_executable"], facts["python"])
+    python = facts["executable"] if is_existing else f"{root}/env/bin/python"
+    return [*layout.with_interpreter(entries, python), *layout.runner_entries()]

@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.report.wording import Problem, grid_of, label, names, notes_of, verdict_line
+from orchestrator.report.wording import Problem, grid_of, label, names, verdict_line
 from orchestrator.results.model import RunResult
 from orchestrator.support.text import printable
 
@@ -17,7 +17,7 @@ def _row(cells: list[str]) -> str:
     return f"| {' | '.join(map(_text, cells))} |"
 
 
-def summary_markdown(run: RunResult, problems: list[Problem]) -> str:
+def summary_markdown(run: RunResult, problems: list[Problem], notes: list[str]) -> str:
     grid = grid_of(run)
     blocks = [f"## {_text(run.plan.name)}\n", f"**{_text(verdict_line(run))}**\n"]
     for problem in problems[:20]:
@@ -25,7 +25,7 @@ def summary_markdown(run: RunResult, problems: list[Problem]) -> str:
         blocks.append(f"**{_text(names(problem.cells))}**: {_text(problem.heading)}\n\n{code}")
     blocks += [_row(grid.headings), "|" + " --- |" * len(grid.headings)]
     blocks += [_row([*values, *(label(cell) if cell else "" for cell in cells)]) for values, cells in grid.rows]
-    blocks += ["", *(f"- {_text(note)}" for note in notes_of(run))]
+    blocks += ["", *(f"- {_text(note)}" for note in notes)]
     text = "\n".join(blocks).rstrip() + "\n"
     return (
         text

@@ -8,14 +8,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.report.wording import STYLES, Problem, grid_of, label, names, notes_of, verdict_line
+from orchestrator.report.wording import STYLES, Problem, grid_of, label, names, verdict_line
 from orchestrator.results.model import RunResult
 from orchestrator.support.text import printable
 
 MAX_PROBLEMS = 20
 
 
-def print_summary(run: RunResult, problems: list[Problem], folder: Path) -> None:
+def print_summary(run: RunResult, problems: list[Problem], notes: list[str], folder: Path) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
 
     def line(text: str = "", style: str = "") -> None:
@@ -42,7 +42,7 @@ def print_summary(run: RunResult, problems: list[Problem], folder: Path) -> None
     line()
     console.print(table)
     line()
-    for note in notes_of(run)[: 2 * MAX_PROBLEMS]:
+    for note in notes[: 2 * MAX_PROBLEMS]:
         line(note, "dim")
     line(verdict_line(run), f"bold {STYLES.get(run.verdict, 'yellow')}")
     line(printable(f"Results: {folder}"))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from orchestrator.results.model import STATUSES, CellResult, RunResult
 from orchestrator.runner.cases import Case
 from orchestrator.spec.axes import as_text, axis_name
+from orchestrator.spec.sample import left_out_note
 from orchestrator.support.text import counted, printable
 
 STYLES = {"passed": "green", "failed": "red", "error": "magenta", "not-run": "yellow", "infeasible": "dim"}
@@ -89,7 +90,7 @@ def _cell_problems(cell: CellResult, cases_of: CasesOf) -> Iterator[tuple[str, l
                 for line in (case.id, *(f"  {text}" for text in case.message.splitlines()[:4]))
             ]
             lines += [f"and {len(bad) - MAX_TESTS_SHOWN} more"] if len(bad) > MAX_TESTS_SHOWN else []
-        log = f"cells/{cell.record.id}/suites/{task.suite}/output.log" if task.outcome.status == "failed" else ""
+        log = f"cells/{cell.record.id}/suites/{task.suite}/{task.logs[0]}" if task.logs else ""
         yield f"{task.outcome} in suite {task.suite}", lines, log
 
 
@@ -98,7 +99,7 @@ def names(cells: list[CellResult], most: int = 4) -> str:
     return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")
 
 
-def notes_of(run: RunResult) -> list[str]:
+def notes_of(run: RunResult, cases_of: CasesOf) -> list[str]:
     """What floating values stood for, what was retried, and the warnings."""
     notes: dict[str, list[CellResult]] = {}
     for cell in run.cells:
@@ -110,9 +111,24 @@ def notes_of(run: RunResult) -> list[str]:
             ).append(cell)
         for fault in (fault for task in cell.tasks for fault in task.faults):
             notes.setdefault(f"started again after being {fault['reason']}", []).append(cell)
+        for task in (task for task in cell.tasks if task.reused_from):
+            notes.setdefault(f"suite {task.suite} was reused from run {task.reused_from}", []).append(cell)
+        for task in (task for task in cell.tasks if task.counts["flaky"]):
+            for case in (case for case in cases_of(cell.record.id, task.suite) if case.is_flaky):
+                notes.setdefault(_flaky_note(case), []).append(cell)
         for warning in cell.warnings:
             notes.setdefault(f"warning: {warning}", []).append(cell)
-    return [printable(f"{text.rstrip('.')} ({names(cells, 2)})") for text, cells in notes.items()]
+    sampled = (
+        [left_out_note(run.plan.options.get("sample") or "profile's", run.plan.left_out)] if run.plan.left_out else []
+    )
+    return [*sampled, *(printable(f"{text.rstrip('.')} ({names(cells, 2)})") for text, cells in notes.items())]
+
+
+def _flaky_note(case: Case) -> str:
+    causes = dict.fromkeys(failure["message"].partition("\n")[0][:200] for failure in case.failures)
+    return f"flaky: {case.id} passed after {counted(len(case.failures) or 1, 'failure')}: {'; '.join(causes)}".rstrip(
+        ": "
+    )
 
 
 def verdict_line(run: RunResult) -> str:

@@ -97,6 +97,10 @@ class Locker:
         entry = self._recorded.for_cell(cell.id, f"{cell.os}-{cell.arch}")
         return _versions(self.spec.settle(cell), entry.lock) if entry else {}
 
+    def is_recorded_infeasible(self, cell: Cell) -> bool:
+        entry = self._recorded.for_cell(cell.id, f"{cell.os}-{cell.arch}")
+        return bool(entry and entry.lock.infeasible)
+
     def lock(self, cell: Cell, target_of: TargetOf) -> Locked:
         settings = self.spec.settle(cell)
         target = target_of(settings)

@@ -45,13 +45,14 @@ class RunFolder:
                     if is_new:
                         self.path.rmdir()
 
-    def begin(self, plan: RunPlan, records: list[CellRecord], locks: LockFile) -> None:
+    def begin(self, plan: RunPlan, records: list[CellRecord], locks: LockFile, durations: Any) -> None:
         """Replaces an earlier run's files. The plan comes last, so a folder that has one has all its cells."""
         for path in (self.path / name for name in RUN_FILES if name != RUN_MARKER):
             remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
         for record in records:
             self.write_record(record)
         locks.write(self.path / "run.lock")
+        write_json(self.path / "durations.json", durations)  # a resumed run must split its shards as before
         write_json(self.path / "plan.json", plan.as_json())
 
     @property
@@ -82,6 +83,7 @@ class RunFolder:
         return self.path / "cells" / cell
 
     def task(self, cell: str, suite: str) -> Path:
+        """Here and below, `suite` may be one shard of it, as `part_name` names that."""
         return self.cell(cell) / "suites" / suite
 
     def write_record(self, record: CellRecord) -> None:
@@ -91,9 +93,9 @@ class RunFolder:
         with self._reading(path := self.cell(cell) / "cell.json"):
             return CellRecord.from_json(read_json(path))
 
-    def write_result(self, cell: str, result: TaskResult, cases: list[Case]) -> None:
+    def write_result(self, cell: str, part: str, result: TaskResult, cases: list[Case]) -> None:
         """The result comes last: where it exists, the task is finished and all its files are here."""
-        folder = self.task(cell, result.suite)
+        folder = self.task(cell, part)
         write_text(folder / "tests.json", json.dumps([vars(case) for case in cases]))
         write_json(folder / "result.json", asdict(result))
 

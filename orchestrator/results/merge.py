@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from typing import IO, Any
+from xml.etree.ElementTree import SubElement
 from xml.sax.saxutils import quoteattr
 
 import junitparser
@@ -78,6 +79,10 @@ def _case(prefix: str, case: Case) -> Any:
         result = _ELEMENTS[case.outcome](printable(case.message))
         result.text = printable(case.text)
         element.append(result)
+    for failure in case.failures:  # as Maven's Surefire writes them, which Jenkins reads
+        kind = ("flaky" if case.is_flaky else "rerun") + ("Failure" if failure["outcome"] == "failed" else "Error")
+        earlier = SubElement(element._elem, kind, message=printable(failure["message"]), type=failure["outcome"])
+        SubElement(earlier, "stackTrace").text = printable(failure["text"])
     if case.output:
         element.append(junitparser.SystemOut(printable(case.output)))
     return element

@@ -1,5 +1,6 @@
 """What became of each task and cell, and the verdict on the run."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -47,6 +48,18 @@ class Outcome:
         return {"status": self.status, "reason": self.reason, "detail": self.detail}
 
 
+Span = list[Any]  # what was done (lock, build, wait or run), its start and its end
+
+
+def span(kind: str, start: float, end: float | None = None) -> Span:
+    return [kind, round(start, 2), round(end or time.time(), 2)]
+
+
+def part_name(suite: str, shard: int, shards: int) -> str:
+    """A task's name within its cell, and its folder there."""
+    return suite if shards == 1 else f"{suite}/shard-{shard}"
+
+
 CANCELLED = Outcome("cancelled", "the run was stopped before this had finished")
 
 
@@ -59,6 +72,10 @@ class TaskResult:
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0
     faults: list[dict[str, Any]] = field(default_factory=list)  # earlier attempts that the infrastructure ended
+    unreached: int = 0  # tests that were to run, and that a crash or -x kept from it
+    logs: list[str] = field(default_factory=list)  # within the suite's folder; the one that explains most comes first
+    spans: dict[str, list[Span]] = field(default_factory=dict)  # by task
+    reused_from: str | None = None  # the run in which it passed
 
     @classmethod
     def from_json(cls, keys: dict[str, Any]) -> "TaskResult":
@@ -79,6 +96,12 @@ class CellRecord:
     vendor_image: str | None = None
     floating: dict[str, dict[str, str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    shards: dict[str, int] = field(default_factory=dict)  # of the suites that have several
+    spans: list[Span] = field(default_factory=list)
+
+    def parts(self, suite: str) -> list[str]:
+        shards = self.shards.get(suite, 1)
+        return [part_name(suite, shard, shards) for shard in range(1, shards + 1)]
 
     @classmethod
     def from_json(cls, keys: dict[str, Any]) -> "CellRecord":
@@ -117,6 +140,9 @@ class CellResult:
                 "counts": task.counts,
                 "seconds": task.seconds,
                 "faults": task.faults,
+                "unreached": task.unreached,
+                "logs": [f"cells/{record.id}/suites/{task.suite}/{log}" for log in task.logs],
+                "reused_from": task.reused_from,
             }
             for task in self.tasks
         ]
@@ -149,6 +175,8 @@ class RunPlan:
     partial: bool = False
     variables: dict[str, str] = field(default_factory=dict)
     rendered: bool = False
+    left_out: list[str] = field(default_factory=list)  # by the sample
+    sources: dict[str, str] = field(default_factory=dict)  # where the spec's folder and the project's are
     format: int = FORMAT
 
     def as_json(self) -> dict[str, Any]:
@@ -182,5 +210,6 @@ class RunResult:
             "backend": plan.backend,
             "started": plan.started,
             "vars": plan.variables,
+            "left_out": plan.left_out,
             "cells": [cell.as_json() for cell in self.cells],
         }

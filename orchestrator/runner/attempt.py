@@ -1,4 +1,4 @@
-"""One attempt at a task, from setup to the exit code."""
+"""One host's attempt at a task, from its services to the exit code."""
 
 from __future__ import annotations
 
@@ -9,18 +9,23 @@ import shutil
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from . import gather, processes
 from .cases import count
 from .evidence import Evidence
+from .group import END, Group
 from .hooks.mlmatrix_mask import Mask
 from .journal import read_sessions
-from .judge import judge
-from .observe import HOOKS, NoAnswer, Observer, mirror_project
+from .judge import Judgement, judge
+from .observe import HOOKS, PROBE_SECONDS, NoAnswer, Observer, mirror_project
 from .output import Output
 from .proof import objection
+from .services import NoService, Services
 from .supervise import Stopped, Supervisor
+from .tally import next_round
 from .task import VARIABLE, Task
 
 ENVIRONMENT = HOOKS.parents[2] / "env"
@@ -35,18 +40,18 @@ def run(folder: str, parent: str = "", *temporary: str) -> int:
     evidence.started.write_text(str(os.getpid()))
     attempt = _Attempt(task, evidence, int(parent) if parent else None)
     attempt.carry_out()
+    judgement = judge(task, evidence)
+    has_passed = attempt.conclude(judgement)
     if attempt.supervisor.is_abandoned:
         for path in temporary:
             shutil.rmtree(path, ignore_errors=True)
         return 1
-
-    judgement = judge(task, evidence)
-    counts = ", ".join(
-        f"{number} {name}" for name, number in count(judgement.cases).items() if number and name != "total"
-    )
-    summary = f"failed ({judgement.reason}): {judgement.detail}" if judgement.reason else f"passed ({counts})"
-    sys.stdout.buffer.write(f"mlmatrix: {summary}\n".encode(errors="replace"))
-    return 1 if judgement.reason else 0
+    counts = count(judgement.cases)
+    summary = ", ".join(f"{number} {name}" for name, number in counts.items() if number and name != "total")
+    failure = f"failed ({judgement.reason}): {judgement.detail}" if judgement.reason else "failed on another host"
+    line = f"passed ({summary or 'no test here'})" if has_passed else failure
+    sys.stdout.buffer.write(f"mlmatrix: {line}\n".encode(errors="replace"))
+    return 0 if has_passed else 1
 
 
 def _joined(separator: str, *parts: object) -> str:
@@ -56,64 +61,108 @@ def _joined(separator: str, *parts: object) -> str:
 class _Attempt:
     def __init__(self, task: Task, evidence: Evidence, parent: int | None) -> None:
         self.task, self.evidence, self.contained = task, evidence, parent is None
+        self.group, self.step = Group(), "ready"
         self.mask = Mask(task.secrets)
-        self.output = Output(evidence, self.mask)
+        self.output = Output(evidence.log_parts, self.mask)
         self.supervisor = Supervisor(self.output, evidence, None if self.contained else task.memory, parent)
         self.supervisor.before_stopping = self._dump_stacks
         self.env = self._environment()
         self.observer = Observer(self.supervisor, self.env)
+        self.services = Services(self.supervisor, evidence.services, self.mask, self.env)
         self.root = Path.cwd()
         self.seconds_left = task.timeout
 
     def _environment(self) -> dict[str, str]:
+        task = self.task
         env = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", **os.environ}
-        if self.task.existing:
+        env.update(self.group.environment(for_frameworks=task.nodes is not None))
+        env.update(MLMATRIX_SHARD=str(task.shard), MLMATRIX_SHARDS=str(task.shards), MLMATRIX_ATTEMPT="1")
+        if task.existing:
             env["MLMATRIX_TOOLS"] = str(ENVIRONMENT / "lib/python3/site-packages")
-        for name, value in self.task.env.items():
+        for name, value in task.env.items():
             if value is None:
                 env.pop(name, None)
             else:
                 env[name] = value
-        startup = HOOKS.with_name("startup") if self.task.existing else None
+        startup = HOOKS.with_name("startup") if task.existing else None
         env["PYTHONPATH"] = _joined(os.pathsep, startup, env.get("PYTHONPATH"), HOOKS)
-        if not self.task.existing:
+        if not task.existing:
             env["VIRTUAL_ENV"] = str(ENVIRONMENT)
             env["PATH"] = _joined(os.pathsep, ENVIRONMENT / "bin", env.get("PATH", os.defpath))
         return env
 
     def carry_out(self) -> None:
-        kills = processes.oom_kills()
+        self.evidence.record(began=time.time(), root=str(self.root), oom_kills=processes.oom_kills())
         try:
-            if self._set_up() and self._check():
+            if self._assemble() and self._set_up() and self._check():
+                self._exchange({})
                 self._test()
         except Stopped as stop:
             self.evidence.record(**{stop.cause: True})
         except NoAnswer as error:
             self.evidence.record(broken=f"the cell's Python could not describe itself: {error}")
+        except NoService as error:
+            self.evidence.record(unstartable=str(error))
         except OSError as error:
-            self.evidence.record(
-                unstartable=f"{error.filename or 'the suite'}: {error.strerror}. Check run, setup and workdir."
-            )
+            text = f"{error.filename or 'the suite'}: {error.strerror}. Check run, setup and workdir."
+            self.evidence.record(unstartable=text)
+        warnings = self.services.warnings()
         self.supervisor.end_all()
-        if self.contained and processes.oom_kills() > kills:
-            self.evidence.record(oom=True)
-        self.evidence.record(warnings=gather.gather_artifacts(self.task.artifacts, self.evidence))
+        self.services.close()
+        self._note_oom()
+        self.evidence.record(warnings=warnings + gather.gather_artifacts(self.task.artifacts, self.evidence))
         self.output.close()
-        self.evidence.record(finished=not self.evidence.state().get("cancelled"))
+        self.evidence.record(ended=time.time(), finished=not self.evidence.state().get("cancelled"))
+
+    def conclude(self, judgement: Judgement) -> bool:
+        """Whether the whole task has passed. A host or a shard may have had nothing to run."""
+        mine = {"failed": bool(judgement.reason and not judgement.is_idle), "reason": judgement.reason}
+        with suppress(Stopped):
+            hosts = self.group.exchange(
+                END, mine, 0 if "incomplete" in self.evidence.state() else 60, self.supervisor.pause
+            )
+            if all(host and not host["failed"] for host in hosts):
+                enough = (None, "no-tests") if self.task.shards > 1 else (None,)
+                return any(host["reason"] in enough for host in hosts)
+        return False
+
+    def _note_oom(self) -> None:
+        if self.contained and processes.oom_kills() > self.evidence.state().get("oom_kills", 0):
+            self.evidence.record(oom=True)
+
+    def _assemble(self) -> bool:
+        missing = self.group.assemble(self.task.start_timeout, self.supervisor.pause)
+        if missing:
+            self.evidence.record(incomplete=missing)
+        return not missing
+
+    def _exchange(self, value: dict[str, Any]) -> list[dict[str, Any]]:
+        """Waits for the other hosts to get as far."""
+        seconds = self.task.timeout + sum(each.timeout for each in self.task.services) + 4 * PROBE_SECONDS
+        values = self.group.exchange(self.step, value, seconds, self.supervisor.pause)
+        if None in values and self.step == "ready":
+            raise Stopped("peer_failed")
+        return [value or {"is_final": True} for value in values]
 
     def _command(self, command: str | list[str], env: dict[str, str]) -> int:
-        """Setup and run share the suite's timeout. The checks between them are not charged to it."""
+        """Setup, run and its retries share the suite's timeout. The checks between them are not charged to it."""
         deadline = time.monotonic() + self.seconds_left
-        code = self.supervisor.run(command, env, deadline)
-        self.seconds_left = deadline - time.monotonic()
-        return code
+        try:
+            return self.supervisor.run(command, env, deadline, unless=lambda: self.group.has_failed(self.step))
+        finally:
+            self.seconds_left = deadline - time.monotonic()
 
     def _set_up(self) -> bool:
         self.evidence.record(phase="setup")
         os.chdir(self.task.workdir)
+        for service in [] if self.group.shares_localhost else self.task.services:
+            self.services.start(service)
+        if self.task.services:
+            self.group.exchange("services", {}, sum(each.timeout for each in self.task.services), self.supervisor.pause)
         code = self._command(self.task.setup, self.env) if self.task.setup else 0
         if code:
             self.evidence.record(setup_exit=code)
+        self.supervisor.spare_running()
         return not code
 
     def _check(self) -> bool:
@@ -134,30 +183,62 @@ class _Attempt:
         return not objection(plan, self.evidence.state())
 
     def _test(self) -> None:
-        task = self.task
-        owned = self.evidence.state()["owned"].values()
+        """After a crash, rounds go on beyond `retries` for as long as they reach tests that have not run."""
+        task, number = self.task, 1
+        selection: dict[str, Any] | None = {}
+        while selection is not None:
+            self._round(number, selection)
+            if not task.retries and task.hosts == 1:
+                return
+            judgement = judge(task, self.evidence, midway=True)
+            has_failed = bool(judgement.reason and not judgement.is_idle)
+            mine = {"failed": has_failed, "is_final": has_failed and not judgement.may_retry}
+            mine["goes_on"] = number <= task.retries or (judgement.has_new_crash and bool(task.retries))
+            hosts = self._exchange({**mine, **(judgement.tally.standing(task.retries) if task.retries else {})})
+            if any(host["is_final"] for host in hosts) or not any(host["goes_on"] for host in hosts):
+                return
+            selection, number = next_round(hosts), number + 1
+            if selection:
+                judgement.tally.write(self.evidence.earlier)
+                self.output.note(f"attempt {number}, for the tests that failed or were not reached")
+
+    def _round(self, number: int, selection: dict[str, Any]) -> None:
+        task, self.step = self.task, f"round {number}"
+        self.evidence.selection.write_text(json.dumps({**selection, "durations": task.durations}))
         settings = {
             "folder": str(self.evidence.journals),
             "args": task.pytest_args,
             "secrets": task.secrets,
-            "modules": [module for facts in owned for module in facts["modules"]],
+            "modules": [module for facts in self.evidence.state()["owned"].values() for module in facts["modules"]],
+            "round": number,
+            "shard": [task.shard, task.shards],
+            "selection": str(self.evidence.selection),
         }
         plugins = _joined(",", self.env.get("PYTEST_PLUGINS"), "mlmatrix_pytest")
         env = {**self.env, "MLMATRIX_PYTEST": json.dumps(settings), "PYTEST_PLUGINS": plugins}
-        before = gather.stamps(task.junit or [])
-        self.evidence.record(phase="run")
+        coverage = gather.coverage_globs(self.env)
+        before = gather.stamps([*(task.junit or []), *coverage])
+        self.evidence.cases_file.write_text("[]")
+        self.evidence.record(phase="run", round=number, exit=None, peer_failed=False, stopped_in=[])
         started = time.monotonic()
         try:
-            code = self._command(task.run, env)
+            code = self._command(task.run, {**env, "MLMATRIX_ATTEMPT": str(number)})
             self.evidence.record(exit=code, seconds=time.monotonic() - started)
-            self.supervisor.end_all()
+            self.supervisor.end_all(spares=True)
+        except Stopped as stop:
+            if stop.cause != "peer_failed":
+                raise
+            self.evidence.record(peer_failed=True)
         finally:
+            gather.gather_coverage(coverage, before, self.evidence)
             if task.junit:
                 self.evidence.record(**gather.gather_reports(task.junit, before, self.evidence, self.mask))
+        self._note_oom()
         self.evidence.record(after=self.observer.ask("describe"))
 
     def _dump_stacks(self) -> None:
-        sessions = [session for session in read_sessions(self.evidence.journals) if not session.closed]
+        current = self.evidence.state().get("round")
+        sessions = [each for each in read_sessions(self.evidence.journals) if each.round == current and not each.closed]
         self.evidence.record(stopped_in=[nodeid for session in sessions for nodeid in session.running])
         ours = processes.descendants()
         processes.send((session.pid for session in sessions if session.pid in ours), signal.SIGUSR2)

@@ -48,9 +48,9 @@ def pack(evidence: Evidence, log_bytes: int, text_bytes: int | None, *, with_fil
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=6) as archive:
         contents = {evidence.log_parts[0]: evidence.log(log_bytes)}
-        for path in (evidence.state_file, evidence.cases_file, *sorted(evidence.journals.glob("*"))):
+        for path in (evidence.state_file, evidence.cases_file, evidence.earlier, *sorted(evidence.journals.glob("*"))):
             if path.is_file():
-                has_texts = path == evidence.cases_file or path.suffix == ".jsonl"
+                has_texts = path in (evidence.cases_file, evidence.earlier) or path.suffix == ".jsonl"
                 contents[path] = _abridged(path, text_bytes) if text_bytes and has_texts else path.read_bytes()
         for path, data in contents.items():
             member = tarfile.TarInfo(str(path.relative_to(evidence.folder)))
@@ -62,9 +62,7 @@ def pack(evidence: Evidence, log_bytes: int, text_bytes: int | None, *, with_fil
 
 
 def kept_files(evidence: Evidence) -> list[Path]:
-    return sorted(
-        path for folder in (evidence.reports, evidence.artifacts) for path in folder.rglob("*") if path.is_file()
-    )
+    return sorted(path for folder in evidence.kept for path in folder.rglob("*") if path.is_file())
 
 
 def add_files(evidence: Evidence, archive: tarfile.TarFile) -> None:

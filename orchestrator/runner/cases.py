@@ -20,6 +20,8 @@ class Case:
     time: float = 0.0
     flaky: bool = False
     doubtful: bool = False  # counted as passed, but no proof that a test ran
+    crashed: bool = False  # its process ended under it
+    failures: list[dict[str, str]] = field(default_factory=list)  # of its earlier attempts
     properties: list[list[str]] = field(default_factory=list)
 
     @classmethod
@@ -34,6 +36,18 @@ class Case:
     def is_bad(self) -> bool:
         return self.outcome in ("failed", "errored")
 
+    @property
+    def is_proof(self) -> bool:
+        """Whether it shows that a test was executed and passed."""
+        return self.outcome == "passed" and not self.doubtful
+
+    @property
+    def is_flaky(self) -> bool:
+        return self.flaky and self.outcome == "passed"
+
+    def as_failure(self) -> dict[str, str]:
+        return {"outcome": self.outcome, "message": self.message, "text": self.text}
+
     def absorb(self, outcome: str, message: str = "", text: str = "") -> None:
         """Adds one more result of the same test. The worst decides."""
         if OUTCOMES.index(outcome) > OUTCOMES.index(self.outcome):
@@ -47,5 +61,5 @@ def count(cases: Iterable[Case]) -> dict[str, int]:
     for case in cases:
         counts["total"] += 1
         counts[case.outcome] += 1
-        counts["flaky"] += case.flaky and case.outcome == "passed"
+        counts["flaky"] += case.is_flaky
     return counts

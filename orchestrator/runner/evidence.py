@@ -20,9 +20,14 @@ class Evidence:
         self.folder = folder
         self.state_file = folder / "state.json"
         self.cases_file = folder / "cases.json"  # read from the suite's own JUnit files
+        self.earlier = folder / "earlier.json"  # the tally of the rounds before the last
+        self.selection = folder / "selection.json"  # for the pytest plugin
         self.journals = folder / "pytest"
         self.reports = folder / "reports"
         self.artifacts = folder / "artifacts"
+        self.services = folder / "services"
+        self.coverage = folder / "coverage"
+        self.kept = (self.reports, self.artifacts, self.services, self.coverage)  # none is needed for the verdict
         self.alive = folder / "alive"  # locked for as long as the runner lives
         self.started = folder / "started"  # exists once it has that lock
         # The start of the output, then the two most recent parts of it.

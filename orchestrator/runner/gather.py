@@ -6,6 +6,7 @@ import glob
 import json
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Tuple
@@ -39,10 +40,11 @@ def gather_reports(patterns: list[str], before: dict[str, Stamp], evidence: Evid
         if not any(os.path.realpath(path) in fresh for path in found) and not (fresh and glob.has_magic(pattern)):
             problems.append(f"{found[0]} is older than this attempt" if found else f"it wrote no {pattern}")
 
-    sessions = read_sessions(evidence.journals)
+    current = evidence.state()["round"]
+    sessions = [session for session in read_sessions(evidence.journals) if session.round == current]
     journalled = {(case.classname, case.name, case.outcome) for session in sessions for case in session.cases}
     cases: list[Case] = []
-    for number, (real, path) in enumerate(fresh.items(), 1):
+    for number, (real, path) in enumerate(fresh.items(), len(list(evidence.reports.glob("*"))) + 1):
         try:
             found_cases = read_report(Path(path))
         except (UnreadableReport, OSError) as error:
@@ -55,6 +57,18 @@ def gather_reports(patterns: list[str], before: dict[str, Stamp], evidence: Evid
     masked = [{**mask.value(asdict(case)), "outcome": case.outcome} for case in cases]
     evidence.cases_file.write_text(json.dumps(masked))
     return {"reports": len(fresh), "report_problems": mask.value(problems)}
+
+
+def coverage_globs(env: dict[str, str]) -> list[str]:
+    name = glob.escape(env.get("COVERAGE_FILE", ".coverage"))
+    return [name, f"{name}.*"]
+
+
+def gather_coverage(patterns: list[str], before: dict[str, Stamp], evidence: Evidence) -> None:
+    for path in (path for path, stamp in stamps(patterns).items() if before.get(path) != stamp):
+        with suppress(OSError):
+            evidence.coverage.mkdir(exist_ok=True)
+            shutil.copyfile(path, evidence.coverage / f"{len(os.listdir(evidence.coverage))}.db")
 
 
 def _copy_report(path: str, target: Path, mask: Mask) -> None:

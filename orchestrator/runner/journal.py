@@ -15,6 +15,9 @@ class Session:
     path: Path
     pid: int = 0
     is_worker: bool = False
+    round: int = 1
+    offered: list[str] = field(default_factory=list)  # the tests that the command asked for
+    selected: list[str] = field(default_factory=list)  # those of them that this shard and round are to run
     observed: list[dict[str, Any]] = field(default_factory=list)  # the environment at the start and at the end
     modules: dict[str, str] = field(default_factory=dict)  # where they were imported from
     cases: list[Case] = field(default_factory=list)
@@ -35,6 +38,9 @@ class Session:
         kind = event["event"]
         if kind == "start":
             self.pid, self.is_worker, self.observed = event["pid"], event["worker"], [event["observed"]]
+            self.round = event["round"]
+        elif kind == "select":
+            self.offered, self.selected = event["offered"], event.get("selected", event["offered"])
         elif kind == "collect":
             self.cases.append(Case.from_nodeid(event["id"]))
             self.cases[-1].absorb(event["outcome"], event["message"], event["text"])
@@ -70,6 +76,7 @@ class Session:
         case.properties = event.get("properties", case.properties)
         if outcome == "rerun":
             case.flaky = True
+            case.failures.append({"outcome": "failed", "message": event["message"], "text": event["text"]})
             self._retried[nodeid] = case
         elif outcome == "skipped":
             case.absorb("skipped", event["message"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import signal
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Tuple
 
@@ -12,6 +13,7 @@ from . import proof
 from .cases import Case
 from .evidence import Evidence
 from .journal import Session, read_sessions
+from .tally import Tally
 from .task import Task
 
 Failure = Tuple[str, str]  # reason, detail
@@ -24,20 +26,47 @@ _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(
 class Judgement:
     reason: str | None  # None: passed
     detail: str
-    cases: list[Case]
+    tally: Tally
     observed: dict[str, Any] | None
     warnings: list[str] = field(default_factory=list)
+    is_idle: bool = False  # its one fault is that it ran no test, which a host or a shard may leave to others
+    follows_peer: bool = False  # it was stopped since another host had failed
+    may_retry: bool = False
+    has_new_crash: bool = False
+
+    @property
+    def cases(self) -> list[Case]:
+        return self.tally.cases
 
 
-def judge(task: Task, evidence: Evidence, *, oom: bool = False) -> Judgement:
-    """`oom` is the back end's word that the kernel killed something in this container for its memory."""
-    trial = _Trial(task, evidence, oom)
+def judge(task: Task, evidence: Evidence, *, oom: bool = False, midway: bool = False) -> Judgement:
+    """`oom` is the back end's word that the kernel killed something here for its memory. `midway` is between rounds."""
+    trial = _Trial(task, evidence, oom, midway)
     # A wrong environment comes first: it explains the rest, and nothing that ran in it counts.
     checks = (trial.environment, trial.cut_short, trial.setup, trial.crash, trial.tests, trial.report)
-    reason, detail = next(filter(None, (check() for check in checks)), (None, ""))
+    failure = next(filter(None, (check() for check in checks)), None)
     for case in trial.running:
-        case.absorb("errored", "did not finish: " + detail.split("\n")[0], trial.stacks())
-    return Judgement(reason, detail, trial.cases, trial.observed(), trial.warnings())
+        case.absorb("errored", "did not finish: " + (failure[1] if failure else "").split("\n")[0], trial.stacks())
+        case.crashed = True
+    tally, may_retry = trial.tally(), trial.may_retry(failure)
+    if trial.state.get("round", 1) > 1:
+        tally = Tally.read(evidence.earlier).then(tally, task.retries)
+        if failure is None or failure[0] in ("tests", "no-tests"):
+            has_passes = any(case.is_proof for case in tally.cases)
+            failure = tally.failure() or (None if failure and failure[0] == "no-tests" and has_passes else failure)
+    reason, detail = failure or (None, "")
+    is_absent = reason == "no-report" and task.hosts > 1 and not trial.state.get("reports") and not tally.cases
+    return Judgement(
+        reason,
+        detail,
+        tally,
+        trial.observed(),
+        trial.warnings(),
+        is_idle=trial.code == 0 and (reason == "no-tests" or is_absent),
+        follows_peer=reason == "crash" and bool(trial.state.get("peer_failed")),
+        may_retry=may_retry,
+        has_new_crash=any(case.crashed and not case.failures and case in trial.cases for case in tally.cases),
+    )
 
 
 def _amount(size: int) -> str:
@@ -52,13 +81,13 @@ def _signal_name(code: int | None) -> str | None:
 
 
 class _Trial:
-    def __init__(self, task: Task, evidence: Evidence, oom: bool) -> None:
+    def __init__(self, task: Task, evidence: Evidence, oom: bool, midway: bool) -> None:
         self.task, self.plan = task, task.plan
-        self.state = evidence.state()
+        self.state = {**evidence.state(), **({"finished": True} if midway else {})}
         self.oom = oom or bool(self.state.get("oom"))
         self.code: int | None = self.state.get("exit")
         self.output = evidence.last_output()
-        self.processes = read_sessions(evidence.journals)
+        self.processes = [each for each in read_sessions(evidence.journals) if each.round == self.state.get("round")]
         self.sessions = [session for session in self.processes if not session.is_worker and task.junit is not None]
         self.cases = [case for session in self.sessions for case in session.cases]
         stopped_in = set(self.state.get("stopped_in", []))
@@ -70,12 +99,32 @@ class _Trial:
             self._add_command_case()
 
     def _add_command_case(self) -> None:
-        case = Case(self.task.suite, "mlmatrix", self.task.suite, time=self.state.get("seconds", 0))
+        name = self.task.suite + (f"[shard {self.task.shard}]" if self.task.shards > 1 else "")
+        case = Case(name, "mlmatrix", name, time=self.state.get("seconds", 0))
         self.cases.append(case)
         if self.code is None or self.state.get("timed_out") or _signal_name(self.code):
             self.running.append(case)
         elif self.code:
             case.absorb("failed", f"the command exited with code {self.code}", self._last_lines(40))
+
+    def tally(self) -> Tally:
+        """Of the last round alone."""
+        processes = self.processes if self.task.junit is not None else []
+        selected = Counter(test for session in processes for test in session.selected)
+        unreached = selected - Counter(case.id for case in self.cases)
+        offered = Counter(test for session in processes for test in session.offered)
+        calls = sum(not session.is_worker for session in self.processes)
+        return Tally(self.cases, dict(offered), list(unreached), calls)
+
+    def may_retry(self, failure: Failure | None) -> bool:
+        """Only what happened in a test. Running fewer tests would hide a crash at exit, and mends no import."""
+        if failure is None or failure[0] not in ("tests", "crash"):
+            return failure is None
+        offered = {test for session in self.processes for test in session.offered}
+        journalled = (case for session in self.sessions for case in session.cases if case.is_bad)
+        if any(case.id not in offered for case in journalled) or any(each.stacks(".fatal") for each in self.sessions):
+            return False
+        return any(case.is_bad for case in self.cases) or bool(self.state.get("peer_failed"))
 
     def _last_lines(self, number: int = 12) -> str:
         return "\n".join([line[:500] for line in self.output.splitlines() if line.strip()][-number:])
@@ -128,6 +177,10 @@ class _Trial:
             return "oom", self._with_stacks(f"killed {limit}{self._where()}")
         if self.state.get("timed_out"):
             return "timeout", self._with_stacks(f"stopped after {self.task.timeout:g}s{self._where()}")
+        if self.state.get("peer_failed"):
+            return "crash", self._with_stacks(f"stopped{self._where()}, since another host had failed")
+        if "incomplete" in self.state:
+            return "setup", f"these hosts did not come up: {', '.join(map(str, self.state['incomplete']))}"
         if not self.state.get("finished"):
             return "crash", f"the runner was killed{self._where()}\n{self._last_lines()}".strip()
         return None
@@ -146,6 +199,7 @@ class _Trial:
             return "crash", self._with_stacks(how + self._where())
         for case in (case for session in self.sessions for case in session.crashed):
             case.absorb("errored", text=self.stacks())
+            case.crashed = True
             return "crash", self._with_stacks(f"an xdist worker crashed while running {case.id}")
         if cause or any(session.stacks(".fatal") for session in self.sessions):
             how = f"killed by {cause}" if cause else "Python crashed"
@@ -156,10 +210,8 @@ class _Trial:
         if self.code and not self.cases and not self.sessions:
             for raised in list(_TRACEBACK.finditer(self.output + "\n"))[-1:]:
                 self.cases.append(Case(self.task.suite, "mlmatrix", self.task.suite, "errored", raised[1], raised[0]))
-        bad = [case for case in self.cases if case.is_bad]
-        if bad:
-            first = f"{bad[0].id}: {(bad[0].message.strip() or bad[0].outcome).splitlines()[0]}"
-            return "tests", first if len(bad) == 1 else f"{len(bad)} tests failed, first {first}"
+        if any(case.is_bad for case in self.cases):
+            return Tally(self.cases).failure()
         for session in self.sessions:
             if session.status not in (None, 0, 5):
                 what = _PYTEST_STATUS.get(session.status or 0, "failed although no test did")
@@ -183,7 +235,7 @@ class _Trial:
                 "no-report",
                 f"the command exited with code {self.code}, but {proof.listed(problems)}\n{lines}".strip(),
             )
-        if not any(case.outcome == "passed" and not case.doubtful for case in self.cases):
+        if not any(case.is_proof for case in self.cases):
             why = next((f", as in: {case.message}" for case in self.cases if case.message), "")
             return (
                 "no-tests",

@@ -127,6 +127,8 @@ class _Reader:
                 parent.case.absorb(_RESULTS[element.tag], message or text.split("\n")[0], text)
             elif element.tag in ("flakyFailure", "flakyError"):
                 parent.case.flaky = True
+                outcome = "failed" if element.tag == "flakyFailure" else "errored"
+                parent.case.failures.append({"outcome": outcome, "message": message, "text": text})
             elif element.tag in ("system-out", "system-err"):
                 parent.case.output = (parent.case.output + element.text)[:MAX_TEXT]
         elif parent and parent.tag in _ROOTS and element.tag in ("error", "failure"):

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import threading
 from contextlib import suppress
+from pathlib import Path
+from typing import Sequence
 
-from .evidence import LOG_PART_BYTES, NOTE_PREFIX, Evidence, gap_notice
+from .evidence import LOG_PART_BYTES, NOTE_PREFIX, gap_notice
 from .hooks.mlmatrix_mask import Mask
 
 
 class Output:
-    def __init__(self, evidence: Evidence, mask: Mask) -> None:
-        self._parts = evidence.log_parts
-        self._mask = mask
+    def __init__(self, parts: Sequence[Path], mask: Mask, *, echo: bool = True) -> None:
+        """`parts` are the files for the start of the output, and for its two most recent parts."""
+        self._parts, self._mask, self._echo = parts, mask, echo
         self._log = self._parts[0].open("wb", buffering=0)
         self._source, self.descriptor = os.pipe()
         self._pump = threading.Thread(target=self._carry, daemon=True)
@@ -37,7 +39,7 @@ class Output:
     def _write(self, data: bytes) -> None:
         # Neither a closed terminal nor a full disk may leave the tests blocked on their pipe.
         with suppress(OSError):
-            pending = data
+            pending = data if self._echo else b""
             while pending:
                 pending = pending[os.write(1, pending) :]
         with suppress(OSError):

@@ -39,9 +39,15 @@ def _table() -> list[tuple[int, int, int, int]]:
     return table
 
 
-def descendants(groups: Iterable[int] = ()) -> dict[int, int]:
-    """Resident bytes by pid, of this process's descendants and of the members of the given process groups."""
-    table, groups = _table(), set(groups)
+def descendants(groups: Iterable[int] = (), spared: Iterable[int] = ()) -> dict[int, int]:
+    """Resident bytes by pid, of this process's descendants and of the members of the given process groups.
+
+    The `spared` processes are left out, with their descendants.
+    """
+    spared = set(spared)
+    table = _table()
+    groups = set(groups) - {group for pid, _, group, _ in table if pid in spared}
+    table = [row for row in table if row[0] not in spared]
     found: dict[int, int] = {}
     while True:
         more = {

@@ -27,6 +27,18 @@ class Plan:
 
 
 @dataclass
+class Service:
+    name: str
+    run: str | list[str] | None
+    image: str | None  # with one, the back end starts it
+    port: int | None
+    ready: str | list[str] | None  # a command, or a URL
+    env: dict[str, str]
+    timeout: float
+    user: str | None
+
+
+@dataclass
 class Task:
     suite: str
     run: str | list[str]  # a script, or arguments
@@ -41,6 +53,17 @@ class Task:
     pytest_args: list[str] = field(default_factory=list)
     memory: int | None = None
     existing: bool = False  # a prebuilt image or a user's interpreter
+    retries: int = 0
+    shard: int = 1
+    shards: int = 1
+    durations: str = ""  # as mlmatrix_split packs them
+    nodes: int | None = None  # None where the suite does not say
+    start_timeout: float = 600
+    services: list[Service] = field(default_factory=list)
+
+    @property
+    def hosts(self) -> int:
+        return self.nodes or 1
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -48,4 +71,5 @@ class Task:
     @classmethod
     def from_json(cls, text: str) -> Task:
         keys = json.loads(text)
-        return cls(**{**keys, "plan": Plan(**keys["plan"])})
+        services = [Service(**each) for each in keys["services"]]
+        return cls(**{**keys, "plan": Plan(**keys["plan"]), "services": services})

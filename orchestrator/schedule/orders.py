@@ -1,8 +1,9 @@
-"""A locked cell and its environment -> one order for each of its suites."""
+"""A locked cell and its environment -> one order for each shard of each of its suites."""
 
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from orchestrator.environments.environment import Environment
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.resolve.locker import Locked, installed_as
 from orchestrator.resolve.solver import matches_specifier
-from orchestrator.runner.task import Plan, Task
+from orchestrator.runner.task import Plan, Service, Task
+from orchestrator.schedule.durations import Durations
 from orchestrator.spec.axes import values_of
 from orchestrator.spec.document import Location
 from orchestrator.spec.load import Spec
@@ -47,7 +49,7 @@ def check_inputs(spec: Spec, settings: Settings, backend: str, *, with_secrets: 
     for name, mount in settings.root.mounts.items():
         if not getattr(mount, needed):
             problems.append((("mounts", name), f"the {backend} back end needs `{needed}` here."))
-        elif needed == "host" and not os.path.exists(path := _host_path(spec, str(mount.host))):
+        elif backend in ("local", "docker") and not os.path.exists(path := _host_path(spec, str(mount.host))):
             problems.append((("mounts", name, "host"), f"{path} does not exist. Create it, or correct the path."))
     if settings.root.interpreter and backend != "local":
         problems.append((("interpreter",), "works on the local back end only. Use --backend local, or image.prebuilt."))
@@ -60,17 +62,24 @@ def _host_path(spec: Spec, text: str) -> str:
 
 
 def orders_for(
-    spec: Spec, run: str, locked: Locked, environment: Environment, suites: Sequence[str], args: Sequence[str]
+    spec: Spec,
+    run: str,
+    locked: Locked,
+    environment: Environment,
+    suites: Sequence[str],
+    args: Sequence[str],
+    durations: Durations,
 ) -> Iterator[Order]:
     settings = spec.settle(locked.settings.cell, environment.vendor_image or environment.image or "", args)
     cell, root, accelerator = settings.cell, settings.root, settings.accelerator
     for suite in (suite for suite in settings.suites if suite.name in suites):
         task = _task(locked, settings, suite, environment, args)
+        task.durations = durations.packed(suite.name) if task.shards > 1 else ""
         if len(task.to_json()) > MAX_TASK_BYTES:
             raise UsageError(
                 f"suite {suite.name}: its commands and env are beyond the limit of 120 kB. Move long text into a file."
             )
-        yield Order(
+        order = Order(
             run=run,
             cell=cell.id,
             task=task,
@@ -91,8 +100,15 @@ def orders_for(
             },
             optional_secrets=[name[:-1] for name in root.secrets if name.endswith("?")],
             network=suite.keys.network,
+            needs_container=bool(
+                settings.keys.image.model_dump(exclude_defaults=True)
+                or not suite.keys.network
+                or any(service.image for service in task.services)
+                or any(mount.read_only for mount in root.mounts.values())
+            ),
             cluster=root.kubernetes.model_dump(),
         )
+        yield from (replace(order, task=replace(task, shard=shard)) for shard in range(1, task.shards + 1))
 
 
 def _task(
@@ -105,7 +121,9 @@ def _task(
     if keys.resources.cpu:  # libraries count the machine's cores, and would be throttled to a crawl
         env.update(dict.fromkeys(_THREAD_COUNTS, str(math.ceil(keys.resources.cpu))))
     env.update(keys.env)
-    for command in filter(None, [suite.run, suite.setup, settings.check]):
+    for command in filter(
+        None, [suite.run, suite.setup, settings.check, *(ready for _, ready in suite.services.values())]
+    ):
         env.update(command.variables)
     return Task(
         suite=suite.name,
@@ -121,7 +139,19 @@ def _task(
         pytest_args=[] if suite.places_args else list(args),
         memory=keys.resources.memory,
         existing=settings.is_existing,
+        retries=keys.retries,
+        shards=keys.shards,
+        nodes=keys.nodes,
+        start_timeout=settings.root.kubernetes.start_timeout,
+        services=[_service(name, suite) for name in keys.services],
     )
+
+
+def _service(name: str, suite: SuiteSettings) -> Service:
+    keys, (run, ready) = suite.keys.services[name], suite.services[name]
+    env = {**keys.env, **(run.variables if run else {})}
+    words = [command.words if command else None for command in (run, ready)]
+    return Service(name, words[0], keys.image, keys.port, words[1], env, keys.timeout, keys.user)
 
 
 def _plan(locked: Locked, settings: Settings, suite: SuiteSettings) -> Plan:

@@ -1,20 +1,22 @@
 """Builds the cells' environments a few at a time, and starts each task as soon as its own is ready."""
 
+import itertools
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
+from queue import PriorityQueue
 from typing import Any
 
 from orchestrator.backends.protocol import Order
 from orchestrator.environments.environment import Environment, Maker
 from orchestrator.errors import CellError, Interrupted
-from orchestrator.results.model import Outcome
+from orchestrator.results.model import Outcome, span
 from orchestrator.schedule.planning import Planned
 from orchestrator.schedule.progress import Progress
 from orchestrator.support.processes import STOP, check_stop, cpu_count
 
-Queue = Callable[[Order, Environment], None]
+Queue = Callable[[Sequence[Order], Environment], None]
 
 
 @dataclass
@@ -54,6 +56,7 @@ def build_all(
         assert planned.locked is not None
         record, environment = planned.record, None
         progress.doing(record.id, "building")
+        started = time.time()
         try:
             environment = maker.make(planned.locked)
             record.image, record.vendor_image = environment.image, environment.vendor_image
@@ -61,6 +64,7 @@ def build_all(
             record.outcome = Outcome(error.reason, str(error))
             progress.done(record.id, record.outcome)
         progress.doing(record.id, "")
+        record.spans.append(span("build", started))
         built(planned, environment)
 
     with ThreadPoolExecutor(max(2, cpu_count() // 2), "build") as pool:
@@ -69,9 +73,25 @@ def build_all(
                 workers.submit(pool, build, planned)
 
 
-def run_all(produce: Callable[[Queue, Workers], None], run: Queue, jobs: int) -> None:
-    """`produce` is given the function that queues a task. At most `jobs` tasks run at once."""
-    workers = Workers()
+def run_all(
+    produce: Callable[[Queue, Workers], None],
+    run: Callable[[Order, Environment], None],
+    jobs: int,
+    length: Callable[[Order], float] = lambda _: 0,
+) -> None:
+    """`produce` is given the function that queues tasks. At most `jobs` run at once, the longest first."""
+    workers, numbers = Workers(), itertools.count()
+    waiting: PriorityQueue[tuple[float, int, Order, Environment]] = PriorityQueue()
+
+    def run_next() -> None:
+        run(*waiting.get()[2:])
+
+    def queue(orders: Sequence[Order], environment: Environment) -> None:
+        for order in orders:
+            waiting.put((-length(order), next(numbers), order, environment))
+        for _ in orders:
+            workers.submit(pool, run_next)
+
     with ThreadPoolExecutor(jobs, "task") as pool:
-        produce(partial(workers.submit, pool, run), workers)
+        produce(queue, workers)
     workers.raise_failure()

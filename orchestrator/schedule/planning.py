@@ -1,15 +1,17 @@
 """Takes cells as far as their locks, in parallel. Nothing is built or run here."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
 from orchestrator.errors import CellError, Interrupted, UsageError
 from orchestrator.resolve.locker import Locked, Locker, StaleLock, TargetOf, floating_of
-from orchestrator.results.model import CellRecord, Outcome
+from orchestrator.results.model import CellRecord, Outcome, span
 from orchestrator.schedule.progress import Progress
 from orchestrator.spec.cell import Cell
+from orchestrator.spec.sample import sample
 from orchestrator.spec.selection import Selection
 from orchestrator.spec.settings import Settings
 from orchestrator.support.processes import cpu_count
@@ -56,6 +58,7 @@ class Planner:
         settings = self.locker.spec.settle(cell)
         planned = Planned(cell, CellRecord(cell.id, cell.axes))
         self._describe(planned, settings)
+        started = time.time()
         try:
             _check_python(settings)
             self.check(settings)
@@ -67,12 +70,14 @@ class Planner:
             planned.locked = None
         finally:
             self.progress.doing(cell.id, "")
+            planned.record.spans = [span("lock", started)]
         return planned
 
     def _describe(self, planned: Planned, settings: Settings) -> None:
         planned.cell, planned.record.optional = settings.cell, settings.keys.optional
-        wanted = self.selection.suites
-        planned.record.suites = [suite.name for suite in settings.suites if not wanted or suite.name in wanted]
+        suites = [suite for suite in settings.suites if self.selection.runs(settings.cell, suite.name)]
+        planned.record.suites = [suite.name for suite in suites]
+        planned.record.shards = {suite.name: suite.keys.shards for suite in suites if suite.keys.shards > 1}
 
     def _lock(self, planned: Planned) -> None:
         locked = planned.locked = self.locker.lock(planned.cell, self.target_of)
@@ -90,6 +95,14 @@ class Planner:
         if lock.infeasible:
             raise CellError("no-solution", lock.infeasible)
         record.warnings = [*lock.warnings, *self.check(settings)]
+
+
+def sampled(planned: list[Planned], method: str) -> tuple[list[Planned], list[str]]:
+    """The cells that stay, and the ids of the others. A cell that cannot run costs nothing and covers nothing."""
+    runnable = {each.cell: each.record.suites for each in planned if not each.record.outcome}
+    kept = sample(runnable, method)
+    left_out = {cell.id: None for cell in runnable if cell not in kept}
+    return [each for each in planned if each.cell.id not in left_out], list(left_out)
 
 
 def _check_python(settings: Settings) -> None:

@@ -16,7 +16,17 @@ from orchestrator.spec.references import REFERENCE, strings_in
 from orchestrator.spec.versions import Series, Wanted
 from orchestrator.support.text import suggestion
 
-_WHOLE_RUN = (("name",), ("backend",), ("registry",), ("kubernetes", "context"), ("kubernetes", "namespace"), ("vars",))
+_WHOLE_RUN = (
+    ("name",),
+    ("backend",),
+    ("registry",),
+    ("kubernetes", "context"),
+    ("kubernetes", "namespace"),
+    ("vars",),
+    ("ray",),
+    ("profiles",),
+    ("gate",),
+)
 
 
 def mapping_at(data: Any, key: str) -> dict[str, Any]:
@@ -38,8 +48,41 @@ def conditions_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str,
         yield ("suites", name, "when"), mapping_at(suite, "when")
 
 
+def selections_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str, Any]]]:
+    """The conditions of the profiles and the gate. They choose among cells, and do not make an axis used."""
+    gate = mapping_at(data, "gate")
+    lists: list[tuple[Location, Any]] = [(("gate", "require"), gate.get("require"))]
+    for name in (profiles := mapping_at(data, "profiles")):
+        lists += [(("profiles", name, key), mapping_at(profiles, name).get(key)) for key in ("only", "skip")]
+    for location, value in lists:
+        for index, conditions in enumerate(as_list(value)):
+            if isinstance(conditions, dict):
+                yield (*location, index) if isinstance(value, list) else location, conditions
+    for index, waiver in enumerate(as_list(gate.get("waivers"))):
+        yield ("gate", "waivers", index, "when"), mapping_at(waiver, "when")
+
+
+def check_names(document: Document) -> None:
+    """The suites and the profile that other keys name."""
+    data = document.data
+    profiles, gate = mapping_at(data, "profiles"), mapping_at(data, "gate")
+    named: list[tuple[Location, str, Any]] = [(("gate", "profile"), "profile", gate.get("profile"))]
+    for name in profiles:
+        named += [
+            (("profiles", name, "suites"), "suite", each) for each in as_list(mapping_at(profiles, name).get("suites"))
+        ]
+    for index, waiver in enumerate(as_list(gate.get("waivers"))):
+        named += (
+            [(("gate", "waivers", index, "suite"), "suite", waiver.get("suite"))] if isinstance(waiver, dict) else []
+        )
+    for location, kind, name in named:
+        known = mapping_at(data, f"{kind}s")
+        if isinstance(name, str) and "${{" not in name and name not in known:
+            document.complain(location, f'there is no {kind} "{name}".{suggestion(name, known)}')
+
+
 def check_conditions(document: Document, axes: Collection[str]) -> None:
-    for location, conditions in conditions_of(document.data):
+    for location, conditions in (*conditions_of(document.data), *selections_of(document.data)):
         for key, value in conditions.items():
             for axis, wanted in conditions_in({key: value}):
                 problem = (

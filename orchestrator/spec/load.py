@@ -43,6 +43,10 @@ class Spec:
         return self.document.path.with_suffix(".lock")
 
     @property
+    def durations_path(self) -> Path:
+        return self.folder / self.path.with_suffix(".durations.json").name
+
+    @property
     def name(self) -> str:
         return self.run_keys.name or self.folder.name
 
@@ -113,6 +117,9 @@ class Spec:
                 else:
                     warn(self.document.describe(location, "this rule matches no cell."))
         self.document.raise_problems()
+        for location, conditions in checks.selections_of(Scope(self.variables).fill(self.document.data)):
+            if location[0] == "profiles" and all(matches(conditions, cell) is False for cell in cells):
+                warn(self.document.describe(location, "this matches no cell."))
         if idle := [cell.id for cell in cells if not self.suites_of(cell)]:
             names = ", ".join(idle[:5]) + (f" and {len(idle) - 5} more" if len(idle) > 5 else "")
             warn(self.document.describe(("suites",), f"no suite matches {names}. A cell without tests cannot pass."))
@@ -137,6 +144,7 @@ def load_spec(path: Path, overrides: Mapping[str, str] | None = None) -> Spec:
         checks.check_references(document, axes, defaults)
         checks.check_frameworks(document, blocks, axes)
         checks.check_accelerators(document, blocks)
+    checks.check_names(document)
     document.raise_problems()
 
     for name in (overrides or {}).keys() - defaults.keys():
@@ -146,7 +154,7 @@ def load_spec(path: Path, overrides: Mapping[str, str] | None = None) -> Spec:
 
 
 def _run_keys(document: Document, variables: Mapping[str, str]) -> RunKeys:
-    data = {key: document.data.get(key) for key in ("name", "backend", "registry")}
+    data = {key: document.data.get(key) for key in ("name", "backend", "registry", "ray", "profiles", "gate")}
     cluster = checks.mapping_at(document.data, "kubernetes")
     data["kubernetes"] = {key: cluster.get(key) for key in ("context", "namespace")}
     try:

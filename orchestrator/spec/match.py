@@ -1,4 +1,4 @@
-"""The one matcher behind `when` and --only.
+"""The one matcher behind `when`, --only, profiles and the gate.
 
 An answer is True, False, or None where it depends on a floating version that has not been resolved yet.
 """
@@ -41,7 +41,7 @@ def matches(conditions: Mapping[str, Any], cell: Cell) -> Answer:
     return False if False in answers else None if None in answers else True
 
 
-def _any(answers: Iterable[Answer]) -> Answer:
+def any_of(answers: Iterable[Answer]) -> Answer:
     seen = set(answers)
     return True if True in seen else None if None in seen else False
 
@@ -51,7 +51,7 @@ def _matches(axis: str, wanted: Any, cell: Cell) -> Answer:
     if canonical(axis, wanted) == actual:
         return True
     if isinstance(wanted, list):
-        return _any(_matches(axis, item, cell) for item in wanted)
+        return any_of(_matches(axis, item, cell) for item in wanted)
     if isinstance(wanted, dict):
         answer = _matches(axis, wanted["not"], cell)
         return None if answer is None else not answer

@@ -57,6 +57,13 @@ def _instant(value: str) -> str:
     return (moment.astimezone(UTC) if moment.tzinfo else moment).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def _day(value: Any) -> date:
+    try:
+        return date.fromisoformat(value)
+    except (ValueError, TypeError):
+        raise ValueError(f'"{value}" is not a date. Write it as in 2027-03-01.') from None
+
+
 def _inside(value: str) -> str:
     if value.startswith("/") or ".." in value.split("/"):
         raise ValueError(f'"{value}" leaves the spec\'s folder. Give a relative path without "..".')
@@ -89,6 +96,10 @@ Inside = Annotated[str, AfterValidator(_inside)]
 Command = Annotated[str | list[str], BeforeValidator(_command)]
 Variable = Annotated[str, _matching(r"[A-Za-z_][\w.]*", "the name of an environment variable")]
 Name = Annotated[str, _matching(r"\w[\w.-]{0,62}", "a name: use up to 63 letters, digits, dots, dashes or underscores")]
+User = Annotated[str, _matching(r"root|\d+(:\d+)?", "a numeric UID, UID:GID or root")]
+Share = Annotated[str, _matching(r"\d+|(100|\d?\d(\.\d+)?) ?%", "a number of tests, or a share such as 20%")]
+Retries = Annotated[int, Field(ge=0, le=20)]
+Shards = Annotated[int, Field(ge=1, le=1000)]
 Environment = dict[Variable, str | None]
 Conditions = dict[str, Any]
 
@@ -157,7 +168,7 @@ class Image(Model):
     base: str | None = None
     apt: Listed[Annotated[str, _matching(r"([a-z0-9][\w+.:=~*/-]*)?", "a Debian package")]] = []
     dockerfile: str | None = None
-    user: Annotated[str, _matching(r"root|\d+(:\d+)?", "a numeric UID, UID:GID or root")] | None = None
+    user: User | None = None
     prebuilt: str | None = None
 
 
@@ -202,6 +213,26 @@ class Mount(Model):
     read_only: bool = False
 
 
+class Service(Model):
+    run: Command | None = None
+    image: str | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    ready: Command | None = None
+    env: dict[Variable, str] = {}
+    timeout: Duration = 2 * 60
+    user: User | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not (self.run or self.image):
+            raise ValueError("a service needs `run` or `image`.")
+        if not (self.port or self.ready):
+            raise ValueError("a service needs `port` or `ready`, or nothing can tell when it answers.")
+        if self.user and not self.image:
+            raise ValueError("`user` is for a service with an `image`. A command runs as the tests do.")
+        return self
+
+
 class Suite(Model):
     run: Command
     setup: Command | None = None
@@ -213,6 +244,10 @@ class Suite(Model):
     resources: Resources = Resources()
     artifacts: Listed[Inside] = []
     network: bool = True
+    retries: Retries = 0
+    shards: Shards = 1
+    nodes: Annotated[int, Field(ge=1, le=128)] | None = None
+    services: dict[Annotated[str, _matching(r"\w[\w-]{0,39}", "a name of up to 40 letters or digits")], Service] = {}
 
 
 class CellKeys(Model):
@@ -230,6 +265,8 @@ class Rule(CellKeys):
     when: Conditions
     resources: Resources = Resources()
     timeout: Duration | None = None
+    retries: Retries = 0
+    shards: Shards = 1
     optional: bool = False
 
 
@@ -243,6 +280,37 @@ class Kubernetes(Model):
     hold: Duration = 10 * 60
     keep: Duration = 24 * 3600
     pod: dict[str, Any] = {}
+
+
+class Ray(Model):
+    address: str | None = None
+    start_timeout: Duration = 10 * 60
+
+
+class Profile(Model):
+    only: Listed[Conditions] = []  # any of them
+    skip: Listed[Conditions] = []
+    suites: Listed[str] = []
+    sample: Literal["pairwise", "edges"] | None = None
+
+
+class Waiver(Model):
+    test: Annotated[str, _matching(r"(?s).*\w.*", "a test's id")]
+    when: Conditions = {}
+    suite: str | None = None
+    reason: Annotated[str, _matching(r"(?s).*\S.*", "a reason")]
+    until: Annotated[date, BeforeValidator(_day)]
+
+
+class Gate(Model):
+    profile: str | None = None
+    require: Listed[Conditions] = []
+    min_tests: Annotated[int, Field(ge=0)] | None = None
+    max_skipped: Share | None = None
+    max_flaky: Share | None = None
+    every_test_runs: bool = False
+    support_claims: bool = False
+    waivers: Listed[Waiver] = []
 
 
 def frameworks_by_axis(value: Any) -> Any:
@@ -260,11 +328,14 @@ class RunKeys(Model):
     """The keys that hold for a whole run."""
 
     name: str | None = None
-    backend: Annotated[Literal["local", "docker", "kubernetes"], BeforeValidator(lambda v: str(v).lower())] | None = (
-        None
-    )
+    backend: (
+        Annotated[Literal["local", "docker", "kubernetes", "ray"], BeforeValidator(lambda v: str(v).lower())] | None
+    ) = None
     registry: str | None = None
     kubernetes: Kubernetes = Kubernetes()
+    ray: Ray = Ray()
+    profiles: dict[Name, Annotated[Profile, BeforeValidator(lambda keys: keys or {})]] = {}
+    gate: Gate = Gate()
 
 
 class Root(CellKeys, RunKeys):
@@ -279,11 +350,3 @@ class Root(CellKeys, RunKeys):
     vars: dict[str, str | None] = {}
     mounts: dict[Name, Mount] = {}
     rules: Listed[Rule] = []
-
-
-# Keys that the interface reserves and this version does not carry out. They are refused, never ignored.
-RESERVED: dict[type[Model], tuple[str, ...]] = {
-    Root: ("profiles", "gate", "ray"),
-    Suite: ("retries", "shards", "nodes", "services"),
-    Rule: ("retries", "shards"),
-}

@@ -1,13 +1,15 @@
-"""--only, --cell and --suite."""
+"""--only, --cell, --suite, --profile, --sample and --failed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import UsageError
 from orchestrator.spec.axes import as_text, axis_name
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec
-from orchestrator.spec.match import Answer, matches, problem_with
+from orchestrator.spec.match import Answer, any_of, matches, problem_with
+from orchestrator.spec.model import Profile
+from orchestrator.spec.sample import SAMPLES
 from orchestrator.spec.versions import parse_specifier
 from orchestrator.support.text import suggestion
 
@@ -17,6 +19,10 @@ class Selection:
     only: dict[str, list[str]] = field(default_factory=dict)  # AND across axes, OR within one
     ids: Sequence[str] = ()
     suites: Sequence[str] = ()
+    profile_name: str | None = None
+    profile: Profile = field(default_factory=Profile)
+    sample: str | None = None
+    tasks: Mapping[str, Sequence[str]] | None = None  # suites by cell, where only these are to run
 
     @classmethod
     def parse(cls, only: Sequence[str], ids: Sequence[str], suites: Sequence[str] = ()) -> "Selection":
@@ -31,19 +37,39 @@ class Selection:
             conditions.setdefault(axis_name(axis), []).append(value)
         return cls(conditions, ids, suites)
 
+    def within(self, spec: Spec, name: str | None, sample: str | None = None) -> "Selection":
+        """Narrowed by a profile. `sample` replaces the profile's."""
+        profiles = spec.run_keys.profiles
+        if name and name not in profiles:
+            raise UsageError(f"{spec.document.path}: --profile {name}: no such profile.{suggestion(name, profiles)}")
+        if sample not in (None, *SAMPLES):
+            raise UsageError(f"--sample {sample}: no such sample.{suggestion(str(sample), SAMPLES)}")
+        profile = profiles[name] if name else Profile()
+        return replace(self, profile_name=name, profile=profile, sample=sample or profile.sample)
+
     def __bool__(self) -> bool:
-        return bool(self.only or self.ids or self.suites)
+        narrows = self.profile.only or self.profile.skip or self.profile.suites
+        return bool(self.only or self.ids or self.suites or narrows or self.sample or self.tasks)
 
     def __str__(self) -> str:
         flags = [f"--only {axis}={value}" for axis, values in self.only.items() for value in values]
+        flags += [f"--profile {self.profile_name}"] if self.profile_name else []
+        flags += ["--failed"] if self.tasks else []
         return " ".join(flags + [f"--cell {id}" for id in self.ids] + [f"--suite {name}" for name in self.suites])
 
     def takes(self, spec: Spec, cell: Cell) -> Answer:
-        if self.ids and cell.id not in self.ids:
+        if (self.ids and cell.id not in self.ids) or (self.tasks and cell.id not in self.tasks):
             return False
-        if self.suites and not set(self.suites) & set(spec.suites_of(cell)):
+        if (self.suites or self.profile.suites) and not any(self.runs(cell, name) for name in spec.suites_of(cell)):
             return False
-        return matches(self.only, cell)
+        is_skipped = any_of(matches(conditions, cell) for conditions in self.profile.skip)
+        answers = [matches(self.only, cell), None if is_skipped is None else not is_skipped]
+        answers.append(any_of(matches(conditions, cell) for conditions in self.profile.only or [{}]))
+        return False if False in answers else None if None in answers else True
+
+    def runs(self, cell: Cell, suite: str) -> bool:
+        lists = (self.suites, self.profile.suites, (self.tasks or {}).get(cell.id))
+        return all(suite in names for names in lists if names)
 
     def candidates(self, spec: Spec, cells: Sequence[Cell]) -> list[Cell]:
         """The cells that are selected, or may be once their floating versions are known."""

@@ -1,7 +1,10 @@
 """What a spec says about one cell, once references are filled in and rules applied."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -44,6 +47,7 @@ class SuiteSettings:
     keys: Suite
     run: Command
     setup: Command | None
+    services: Mapping[str, tuple[Command | None, Command | None]]  # each one's run and ready
     places_args: bool  # whether the commands say where `-- ARGS` go
 
 
@@ -92,7 +96,11 @@ def settle(document: Document, scope: Scope) -> Settings:
     ]
     suites = [name for name, suite in raw["suites"].items() if matches(scope.fill(suite.get("when") or {}), cell)]
     others = {name: {"run": "true"} for name in raw["suites"] if name not in suites}
-    root = _validated(document, scope, {**raw, "matrix": "", "rules": rules, "suites": {**raw["suites"], **others}})
+    root = _validated(
+        document,
+        scope,
+        {**raw, "matrix": "", "profiles": None, "gate": None, "rules": rules, "suites": {**raw["suites"], **others}},
+    )
 
     name, given = _accelerator_keys(root, cell.accelerator)
     accelerator = accelerator_preset(cell.accelerator).overridden(given)
@@ -174,17 +182,29 @@ def _suite(document: Document, scope: Scope, root: Root, name: str) -> SuiteSett
         keys=keys,
         run=_command(document, scope, ("suites", name, "run")),
         setup=_command(document, scope, ("suites", name, "setup")) if keys.setup else None,
+        services={each: _service(document, scope, ("suites", name, "services", each)) for each in keys.services},
         places_args="args" in references_in(raw),
     )
 
 
-def _command(document: Document, scope: Scope, location: tuple[str, str, str]) -> Command:
-    section, name, key = location
-    source = document.data[section][name][key]
+def _service(document: Document, scope: Scope, location: tuple[str, ...]) -> tuple[Command | None, Command | None]:
+    raw = _at(document, location)
+    run, ready = (_command(document, scope, (*location, key)) if raw.get(key) else None for key in ("run", "ready"))
+    is_url = str(raw.get("ready")).startswith(("http://", "https://"))
+    return run, Command(scope.fill(raw["ready"])) if is_url else ready
+
+
+def _at(document: Document, location: tuple[str, ...]) -> Any:
+    return reduce(getitem, location, document.data)
+
+
+def _command(document: Document, scope: Scope, location: tuple[str, ...]) -> Command:
+    source = _at(document, location)
     if isinstance(source, list):
         return Command(scope.fill(source))
+    label = re.sub(r"[^A-Z0-9]", "_", "_".join(location[2:]).upper())
     try:
-        script = compile_script(source, scope, prefix=f"MLMATRIX_{key.upper()}_WORD_")
+        script = compile_script(source, scope, prefix=f"MLMATRIX_{label}_WORD_")
     except ValueError as error:
         raise SpecError([document.describe(location, str(error))]) from None
     return Command(script.text, script.variables)

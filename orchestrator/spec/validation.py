@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from orchestrator.spec.document import Location
-from orchestrator.spec.model import RESERVED, Model, Root
+from orchestrator.spec.model import Model, Root
 from orchestrator.support.text import suggestion
 
 _EXPECTED = {
@@ -50,8 +50,6 @@ def _unknown_key(location: Location) -> str:
             parts.pop(0)  # the user's own name for an entry
         model = next(_models_in(annotation))
     key = str(location[-1])
-    if key in RESERVED.get(model, ()):
-        return "this version of mlmatrix does not support this key. Remove it."
     return "unknown key." + suggestion(key, (str(field.alias) for field in model.model_fields.values()))
 
 

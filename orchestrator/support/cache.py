@@ -13,7 +13,7 @@ import platformdirs
 from orchestrator.support.files import remove_tree
 from orchestrator.support.processes import check_stop
 
-_KINDS = ("bases", "blobs", "builds", "layers", "locks", "scratch", "wheels")
+_KINDS = ("bases", "blobs", "builds", "layers", "locks", "passes", "scratch", "wheels")
 _ENTRY = re.compile(r"[0-9a-f]{64}|mlmatrix-\w+$")
 
 

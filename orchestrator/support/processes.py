@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.1
 STOP = threading.Event()
+SIGNALLED = threading.Event()  # STOP came from outside, and not from --fail-fast or an error
 
 
 def check_stop() -> None:
@@ -35,8 +36,14 @@ def stopping_on_signals() -> Iterator[None]:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)
+
+    def stop(*_: object) -> None:
+        SIGNALLED.set()
+        STOP.set()
+
     STOP.clear()
-    previous = {number: signal.signal(number, lambda *_: STOP.set()) for number in numbers}
+    SIGNALLED.clear()
+    previous = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
     finally:

@@ -72,14 +72,17 @@ class Docker:
         self.client = docker.from_env()
 
     def release(self, run):
-        for container in self.leftovers(run):
+        for container in self.containers(run):
             with suppress(docker.errors.APIError):  # it has ended
                 self.client.api.exec_start(self.client.api.exec_create(container["Id"], ["touch", "go"]))
 
     def busy(self, run):
-        return [container for container in self.leftovers(run) if container["State"] != "exited"]
+        return [container for container in self.containers(run) if container["State"] != "exited"]
 
     def leftovers(self, run):
+        return self.containers(run) + self.client.api.networks(filters={"label": f"dev.mlmatrix.run={run}"})
+
+    def containers(self, run):
         return self.client.api.containers(all=True, filters={"label": f"dev.mlmatrix.run={run}"})
 
 
@@ -141,7 +144,7 @@ class Cluster:
         return [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
 
     def leftovers(self, run):
-        found = self.get("jobs,pods,secrets,networkpolicies", f"mlmatrix.dev/run={run}")
+        found = self.get("jobs,pods,secrets,services,networkpolicies", f"mlmatrix.dev/run={run}")
         return [f"{each['kind']}/{each['metadata']['name']}" for each in found]
 
     def audit(self):

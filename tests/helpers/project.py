@@ -137,11 +137,11 @@ class Project:
         self.env = isolated_environment(cache)
         self.flags = ["--backend", "local"]
         self.command = [sys.executable, "-m", "orchestrator"]
-        self.started = []
+        self.started, self.place = [], None
 
     def on(self, place):
         self.env.update(place.env)
-        self.flags = place.flags
+        self.flags, self.place = place.flags, place
         return self
 
     def write(self, name, content):
@@ -156,15 +156,18 @@ class Project:
         spec.update({key.replace("_", "-"): value for key, value in keys.items()})
         self.write("matrix.yaml", yaml.safe_dump(spec, sort_keys=False))
 
-    def start(self, *arguments, **env):
-        self.started.append(Started([*self.command, *map(str, arguments)], self.path, {**self.env, **env}, self.out))
+    def start(self, *arguments, prefix=(), **env):
+        command = [*prefix, *self.command, *map(str, arguments)]
+        self.started.append(Started(command, self.path, {**self.env, **env}, self.out))
         return self.started[-1]
 
     def cli(self, *arguments, **env):
         return self.start(*arguments, **env).finish()
 
     def start_run(self, *arguments, **env):
-        return self.start("run", *self.flags, "--out", self.out, *arguments, **env)
+        if prefix := getattr(self.place, "prefix", ()):
+            self.place.prepare(self)
+        return self.start("run", *self.flags, "--out", self.out, *arguments, prefix=prefix, **env)
 
     def run(self, *arguments, **env):
         return self.start_run(*arguments, **env).finish()

@@ -1,30 +1,28 @@
-"""Submits an attempt's objects, follows its pod, and reads its bundle."""
+"""Submits an attempt's objects, and removes them."""
 
-import io
 import os
-import tempfile
+import threading
 import time
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends.kubernetes import manifests, pods
+from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.api import Api, ApiError, Json
-from orchestrator.backends.kubernetes.manifests import RESULTS, RUN_LABEL
+from orchestrator.backends.kubernetes.fetch import Fetcher
+from orchestrator.backends.kubernetes.follow import TICK_SECONDS, Follower
+from orchestrator.backends.kubernetes.manifests import RUN_LABEL
 from orchestrator.backends.kubernetes.watch import Pods
-from orchestrator.backends.protocol import Attempt, Busy, Ending, Notify, NotSubmitted
-from orchestrator.environments import layout
+from orchestrator.backends.protocol import Attempt, Busy, Ending, Notify
 from orchestrator.errors import CellError
-from orchestrator.runner import bundle
-from orchestrator.runner.evidence import Evidence
 from orchestrator.spec.axes import canonical
 from orchestrator.spec.settings import Settings
 from orchestrator.support.once import Once
-from orchestrator.support.processes import check_stop, interruptible, pause
+from orchestrator.support.processes import check_stop
 
-_TICK_SECONDS = 0.25
-_FETCH_SECONDS = 120  # for which the node that holds a finished pod's log may be out of reach
+_COMPANIONS = ("networkpolicies", "services")
 _GONE_SECONDS = 30  # for which `clean` waits for pods to go
 
 
@@ -43,7 +41,9 @@ class KubernetesBackend:
         """With `rendered`, kubectl has created each first attempt, and the user the Secret."""
         self.api, self.rendered = api, rendered
         self._once = Once()
-        self._stranded: dict[str, str] = {}  # the pods on lost nodes, by attempt
+        self._stranded: dict[str, list[str]] = {}  # the pods on lost nodes, by attempt
+        self._turn = threading.Lock()
+        self._placing: set[str] = set()  # the attempt that has the turn
 
     @cached_property
     def nodes(self) -> list[Json] | None:
@@ -78,8 +78,25 @@ class KubernetesBackend:
             raise CellError("no-device", f"no node offers {accelerator.resource}. {advice}")
         return []
 
-    def room_for(self, attempt: Attempt) -> AbstractContextManager[None]:
-        return nullcontext()  # the cluster's scheduler finds it
+    @contextmanager
+    def room_for(self, attempt: Attempt) -> Iterator[None]:
+        """The scheduler finds it. Groups are placed one at a time, so that no two can each hold half of the room."""
+        if attempt.order.task.hosts > 1 and self._is_ours(attempt):
+            while not self._turn.acquire(timeout=TICK_SECONDS):
+                check_stop()
+            self._placing.add(attempt.name)
+        try:
+            yield
+        finally:
+            self._end_turn(attempt)
+
+    def _end_turn(self, attempt: Attempt) -> None:
+        if attempt.name in self._placing:
+            self._placing.remove(attempt.name)
+            self._turn.release()
+
+    def _is_ours(self, attempt: Attempt) -> bool:
+        return not self.rendered or attempt.number > 1
 
     def _pods(self, run: str) -> Pods:
         return self._once(run, lambda: Pods(self.api, run))
@@ -88,21 +105,22 @@ class KubernetesBackend:
         """The policy comes first, so that no pod runs without it. The Secret comes last, so that it has an owner."""
         order, namespace = attempt.order, self.api.namespace
         self._pods(order.run)
-        if self.rendered and attempt.number == 1:
+        if not self._is_ours(attempt):
             return
-        if not order.network:
-            self._create("networkpolicies", manifests.network_policy(attempt, namespace))
+        companions = manifests.companions(attempt, namespace)
+        for kind, manifest in companions.items():
+            self._create(kind, manifest)
         secret_name = manifests.run_secret_name(order.run) if self.rendered else attempt.name
         job = self._create("jobs", manifests.job(attempt, namespace, secret_name))
-        if order.network and not order.task.secrets:
+        if not companions and not order.task.secrets:
             return
         uid = (job or self.api.call("GET", self.api.path("jobs", attempt.name)))["metadata"]["uid"]
         owned = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": attempt.name, "uid": uid}]}
         if order.task.secrets and not self.rendered:
             secret = manifests.secret(attempt, namespace, os.environ)
             self._create("secrets", {**secret, "metadata": {**secret["metadata"], **owned}})
-        if not order.network:
-            self.api.call("PATCH", self.api.path("networkpolicies", attempt.name), {"metadata": owned})
+        for kind in companions:
+            self.api.call("PATCH", self.api.path(kind, attempt.name), {"metadata": owned})
 
     def _create(self, kind: str, manifest: Json) -> Json | None:
         """None where it exists. Names are made from the run's random id, so it is ours."""
@@ -120,146 +138,18 @@ class KubernetesBackend:
             )
             raise CellError(error.reason, f"the {manifest['kind']} was not created: {error}. {advice}") from None
 
-    def finish(self, attempt: Attempt, evidence: Path, notify: Notify) -> Ending:
+    def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
+        watch = self._pods(attempt.order.run)
         try:
-            pod = self._wait(attempt, notify)
+            follower = Follower(self.api, watch, attempt, is_ours=self._is_ours(attempt))
+            ended = follower.wait(notify, lambda: self._end_turn(attempt))
             notify("fetching results")
-            is_held = self._fetch(attempt, pod, evidence)
+            return [Fetcher(self.api, watch, attempt, *pair).fetch() for pair in zip(ended, evidence, strict=True)]
         except CellError as error:
-            if error.reason == "lost" and (pod_now := self._pods(attempt.order.run).next(attempt.name, None, 0)):
-                self._stranded[attempt.name] = pod_now["metadata"]["name"]
+            if error.reason == "lost":
+                present = watch.next(attempt.name, [None] * len(evidence), 0)
+                self._stranded[attempt.name] = [pod["metadata"]["name"] for pod in present if pod]
             raise
-        ended, state = pods.container_state(pod)["terminated"], Evidence(evidence).state()
-        is_killed = ended["exitCode"] == 137 and "finished" not in state
-        oom = ended.get("reason") == "OOMKilled" or (
-            is_killed and bool(attempt.order.task.memory)
-        )  # not every runtime says why
-        if not (oom or state.get("finished")):
-            raise CellError(
-                "lost",
-                "the container was stopped from outside, "
-                f"or its runner broke (exit code {ended['exitCode']}). Check {pod['spec']['nodeName']}.",
-            )
-        return Ending(oom, self._fetch_held(attempt, pod, evidence) if is_held else ())
-
-    def _wait(self, attempt: Attempt, notify: Notify) -> Json:
-        """Returns the pod once its tests container has ended."""
-        order, watch = attempt.order, self._pods(attempt.order.run)
-        clocks: dict[str, float] = {}  # seconds spent in each kind of waiting, while the API server was there
-        wait, pod = pods.Wait("submitted"), None
-        last = time.monotonic()
-        next_look, interval = last + 2, 1.0
-        while True:
-            pod = watch.next(attempt.name, pod, _TICK_SECONDS)
-            check_stop()
-            if pod:
-                if fault := pods.disruption(pod):
-                    raise fault
-                state = pods.container_state(pod)
-                if "terminated" in state:
-                    return pod
-                node = pod["spec"].get("nodeName")
-                running = pods.Wait(
-                    f"running on {node}",
-                    "lost",
-                    f"Nothing has been heard of it; check {node}.",
-                    manifests.pod_seconds(order),
-                )
-                wait = running if "running" in state else pods.waiting(pod, watch.all())
-            elif time.monotonic() > next_look:
-                wait = self._without_pod(attempt)
-                last, interval = time.monotonic(), min(interval * 1.5, 15)
-                next_look = last + interval
-            notify(wait.text)
-            key = f"{wait.reason} {wait.patience}"
-            clocks[key] = clocks.get(key, 0) + (time.monotonic() - last) * watch.is_current
-            last = time.monotonic()
-            limit = order.cluster["start_timeout"] if wait.patience is None else wait.patience
-            limit = limit if wait.text.startswith("running") else min(limit, order.cluster["start_timeout"])
-            if wait.reason and clocks[key] >= limit:
-                after = f" (after {limit:g}s)" if limit else ""
-                raise CellError(wait.reason, f"{wait.text.rstrip('.')}{after}. {self._last_warning(pod)}{wait.advice}")
-
-    def _events(self, uid: str) -> list[Json]:
-        return list(
-            self.api.call("GET", self.api.path("events"), fieldSelector=f"involvedObject.uid={uid},type=Warning")[
-                "items"
-            ]
-        )
-
-    def _last_warning(self, pod: Json | None) -> str:
-        """A volume that does not mount or a sandbox that does not start shows in the events alone."""
-        if pod and pods.container_state(pod).get("waiting", {}).get("reason") == "ContainerCreating":
-            with suppress(ApiError, IndexError):
-                return f"{self._events(pod['metadata']['uid'])[-1]['message'].rstrip('.')}. "
-        return ""
-
-    def _without_pod(self, attempt: Attempt) -> pods.Wait:
-        try:
-            job = self.api.call("GET", self.api.path("jobs", attempt.name))
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            if self.rendered and attempt.number == 1:
-                advice = "Apply the manifests from `render`, and collect before kubernetes.keep has passed."
-                raise NotSubmitted(
-                    "lost", f"there is no Job {attempt.name} in the namespace {self.api.namespace}. {advice}"
-                ) from None
-            raise CellError("lost", "the Job was deleted. Does something clean this namespace?") from None
-        if any(each["type"] in ("Complete", "Failed") for each in job["status"].get("conditions", [])):
-            return pods.Wait("the Job has ended and its pod is gone", "lost", "Does something clean this namespace?", 3)
-        return pods.without_pod(job, self._events(job["metadata"]["uid"]))
-
-    def _fetch(self, attempt: Attempt, pod: Json, evidence: Path) -> bool:
-        """Reads the bundle from the log of the results container. Returns whether it holds more files."""
-        watch, path = self._pods(attempt.order.run), self.api.path("pods", f"{pod['metadata']['name']}/log")
-        tries = 0.0
-        while True:
-            try:
-                data, is_held = interruptible(
-                    lambda: bundle.unframe(self.api.lines(path, 180, container=RESULTS, follow="true"))
-                )
-                bundle.unpack(io.BytesIO(data), evidence)
-                return is_held
-            except (ApiError, bundle.BadBundle) as error:
-                if fault := pods.disruption(watch.next(attempt.name, None, 0) or pod):
-                    raise fault from None
-                if isinstance(error, ApiError) and error.status == 403 and not self.api.is_recovering:
-                    raise CellError("rejected", f"{error}. `mlmatrix doctor` checks each permission.") from None
-                tries += watch.is_current * (1 if isinstance(error, ApiError) else _FETCH_SECONDS / 4)
-                if tries > _FETCH_SECONDS:
-                    said = pods.container_state(pod)["terminated"].get("message", "")[-500:]
-                    raise CellError(
-                        "lost",
-                        f"the results cannot be read from the pod's log: {error}. Check its node.\n{said}".strip(),
-                    ) from None
-                pause(1)
-
-    def _fetch_held(self, attempt: Attempt, pod: Json, evidence: Path) -> tuple[str, ...]:
-        """Files that did not fit into the log come by exec. Without them the verdict stands."""
-        command = [*layout.runner_command(layout.ROOT, attempt.order.python), "stream", manifests.EVIDENCE]
-
-        def fetch() -> None:
-            with (
-                tempfile.TemporaryFile(dir=evidence) as file,
-                closing(self.api.execute(pod["metadata"]["name"], RESULTS, command)) as output,
-            ):
-                bundle.receive(output, file)
-                file.seek(0)
-                bundle.unpack(file, evidence / "held")
-            for name in ("artifacts", "reports"):
-                with suppress(FileNotFoundError):
-                    (evidence / "held" / name).rename(evidence / name)
-
-        problem = "the pod held them for kubernetes.hold, which has passed"
-        for _ in range(3 if "terminated" not in pods.container_state(pod, RESULTS) else 0):
-            try:
-                interruptible(fetch)
-                return ()
-            except (ApiError, bundle.BadBundle) as error:
-                problem = str(error)
-                self.api.call("GET", self.api.path("jobs", attempt.name))  # waits for an API server that is away
-        return (f"the artifacts of suite {attempt.order.task.suite} are missing: {problem}",)
 
     def _delete(self, kind: str, name: str, **query: Any) -> None:
         with suppress(ApiError):  # a Job has a time to live, and `clean` says what is left
@@ -267,9 +157,9 @@ class KubernetesBackend:
 
     def remove(self, attempt: Attempt) -> None:
         self._delete("jobs", attempt.name)
-        if not attempt.order.network:
-            self._delete("networkpolicies", attempt.name)
-        if pod := self._stranded.pop(attempt.name, None):  # its node will never confirm that it has gone
+        for kind in manifests.companions(attempt, None):
+            self._delete(kind, attempt.name)
+        for pod in self._stranded.pop(attempt.name, []):  # its node will never confirm that it has gone
             self._delete("pods", pod, gracePeriodSeconds="0")
 
     def _names(self, kind: str, run: str) -> list[str]:
@@ -279,19 +169,19 @@ class KubernetesBackend:
                 for item in self.api.call("GET", self.api.path(kind), labelSelector=f"{RUN_LABEL}={run}")["items"]
             ]
         except ApiError as error:
-            if error.status == 403 and kind == "networkpolicies":  # then none can have been made
+            if error.status == 403 and kind in _COMPANIONS:  # then none can have been made
                 return []
             raise
 
     def clean(self, run: str) -> int:
-        left = [(kind, name) for kind in ("jobs", "networkpolicies") for name in self._names(kind, run)]
+        left = [(kind, name) for kind in ("jobs", *_COMPANIONS) for name in self._names(kind, run)]
         for kind, name in left:
             self._delete(kind, name)
         if self.rendered:
             self._delete("secrets", manifests.run_secret_name(run))
         give_up = time.monotonic() + _GONE_SECONDS
         while (names := self._names("pods", run)) and time.monotonic() < give_up:
-            time.sleep(_TICK_SECONDS * 2)
+            time.sleep(TICK_SECONDS * 2)
         for name in names:
             self._delete("pods", name, gracePeriodSeconds="0")
         if jobs := self._names("jobs", run) if left else []:

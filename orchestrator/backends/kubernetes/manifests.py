@@ -7,16 +7,19 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from orchestrator.backends.containers import EVIDENCE, image_services
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, MOUNT_ROOT, Attempt, Order
 from orchestrator.environments import layout
 from orchestrator.environments.engine import docker_arch
-from orchestrator.runner.task import VARIABLE
+from orchestrator.runner import group
+from orchestrator.runner.task import VARIABLE, Service
+from orchestrator.spec.ids import slug
 from orchestrator.support.files import digest_of
 
 PREFIX = "mlmatrix.dev"
 RUN_LABEL, ATTEMPT_LABEL = f"{PREFIX}/run", f"{PREFIX}/attempt"
 TESTS, RESULTS = "tests", "results"
-EVIDENCE = f"{layout.ROOT}/evidence"
+RANK_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 CHECK_SECONDS = 1800  # the most that the runner's checks and its clean-up add to a suite's timeout
 LOST_NODE_SECONDS = 60  # for which a node may be unreachable before its pods are given up
 
@@ -50,7 +53,8 @@ def _metadata(attempt: Attempt, namespace: str | None) -> Json:
 
 def pod_seconds(order: Order) -> int:
     """The longest that a pod can take once it is on a node."""
-    waits: float = order.cluster["start_timeout"] + order.cluster["hold"]
+    waits: float = order.cluster["hold"] + order.task.start_timeout * min(order.task.hosts, 2)
+    waits += sum(service.timeout for service in order.task.services)
     return math.ceil(waits + order.task.timeout + CHECK_SECONDS)
 
 
@@ -64,6 +68,11 @@ def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
         },
         "spec": _pod(order, secret_name),
     }
+    tries: Json = {"backoffLimit": 0}  # the default would run a failing suite seven times
+    if (hosts := order.task.hosts) > 1:
+        # With a limit for the whole Job, one failing host would have the others deleted with their evidence.
+        tries = {"backoffLimitPerIndex": 0, "completionMode": "Indexed", "completions": hosts, "parallelism": hosts}
+        template = _overlaid(template, {"spec": _group(attempt)})
     overlay = cluster["pod"]
     if cluster["queue"]:
         metadata["labels"]["kueue.x-k8s.io/queue-name"] = cluster["queue"]
@@ -72,12 +81,28 @@ def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
         "kind": "Job",
         "metadata": metadata,
         "spec": {
-            "backoffLimit": 0,  # the default would run a failing suite seven times
+            **tries,
             # A Job's deadline counts the time that its pod waits for room, and only a Job that ends is ever collected.
             "activeDeadlineSeconds": pod_seconds(order) + math.ceil(cluster["keep"]),
             "ttlSecondsAfterFinished": math.ceil(cluster["keep"]),
             "template": _overlaid(template, overlay if overlay.keys() <= {"metadata", "spec"} else {"spec": overlay}),
         },
+    }
+
+
+def _group(attempt: Attempt) -> Json:
+    hosts = [f"{attempt.name}-{rank}.{attempt.name}" for rank in range(attempt.order.task.hosts)]
+    rank = {"fieldRef": {"fieldPath": f"metadata.annotations['{RANK_ANNOTATION}']"}}
+    env = [
+        {"name": group.VARIABLE, "value": group.describe(attempt.name, hosts)},
+        {"name": group.RANK, "valueFrom": rank},
+    ]
+    apart = {"labelSelector": {"matchLabels": {ATTEMPT_LABEL: attempt.name}}, "topologyKey": "kubernetes.io/hostname"}
+    preferences = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]}
+    return {
+        "subdomain": attempt.name,
+        "affinity": {"podAntiAffinity": preferences},
+        "containers": [{"name": TESTS, "env": env}],
     }
 
 
@@ -116,6 +141,7 @@ def _pod(order: Order, secret_name: str) -> Json:
         "nodeSelector": {"kubernetes.io/os": "linux", "kubernetes.io/arch": docker_arch(order.arch), **selector},
         "tolerations": [*accelerator["tolerations"], *lost_node],
         "securityContext": _pod_security(order),
+        "initContainers": [_service(order, service) for service in image_services(order)],
         "containers": [_tests(order, secret_name), _results(order)],
         "volumes": volumes,
     }
@@ -180,6 +206,30 @@ def _results(order: Order) -> Json:
     return {**container, "resources": {"requests": {"cpu": "0", "memory": "32Mi"}, "limits": limits}}
 
 
+def sidecar(service: Service) -> str:
+    return f"service-{slug(service.name)}-{digest_of(service.name)[:4]}"
+
+
+def _service(order: Order, service: Service) -> Json:
+    user, _, group_id = (service.user or order.user).replace("root", "0").partition(":")
+    security: Json = {"allowPrivilegeEscalation": False, "runAsNonRoot": user != "0"}
+    security.update({key: int(text) for key, text in (("runAsUser", user), ("runAsGroup", group_id)) if text.isdigit()})
+    key, words = ("command", ["sh", "-ec", service.run]) if isinstance(service.run, str) else ("args", service.run)
+    limits = {
+        "cpu": order.cpu and f"{round(order.cpu * 1000)}m",
+        "memory": order.task.memory and str(order.task.memory),
+    }
+    return {
+        "name": sidecar(service),
+        "image": service.image,
+        "restartPolicy": "Always",  # which makes it a sidecar: it ends with the others
+        **({key: list(map(_literal, words))} if words else {}),
+        "env": [{"name": name, "value": _literal(value)} for name, value in service.env.items()],
+        "securityContext": {**security, **({"capabilities": {"drop": ["ALL"]}} if user != "0" else {})},
+        "resources": {"requests": {"cpu": "0", "memory": "1Mi"}, "limits": {k: v for k, v in limits.items() if v}},
+    }
+
+
 def _literal(text: str) -> str:
     """Kubernetes expands $(NAME), and turns $$ into $."""
     return text.replace("$", "$$")
@@ -203,15 +253,21 @@ def _overlaid(base: Any, overlay: Any) -> Any:
     return overlay
 
 
-def network_policy(attempt: Attempt, namespace: str | None) -> Json:
-    """No rule, so no traffic in or out."""
-    selector = {"matchLabels": {ATTEMPT_LABEL: attempt.name}}
-    return {
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": _metadata(attempt, namespace),
-        "spec": {"podSelector": selector, "policyTypes": ["Ingress", "Egress"]},
-    }
+def companions(attempt: Attempt, namespace: str | None) -> dict[str, Json]:
+    """By kind, what must exist before the Job does."""
+    order, own = attempt.order, {ATTEMPT_LABEL: attempt.name}
+    objects: dict[str, Json] = {}
+    if not order.network:
+        policy: Json = {"podSelector": {"matchLabels": own}, "policyTypes": ["Ingress", "Egress"]}
+        if order.task.hosts > 1:
+            peers = [{"podSelector": {"matchLabels": own}}]
+            names = {"ports": [{"port": 53, "protocol": protocol} for protocol in ("UDP", "TCP")]}
+            policy.update(ingress=[{"from": peers}], egress=[{"to": peers}, names])
+        objects["networkpolicies"] = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": policy}
+    if order.task.hosts > 1:
+        headless = {"clusterIP": "None", "selector": own, "publishNotReadyAddresses": True}
+        objects["services"] = {"apiVersion": "v1", "kind": "Service", "spec": headless}
+    return {kind: {**manifest, "metadata": _metadata(attempt, namespace)} for kind, manifest in objects.items()}
 
 
 def secret(attempt: Attempt, namespace: str, values: Mapping[str, str]) -> Json:

@@ -108,6 +108,8 @@ def waiting(pod: Json, own_pods: Iterable[Json]) -> Wait:
             )
             advice = "Check that the nodes reach the registry under this name, and kubernetes.image-pull-secrets."
             return Wait(f"{pod['spec']['nodeName']} cannot pull the image: {message}", "image", advice, patience)
+        if reason in ("CrashLoopBackOff", "RunContainerError"):  # only a service is ever started again
+            return Wait(f"a service keeps ending: {message}", "setup", "Check its run, env and user.", 0)
         if reason.startswith("CreateContainer"):
             return Wait(
                 f"the container cannot be created: {message}",

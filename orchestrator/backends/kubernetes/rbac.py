@@ -21,4 +21,5 @@ PERMISSIONS = (
     Permission(
         "networking.k8s.io", "networkpolicies", ("create", "list", "patch", "delete"), "for `network: false`", True
     ),
+    Permission("", "services", ("create", "list", "patch", "delete"), "for `nodes`", True),
 )

@@ -3,30 +3,44 @@
 import json
 import threading
 import time
+from operator import is_not
 
 from orchestrator.backends.kubernetes.api import Api, ApiError, Json
-from orchestrator.backends.kubernetes.manifests import ATTEMPT_LABEL, RUN_LABEL
+from orchestrator.backends.kubernetes.manifests import ATTEMPT_LABEL, RANK_ANNOTATION, RUN_LABEL
 
 _WATCH_SECONDS = 300
+
+
+def _key(pod: Json) -> tuple[str, int]:
+    metadata = pod["metadata"]
+    return metadata["labels"].get(ATTEMPT_LABEL, ""), int(metadata.get("annotations", {}).get(RANK_ANNOTATION, 0))
 
 
 class Pods:
     def __init__(self, api: Api, run: str) -> None:
         self.api, self._selector = api, f"{RUN_LABEL}={run}"
         self._changed = threading.Condition()
-        self._pods: dict[str, Json] = {}  # by attempt. A pod that is gone stays, marked as deleted
+        self._pods: dict[tuple[str, int], Json] = {}  # a pod that is gone stays, marked as deleted
         self._failure: ApiError | None = None
         self.is_current = True  # False while the API server is away, when no clock may run
         version = self._list()
         threading.Thread(target=self._follow, args=[version], daemon=True).start()
 
-    def next(self, attempt: str, seen: Json | None, seconds: float) -> Json | None:
-        """The attempt's pod, as soon as it differs from `seen` or the time is up."""
+    def next(self, attempt: str, seen: list[Json | None], seconds: float) -> list[Json | None]:
+        """The attempt's pods by rank, as soon as they differ from `seen` or the time is up."""
+
+        def current() -> list[Json | None]:
+            return [self._pods.get((attempt, rank)) for rank in range(len(seen))]
+
         with self._changed:
-            self._changed.wait_for(lambda: self._pods.get(attempt) is not seen or self._failure, seconds)
+            self._changed.wait_for(lambda: self._failure or any(map(is_not, current(), seen)), seconds)
             if self._failure:
                 raise self._failure
-            return self._pods.get(attempt)
+            return current()
+
+    def latest(self, pod: Json) -> Json:
+        with self._changed:
+            return self._pods[_key(pod)]
 
     def all(self) -> list[Json]:
         with self._changed:
@@ -34,7 +48,7 @@ class Pods:
 
     def _note(self, pod: Json, *, deleted: bool = False) -> None:
         with self._changed:
-            self._pods[pod["metadata"]["labels"].get(ATTEMPT_LABEL, "")] = {**pod, "deleted": deleted}
+            self._pods[_key(pod)] = {**pod, "deleted": deleted}
             self._changed.notify_all()
 
     def _list(self) -> str:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import faulthandler
+import itertools
 import json
 import os
 import signal
 import sys
 import time
 import traceback
+from contextlib import suppress
 from typing import Any, Iterator
 
 import pytest
 from mlmatrix_mask import Mask
 from mlmatrix_probe import describe, installed
+from mlmatrix_split import split
 
 VARIABLE = "MLMATRIX_PYTEST"
 MAX_TEXT = 1 << 15
+NO_TESTS = 5  # pytest's exit code
 
 
 def _shortened(text: str, limit: int = MAX_TEXT) -> str:
@@ -29,7 +33,10 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str], parser: An
         settings = json.loads(os.environ[VARIABLE])
         journal = Journal(settings)
         early_config.pluginmanager.register(journal, "mlmatrix-journal")
+        early_config.pluginmanager.register(Selection(settings, journal), "mlmatrix-selection")
         early_config.add_cleanup(journal.close)
+        if settings["round"] > 1 and hasattr(early_config.known_args_namespace, "cov_append"):
+            early_config.known_args_namespace.cov_append = True  # or --cov-fail-under would judge the retry alone
         if settings["args"]:
             # PYTEST_ADDOPTS would put them first, where the command's own -k or -m silently wins.
             args.extend(settings["args"])
@@ -53,7 +60,7 @@ class Journal:
         )
         self.exit_stacks = stem + ".fatal"
         faulthandler.register(signal.SIGUSR2, file=self.stacks, all_threads=True)
-        self.write("start", pid=self.pid, worker=self.is_worker, observed=describe())
+        self.write("start", pid=self.pid, worker=self.is_worker, round=settings["round"], observed=describe())
 
     def write(self, event: str, **facts: Any) -> None:
         if os.getpid() == self.pid:
@@ -117,15 +124,11 @@ class Journal:
         self.write("imports", packages=installed(self.paths), modules=self._origins())  # before xdist ends a worker
         yield
         option = session.config.option
-        only_lists = any(
-            getattr(option, name, False)
-            for name in ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow")
-        )
         xml = getattr(option, "xmlpath", None)
         self.write(
             "finish",
             status=int(session.exitstatus),
-            collected=0 if only_lists or self.is_worker else session.testscollected,
+            collected=0 if _only_lists(option) or self.is_worker else session.testscollected,
             xml=os.path.realpath(xml) if xml else None,
         )
 
@@ -147,6 +150,66 @@ class Journal:
         self.write("close")
         # A crash while the interpreter exits leaves its mark here, whatever hides the exit code.
         faulthandler.enable(file=os.open(self.exit_stacks, os.O_WRONLY | os.O_CREAT), all_threads=True)
+
+
+class Selection:
+    """Leaves out the tests of other shards, and those that an earlier round has settled."""
+
+    def __init__(self, settings: dict[str, Any], journal: Journal) -> None:
+        self.settings, self.journal = settings, journal
+        self.has_left_out = False
+        self.call = 0 if journal.is_worker else self._count_call()
+
+    def _count_call(self) -> int:
+        numbers = itertools.count(1)
+        while True:
+            number = next(numbers)
+            with suppress(FileExistsError):
+                os.mkdir(os.path.join(self.settings["folder"], f"call-{self.settings['round']}-{number}"))
+                return number
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["mlmatrix_call"] = self.call
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self.has_left_out |= getattr(node, "workeroutput", {}).get("mlmatrix_left_out", False)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, config: Any, items: list[Any]) -> Iterator[None]:
+        yield  # the command's own selection comes first
+        worker = getattr(config, "workerinput", {})
+        ids = {item.nodeid: self.journal.mask.value(item.nodeid) for item in items}
+        offered = [ids[item.nodeid] for item in items]
+        wanted, last = self._wanted(offered, worker.get("mlmatrix_call", self.call))
+        left_out = [item for item in items if ids[item.nodeid] not in wanted]
+        items[:] = sorted((item for item in items if ids[item.nodeid] in wanted), key=lambda i: ids[i.nodeid] in last)
+        if left_out:
+            config.hook.pytest_deselected(items=left_out)
+            self.has_left_out = getattr(config, "workeroutput", {})["mlmatrix_left_out"] = True
+        if worker.get("workerid", "gw0") == "gw0" and not _only_lists(config.option):
+            selected = {"selected": [ids[item.nodeid] for item in items]} if left_out else {}
+            self.journal.write("select", offered=offered, **selected)
+
+    def _wanted(self, offered: list[str], call: int) -> tuple[set[str], set[str]]:
+        """The tests to run, and those of them that go last."""
+        with open(self.settings["selection"], encoding="utf-8") as file:
+            selection = json.load(file)
+        shard, shards = self.settings["shard"]
+        wanted = split(offered, shards, selection["durations"])[shard - 1]
+        settled = selection["skip"] if call <= selection.get("calls", 0) else ()
+        return wanted.difference(settled), set(selection.get("last", ()))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: Any) -> None:
+        if self.has_left_out and session.exitstatus == NO_TESTS:
+            session.exitstatus = 0
+
+
+def _only_lists(option: Any) -> bool:
+    names = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow")
+    return any(getattr(option, name, False) for name in names)
 
 
 def _message(report: Any) -> str:

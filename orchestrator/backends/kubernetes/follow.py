@@ -1,0 +1,119 @@
+"""Follows an attempt's pods until their tests have ended, and owns the clocks of those that do not start."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from orchestrator.backends.kubernetes import manifests, pods
+from orchestrator.backends.kubernetes.api import Api, ApiError, Json
+from orchestrator.backends.kubernetes.watch import Pods
+from orchestrator.backends.protocol import Attempt, Incomplete, Notify, NotSubmitted
+from orchestrator.errors import CellError
+from orchestrator.support.processes import check_stop
+
+TICK_SECONDS = 0.25
+
+
+class Follower:
+    def __init__(self, api: Api, watch: Pods, attempt: Attempt, *, is_ours: bool) -> None:
+        """`is_ours` is false for a Job that kubectl was to create."""
+        self.api, self.watch, self.attempt, self.is_ours = api, watch, attempt, is_ours
+        self._absent = pods.Wait("submitted")
+        self._next_look, self._interval = time.monotonic() + 2, 1.0
+
+    def wait(self, notify: Notify, placed: Callable[[], None]) -> list[Json]:
+        """The pods by rank. `placed` is called whenever all of them are on a node."""
+        attempt, watch = self.attempt, self.watch
+        clocks: dict[str, float] = {}  # seconds spent in each kind of waiting, while the API server was there
+        found: list[Json | None] = [None] * attempt.order.task.hosts
+        while True:
+            before = time.monotonic()
+            found = watch.next(attempt.name, found, TICK_SECONDS)
+            waited = (time.monotonic() - before) * watch.is_current
+            check_stop()
+            present = [pod for pod in found if pod]
+            if fault := next(filter(None, map(pods.disruption, present)), None):
+                raise fault
+            if all(pod and pod["spec"].get("nodeName") for pod in found):
+                placed()
+            states = [pods.container_state(pod) if pod else {} for pod in found]
+            if all("terminated" in state for state in states):
+                return present
+            late = [pod for pod, state in zip(found, states, strict=True) if not {"running", "terminated"} & set(state)]
+            wait = self._waiting(late[0]) if late else self._running(present)
+            notify(wait.text)
+
+            key = f"{wait.reason} {wait.patience}"
+            clocks[key] = clocks.get(key, 0) + waited
+            start_timeout = attempt.order.task.start_timeout
+            limit = start_timeout if wait.patience is None else wait.patience
+            limit = min(limit, start_timeout) if late else limit
+            has_given_up = bool(late) and any("terminated" in state for state in states)  # a host that did come up
+            if has_given_up or (wait.reason and clocks[key] >= limit):
+                is_partial = any(pod["spec"].get("nodeName") for pod in present) and wait.reason in (
+                    "",
+                    "unschedulable",
+                )
+                raise self._fault(wait, late[0] if late else None, limit, is_partial=is_partial)
+
+    def _fault(self, wait: pods.Wait, pod: Json | None, limit: float, *, is_partial: bool) -> CellError:
+        after = f" (after {limit:g}s)" if limit else ""
+        detail = f"{wait.text.rstrip('.')}{after}. {self._last_warning(pod)}{wait.advice}".strip()
+        if is_partial:
+            counts = bool(wait.reason)
+            return Incomplete("unschedulable", f"only some of the hosts had room; {detail}", counts=counts)
+        return CellError(wait.reason, detail)
+
+    def _running(self, present: list[Json]) -> pods.Wait:
+        nodes = ", ".join(dict.fromkeys(pod["spec"]["nodeName"] for pod in present))
+        advice = f"Nothing has been heard of it; check {nodes}."
+        return pods.Wait(f"running on {nodes}", "lost", advice, manifests.pod_seconds(self.attempt.order))
+
+    def _waiting(self, pod: Json | None) -> pods.Wait:
+        if pod:
+            label = manifests.ATTEMPT_LABEL
+            others = (each for each in self.watch.all() if each["metadata"]["labels"].get(label) != self.attempt.name)
+            return pods.waiting(pod, others)
+        if time.monotonic() > self._next_look:
+            self._absent, self._interval = self._without_pod(), min(self._interval * 1.5, 15)
+            self._next_look = time.monotonic() + self._interval
+        return self._absent
+
+    def _events(self, uid: str) -> list[Json]:
+        selector = f"involvedObject.uid={uid},type=Warning"
+        return list(self.api.call("GET", self.api.path("events"), fieldSelector=selector)["items"])
+
+    def _last_warning(self, pod: Json | None) -> str:
+        """A volume that does not mount or a sandbox that does not start shows in the events alone."""
+        if pod and pods.container_state(pod).get("waiting", {}).get("reason") in (
+            "ContainerCreating",
+            "PodInitializing",
+        ):
+            with suppress(ApiError, IndexError):
+                return f"{self._events(pod['metadata']['uid'])[-1]['message'].rstrip('.')}. "
+        return ""
+
+    def _without_pod(self) -> pods.Wait:
+        name = self.attempt.name
+        try:
+            job = self.api.call("GET", self.api.path("jobs", name))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            if self.is_ours:
+                raise CellError("lost", "the Job was deleted. Does something clean this namespace?") from None
+            advice = "Apply the manifests from `render`, and collect before kubernetes.keep has passed."
+            raise NotSubmitted(
+                "lost", f"there is no Job {name} in the namespace {self.api.namespace}. {advice}"
+            ) from None
+        if any(each["type"] in ("Complete", "Failed") for each in job["status"].get("conditions", [])):
+            return pods.Wait("the Job has ended and its pod is gone", "lost", "Does something clean this namespace?", 3)
+        wait = pods.without_pod(job, self._events(job["metadata"]["uid"]))
+        is_ours_alone = all(pod["metadata"]["labels"].get(manifests.ATTEMPT_LABEL) == name for pod in self._live())
+        # A quota that holds only some of the hosts, and nothing else of this run, may never hold them all.
+        return pods.Wait(wait.text, "unschedulable") if not wait.reason and self._live() and is_ours_alone else wait
+
+    def _live(self) -> list[Json]:
+        return [
+            pod for pod in self.watch.all() if not pod["deleted"] and pod["status"]["phase"] in ("Pending", "Running")
+        ]

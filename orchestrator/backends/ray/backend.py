@@ -1,0 +1,166 @@
+"""Reserves room for an attempt, and starts its hosts there."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestrator.backends import containers
+from orchestrator.backends.local import check_without_container, folder_prefix
+from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt, Ending, Notify, Order
+from orchestrator.backends.ray import agent
+from orchestrator.backends.ray.cluster import Cluster
+from orchestrator.backends.ray.hosts import RemoteHost
+from orchestrator.errors import CellError
+from orchestrator.runner import group
+from orchestrator.spec.axes import canonical
+from orchestrator.spec.settings import Settings
+from orchestrator.support.processes import check_stop
+
+_RESOURCES = {"cuda": "GPU", "rocm": "GPU", "tpu": "TPU", "neuron": "neuron_cores"}  # any other goes by its own name
+
+
+def bundle_of(order: Order) -> dict[str, float]:
+    """What each of a task's hosts asks Ray for."""
+    plan = order.task.plan
+    devices = _RESOURCES.get(plan.accelerator, plan.accelerator)
+    cpus = order.cpu or DEFAULT_CPU_REQUEST
+    amounts = {"CPU": math.ceil(cpus) if cpus > 1 else cpus, "memory": order.task.memory, devices: plan.devices}
+    return {name: amount for name, amount in amounts.items() if amount}  # above one, Ray takes whole numbers only
+
+
+@dataclass
+class _Placed:
+    room: Any
+    agents: list[Any] = field(default_factory=list)
+
+
+class RayBackend:
+    name = "ray"
+    default_jobs = 100
+
+    def __init__(self, cluster: Cluster, start_timeout: float) -> None:
+        self.cluster, self.start_timeout = cluster, start_timeout
+        self._placed: dict[str, _Placed] = {}
+
+    @cached_property
+    def workers(self) -> dict[str, dict[str, Any]]:
+        return self.cluster.on_each_worker(agent.survey)
+
+    @property
+    def has_engines(self) -> bool:
+        """A cluster that starts its workers on demand may have none to ask yet."""
+        return not self.workers or any(each["engine"] for each in self.workers.values())
+
+    def _architectures(self) -> set[str]:
+        return {canonical("arch", each["machine"]) for each in self.workers.values()}
+
+    def offered(self) -> dict[str, str]:
+        return {"os": "linux", "arch": "arm64" if self._architectures() == {"arm64"} else "x86_64"}
+
+    def check(self, settings: Settings) -> list[str]:
+        cell = settings.cell
+        if cell.os != "linux" or cell.arch not in (self._architectures() or [cell.arch]):
+            raise CellError("no-platform", f"the Ray cluster has no worker with {cell.os} on {cell.arch}.")
+        resource = _RESOURCES.get(cell.accelerator, cell.accelerator)
+        is_offered = any(resources.get(resource) for resources in self.cluster.nodes().values())
+        if cell.accelerator != "cpu" and self.workers and not is_offered:
+            raise CellError("no-device", f"no node of the Ray cluster offers the resource {resource}.")
+        return [] if self.has_engines else check_without_container(settings, "a Ray worker without an engine")
+
+    def room_for(self, attempt: Attempt) -> AbstractContextManager[None]:
+        return nullcontext()  # Ray finds it
+
+    def _suitable(self, order: Order) -> list[str]:
+        """The nodes that a task must keep to, or none where any will do."""
+        nodes = [
+            node
+            for node, facts in self.workers.items()
+            if canonical("arch", facts["machine"]) == order.arch
+            and (facts["engine"] or not self.has_engines or not order.needs_container)
+        ]
+        return nodes if len(nodes) < len(self.workers) else []
+
+    def submit(self, attempt: Attempt) -> None:
+        order = attempt.order
+        room = self.cluster.reserve(bundle_of(order), order.task.hosts, self._suitable(order))
+        self._placed[attempt.name] = _Placed(room)
+
+    def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
+        order, placed = attempt.order, self._placed[attempt.name]
+        self._wait_for_room(order, placed.room, notify)
+        for rank in range(order.task.hosts):
+            placed.agents.append(
+                self.cluster.start_agent(placed.room, rank, bundle_of(order), folder_prefix(order.run))
+            )
+        folders = [mount["host"] for mount in order.mounts.values()]
+        facts = self.cluster.get(
+            *(each.describe.remote(order.accelerator["devices"], folders) for each in placed.agents)
+        )
+        hosts = [RemoteHost(self.cluster, each, attempt, rank, facts[rank]) for rank, each in enumerate(placed.agents)]
+        notify("starting")
+        warnings = self._start(attempt, hosts)
+        notify(f"running on {', '.join(dict.fromkeys(each['address'] for each in facts))}")
+        try:
+            answers = self.cluster.get(*(host.waiting() for host in hosts))
+        except OSError as error:
+            raise CellError("lost", f"a worker lost its container: {error.strerror}. Check its engine.") from None
+        endings = (host.finish(*pair) for host, *pair in zip(hosts, answers, evidence, strict=True))
+        return [replace(ending, warnings=warnings) for ending in endings]
+
+    def _wait_for_room(self, order: Order, room: Any, notify: Notify) -> None:
+        """The clock stands while the nodes could hold the task, and are only busy."""
+        bundle, waited, suitable = bundle_of(order), 0.0, self._suitable(order)
+        needs = ", ".join(f"{amount:.10g} {name}" for name, amount in bundle.items())
+        needs += f" on each of {order.task.hosts} hosts" if order.task.hosts > 1 else ""
+        while True:
+            before = time.monotonic()
+            if self.cluster.is_reserved(room):
+                return
+            check_stop()
+            nodes = [offer for node, offer in self.cluster.nodes().items() if node in suitable or not suitable]
+            fits = sum(min(offer.get(name, 0) // amount for name, amount in bundle.items()) for offer in nodes)
+            notify("waiting for room" if fits >= order.task.hosts else f"waiting for nodes with {needs}")
+            waited += 0 if fits >= order.task.hosts else time.monotonic() - before
+            if waited > self.start_timeout:
+                advice = "Lower the suite's resources, or raise ray.start-timeout if the cluster adds nodes on demand."
+                raise CellError("unschedulable", f"no node has {needs} (after {self.start_timeout:g}s). {advice}")
+
+    def _start(self, attempt: Attempt, hosts: list[RemoteHost]) -> tuple[str, ...]:
+        """Returns warnings. Hosts share a private network only where they share an engine."""
+        order = attempt.order
+        for host in (host for host in hosts if host.facts["missing"]):
+            raise CellError("rejected", f"{host.facts['address']} has no {host.facts['missing'][0]}. Check mounts.")
+        engines = {host.facts["engine"] if order.image else None for host in hosts}
+        if None not in engines and len(engines) == 1:
+            if len(hosts) > 1:
+                hosts[0].ask("create_network", containers.network(attempt), reason="rejected")
+            for host in hosts:
+                host.start_container(None)
+            return ()
+        addresses = [host.facts["address"] for host in hosts] if len(hosts) > 1 else ["127.0.0.1"]
+        description = group.describe(attempt.name, addresses, _common_ports(hosts))
+        for host in hosts:
+            host.start_process(description) if None in engines else host.start_container(description)
+        is_open = not order.network and self.has_engines
+        return (f"suite {order.task.suite} ran on its workers' own network",) if is_open else ()
+
+    def remove(self, attempt: Attempt) -> None:
+        if placed := self._placed.pop(attempt.name, None):
+            self.cluster.release(placed.room, placed.agents)
+
+    def clean(self, run: str) -> int:
+        swept = self.cluster.on_each_worker(agent.sweep, f"{containers.RUN_LABEL}={run}", folder_prefix(run))
+        return int(sum(swept.values()))
+
+
+def _common_ports(hosts: list[RemoteHost]) -> int:
+    count = group.ports_needed(len(hosts))
+    while True:
+        first = int(hosts[0].ask("free_ports", count))
+        if all(host.ask("are_free", first, count) for host in hosts[1:]):
+            return first

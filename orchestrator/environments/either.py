@@ -1,0 +1,23 @@
+"""Environments for workers of which some may have an engine and some not."""
+
+from dataclasses import dataclass, replace
+
+from orchestrator.environments.environment import Environment
+from orchestrator.environments.images import Images
+from orchestrator.environments.venvs import VirtualEnvironments
+from orchestrator.resolve.locker import Locked
+from orchestrator.resolve.target import Target
+from orchestrator.spec.settings import Settings
+
+
+@dataclass(frozen=True)
+class ImageOrVenv:
+    images: Images | None  # None where no worker has an engine
+    venvs: VirtualEnvironments
+
+    def target_of(self, settings: Settings) -> Target:
+        return (self.images or self.venvs).target_of(settings)
+
+    def make(self, locked: Locked) -> Environment:
+        environment = self.images.make(locked) if self.images else Environment()
+        return replace(environment, files=self.venvs.portable(locked))

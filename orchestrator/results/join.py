@@ -1,0 +1,120 @@
+"""One result from several: a task's hosts, and a suite's shards."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.model import CANCELLED, STATUSES, CellRecord, Outcome, TaskResult
+from orchestrator.runner.cases import OUTCOMES, Case, count
+from orchestrator.runner.judge import Judgement
+from orchestrator.runner.tally import Tally, by_occurrence
+
+# When one host fails, the others' tests fail too, on a broken connection. The earliest of these is the cause.
+_CAUSES = ("mismatch", "no-accelerator", "install", "setup", "oom", "crash", "timeout")
+
+
+def deciding_host(hosts: Sequence[Judgement]) -> int:
+    """The rank of the host whose judgement is the task's."""
+
+    def weight(rank: int) -> tuple[int, ...]:
+        host = hosts[rank]
+        kind = 3 if host.is_idle else 2 if host.reason is None else 1 if host.follows_peer else 0
+        return kind, _CAUSES.index(host.reason) if host.reason in _CAUSES else len(_CAUSES)
+
+    return min(range(len(hosts)), key=weight)
+
+
+def join_hosts(hosts: Sequence[Judgement]) -> Judgement:
+    """A test passes only if it passed on every host that ran it."""
+    rank = deciding_host(hosts)
+    if len(hosts) == 1:
+        return hosts[0]
+    cases: dict[tuple[str, int], Case] = {}
+    collected: Counter[str] = Counter()
+    for host in (hosts[rank], *hosts):
+        collected |= Counter(host.tally.collected)
+        for key, case in by_occurrence(host.cases).items():
+            known = cases.setdefault(key, case)
+            worst = max(known, case, key=lambda each: (each.is_bad, each.is_bad or -OUTCOMES.index(each.outcome)))
+            cases[key] = replace(
+                worst, flaky=known.flaky or case.flaky, failures=worst.failures or case.failures or known.failures
+            )
+    unreached = list(dict.fromkeys(test for host in hosts for test in host.tally.unreached))
+    return replace(
+        hosts[rank],
+        detail=f"host {rank}: {hosts[rank].detail}" if hosts[rank].reason else "",
+        tally=Tally(list(cases.values()), dict(collected), unreached),
+        warnings=list(dict.fromkeys(text for host in hosts for text in host.warnings)),
+    )
+
+
+def join_shards(folder: RunFolder) -> None:
+    """Writes the result of each sharded suite from those of its shards. One that has none counts as cancelled."""
+    for record in map(folder.record, folder.plan().cells):
+        for suite in [] if record.outcome else record.shards:
+            folder.write_result(record.id, suite, *_joined(folder, record, suite))
+
+
+def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResult, list[Case]]:
+    parts = record.parts(suite)
+    results = [folder.result(record.id, part) or TaskResult(suite, CANCELLED) for part in parts]
+    collections = [folder.note(record.id, part, "collected") or {} for part in parts]
+    cases, repeated = _without_repeats([folder.cases(record.id, part) for part in parts], collections)
+    order = sorted(range(len(parts)), key=lambda index: STATUSES.index(results[index].outcome.status))
+    worst = results[order[0]].outcome
+    outcome = (
+        Outcome(worst.reason, f"shard {order[0] + 1}: {worst.detail}") if worst.reason else _audit(cases, collections)
+    )
+    warnings = [text for result in results for text in result.warnings]
+    if repeated:
+        warnings.append(f"suite {suite} ran {repeated[0]} in several shards. Does its runner read MLMATRIX_SHARD?")
+    origins = [result.reused_from for result in results]
+    result = TaskResult(
+        suite,
+        outcome,
+        count(cases),
+        observed=next((results[index].observed for index in order if results[index].observed), None),
+        warnings=list(dict.fromkeys(warnings)),
+        seconds=round(sum(result.seconds for result in results), 1),
+        faults=[{**fault, "shard": number} for number, result in enumerate(results, 1) for fault in result.faults],
+        unreached=sum(result.unreached for result in results)
+        + (len(_missed(cases, collections)) if worst.reason else 0),
+        logs=[f"shard-{index + 1}/{log}" for index in order for log in results[index].logs],
+        spans={name: spans for result in results for name, spans in result.spans.items()},
+        reused_from=next(filter(None, origins), None),
+    )
+    return result, cases
+
+
+def _without_repeats(shards: list[list[Case]], collections: list[dict[str, int]]) -> tuple[list[Case], list[str]]:
+    """Each shard reports a module that is skipped or broken. A runner that ignores its shard repeats every test."""
+    kept: list[Case] = []
+    others: dict[tuple[str, int], Case] = {}
+    repeated = []
+    for cases, collected in zip(shards, collections, strict=True):
+        kept += [case for case in cases if case.id in collected]
+        for key, case in by_occurrence(case for case in cases if case.id not in collected).items():
+            repeated += [case.id] if key in others and case.outcome == "passed" else []
+            others[key] = max(others.get(key, case), case, key=lambda each: (each.is_bad, each.is_proof))
+    return [*others.values(), *kept], repeated
+
+
+def _missed(cases: list[Case], collections: list[dict[str, int]]) -> list[str]:
+    return sorted({test for collected in collections for test in collected} - {case.id for case in cases})
+
+
+def _audit(cases: list[Case], collections: list[dict[str, int]]) -> Outcome:
+    """For shards that have each passed: together they must have run every collected test exactly once."""
+    advice = "A test's id must be the same in every process."
+    for number, collected in enumerate(collections, 1):
+        if odd := sorted({test for test, _ in collected.items() ^ collections[0].items()}):
+            return Outcome("no-report", f"shards 1 and {number} collected different tests, such as {odd[0]}. {advice}")
+    if missed := _missed(cases, collections):
+        return Outcome("no-report", f"no shard ran {missed[0]}. {advice}")
+    for test, times in Counter(case.id for case in cases).items():
+        if times > collections[0].get(test, times):
+            return Outcome("no-report", f"{test} ran in several shards. {advice}")
+    if not any(case.is_proof for case in cases):
+        return Outcome("no-tests", f"all {len(cases)} tests were skipped" if cases else "no test was collected")
+    return Outcome()

@@ -1,0 +1,146 @@
+"""The hosts of one task. Their runners talk through the first, so they keep in step with no orchestrator present."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Any, Callable
+
+VARIABLE, RANK = "MLMATRIX_GROUP", "MLMATRIX_RANK"
+FIRST_PORT = 29499  # so that MASTER_PORT is torchrun's usual one
+GRACE_SECONDS = 10  # in which a host may come to its own end after another has failed
+END = "end"
+
+
+def ports_needed(hosts: int) -> int:
+    """The runners', MASTER_PORT, JAX's coordinator, and one for each TensorFlow worker."""
+    return 3 + hosts
+
+
+def describe(name: str, hosts: list[str], port: int = FIRST_PORT) -> str:
+    """The value of VARIABLE."""
+    return json.dumps({"name": name, "hosts": hosts, "port": port})
+
+
+class Group:
+    def __init__(self) -> None:
+        keys = json.loads(os.environ.pop(VARIABLE, describe("", ["127.0.0.1"])))
+        self.name, self.hosts, self.port = keys["name"], keys["hosts"], keys["port"]
+        self.rank = int(os.environ.pop(RANK, "0"))
+        self._guard = threading.Lock()
+        self._links: list[socket.socket] = []
+        self._history: list[bytes] = []
+        self._said: dict[tuple[str, int], Any] = {}
+        self._failed_at: dict[tuple[str, int], float] = {}
+
+    @property
+    def shares_localhost(self) -> bool:
+        """Whether an earlier host is on this same network stack."""
+        return any(host == self.hosts[self.rank] or host.startswith("127.") for host in self.hosts[: self.rank])
+
+    def environment(self, *, for_frameworks: bool) -> dict[str, str]:
+        """The frameworks' own variables change how they behave, so only a suite that sets `nodes` gets them."""
+        first, count, rank = self.hosts[0], str(len(self.hosts)), str(self.rank)
+        env = {"MASTER_ADDR": first, "MASTER_PORT": str(self.port + 1), "NNODES": count, "NODE_RANK": rank}
+        if for_frameworks:
+            workers = [f"{host}:{self.port + 3 + number}" for number, host in enumerate(self.hosts)]
+            env.update({f"PET_{name}": value for name, value in env.items()})
+            env["TF_CONFIG"] = json.dumps(
+                {"cluster": {"worker": workers}, "task": {"type": "worker", "index": self.rank}}
+            )
+            env.update(JAX_COORDINATOR_ADDRESS=f"{first}:{self.port + 2}", JAX_NUM_PROCESSES=count, JAX_PROCESS_ID=rank)
+        return {**env, "MLMATRIX_HOSTS": ",".join(self.hosts)}
+
+    def assemble(self, seconds: float, pause: Callable[[], None]) -> list[int]:
+        """Waits until all hosts are up and can resolve each other. Returns those that are not, when time is up."""
+        if len(self.hosts) == 1:
+            return []
+        give_up = time.monotonic() + seconds
+        if self.rank == 0:
+            listener = socket.socket()
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((self.hosts[0] if self.hosts[0].startswith("127.") else "", self.port))
+            listener.listen(len(self.hosts))
+            threading.Thread(target=self._accept, args=[listener], daemon=True).start()
+        while not self._reach():
+            if time.monotonic() > give_up:
+                return [rank for rank, host in enumerate(self.hosts) if not _resolves(host)] or [0]
+            pause()
+            time.sleep(0.2)
+        answers = self.exchange("up", {}, give_up - time.monotonic(), pause)
+        return [rank for rank, answer in enumerate(answers) if answer is None]
+
+    def exchange(self, step: str, value: dict[str, Any], seconds: float, pause: Callable[[], None]) -> list[Any]:
+        """Each host's value for this step: None from one that has ended, or that is silent for too long."""
+        self._pass_on(json.dumps([step, self.rank, value]).encode() + b"\n")
+        give_up, ranks = time.monotonic() + seconds, range(len(self.hosts))
+        while time.monotonic() < give_up and not all({(step, r), (END, r)} & set(self._said.copy()) for r in ranks):
+            pause()
+        return [self._said.get((step, rank)) for rank in ranks]
+
+    def has_failed(self, step: str) -> bool:
+        """Whether another host has failed in this step or has gone, and the grace is over."""
+        return any(
+            name in (step, END) and rank != self.rank and time.monotonic() > since + GRACE_SECONDS
+            for (name, rank), since in self._failed_at.copy().items()
+        )
+
+    def _reach(self) -> bool:
+        if not all(map(_resolves, self.hosts)):
+            return False
+        if self.rank:
+            try:
+                link = socket.create_connection((self.hosts[0], self.port), 2)
+                link.settimeout(None)
+                link.sendall(f"{self.name} {self.rank}\n".encode())
+            except OSError:
+                return False
+            self._links.append(link)
+            threading.Thread(target=self._listen, args=[link], daemon=True).start()
+        return True
+
+    def _accept(self, listener: socket.socket) -> None:
+        while True:
+            threading.Thread(target=self._listen, args=[listener.accept()[0]], daemon=True).start()
+
+    def _listen(self, link: socket.socket) -> None:
+        gone = range(len(self.hosts)) if self.rank else range(0)  # without the first, nothing is heard of any
+        with suppress(OSError, ValueError), link.makefile("rb") as lines:
+            if self.rank == 0:
+                name, _, rank = lines.readline(200).decode().partition(" ")
+                if name != self.name:
+                    return
+                gone = range(int(rank), int(rank) + 1)
+                with self._guard:
+                    link.sendall(b"".join(self._history))
+                    self._links.append(link)
+            for line in lines:
+                self._note(line) if self.rank else self._pass_on(line)
+        for number in set(gone) - {self.rank}:
+            line = json.dumps([END, number, None]).encode() + b"\n"
+            self._note(line) if self.rank else self._pass_on(line)
+
+    def _pass_on(self, line: bytes) -> None:
+        with self._guard:
+            self._history.append(line)
+            for link in self._links:
+                with suppress(OSError):
+                    link.sendall(line)
+        self._note(line)
+
+    def _note(self, line: bytes) -> None:
+        step, rank, value = json.loads(line)
+        if self._said.setdefault((step, rank), value) is None or (value or {}).get("failed"):
+            self._failed_at.setdefault((step, rank), time.monotonic())
+
+
+def _resolves(host: str) -> bool:
+    try:
+        socket.gethostbyname(host)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,78 @@
+"""--sample: a few cells that stand for a whole matrix. The same cells always give the same sample."""
+
+import heapq
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+from orchestrator.spec.axes import as_text, values_of
+from orchestrator.spec.cell import Cell
+from orchestrator.spec.versions import parse_version
+from orchestrator.support.text import counted
+
+SAMPLES = ("pairwise", "edges")
+
+
+def sample(cells: Mapping[Cell, Sequence[str]], method: str) -> set[Cell]:
+    """`cells` has each cell's suites. Every suite keeps a cell."""
+    rows = {cell: {axis: as_text(value) for axis, value in sorted(values_of(cell.axes).items())} for cell in cells}
+    covers = _pairs(rows) if method == "pairwise" else _edges(rows)
+    return _fewest({cell: covers[cell] | {("suite", name) for name in suites} for cell, suites in cells.items()})
+
+
+def left_out_note(method: str, ids: Sequence[str]) -> str:
+    names = ", ".join(ids[:10]) + (f" and {len(ids) - 10} more" if len(ids) > 10 else "")
+    return f"The {method} sample leaves out {counted(len(ids), 'cell')}{': ' if ids else ''}{names}."
+
+
+def _pairs(rows: Mapping[Cell, dict[str, str]]) -> dict[Cell, set[Hashable]]:
+    return {cell: {*combinations(row.items(), 1), *combinations(row.items(), 2)} for cell, row in rows.items()}
+
+
+def _edges(rows: Mapping[Cell, dict[str, str]]) -> dict[Cell, set[Hashable]]:
+    """Each axis's oldest and newest value, and the two cells that come closest to being oldest and newest in all."""
+    ages: dict[str, dict[str, Any]] = {}
+    for cell, row in rows.items():
+        for axis, value in row.items():
+            ages.setdefault(axis, {}).setdefault(value, _age(cell, axis, value))
+    orders = {
+        axis: sorted(each, key=each.__getitem__) if all(each.values()) else list(each) for axis, each in ages.items()
+    }
+
+    def height(cell: Cell) -> float:
+        return sum(orders[axis].index(value) / len(orders[axis]) for axis, value in rows[cell].items())
+
+    covers: dict[Cell, set[Hashable]] = {
+        cell: {(axis, value) for axis, value in row.items() if value in (orders[axis][0], orders[axis][-1])}
+        for cell, row in rows.items()
+    }
+    for corner in (min(rows, key=height), max(rows, key=height)) if rows else ():
+        covers[corner].add(corner.id)
+    return covers
+
+
+def _age(cell: Cell, axis: str, value: str) -> Any:
+    """None for a value that is no version. Such an axis keeps the order in which it was typed."""
+    version = parse_version(cell.versions.get(axis, value))
+    return (0, version) if version else {"oldest": (-1,), "latest": (1,), "pre": (2,)}.get(value.lower())
+
+
+def _fewest(covers: Mapping[Cell, set[Hashable]]) -> set[Cell]:
+    """Greedy set cover. A cell's gain only ever shrinks, so it is worked out again only when the cell is on top."""
+    cells = list(covers)
+    queue = [(-len(covers[cell]), index) for index, cell in enumerate(cells)]
+    heapq.heapify(queue)
+    chosen: list[Cell] = []
+    covered: set[Hashable] = set()
+    while queue:
+        promised, index = heapq.heappop(queue)
+        gain = len(covers[cells[index]] - covered)
+        if gain and gain == -promised:
+            chosen.append(cells[index])
+            covered |= covers[cells[index]]
+        elif gain:
+            heapq.heappush(queue, (-gain, index))
+    for cell in list(chosen):  # later picks can make an early one needless
+        if covers[cell] <= set().union(*(covers[other] for other in chosen if other is not cell)):
+            chosen.remove(cell)
+    return set(chosen)
