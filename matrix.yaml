@@ -1,4 +1,4 @@
-# Tests the Keras layers in examples/keras-layers on three releases of JAX. Run it with `nox -s matrix`.
+# Tests the Keras layers in examples/keras-backends on three releases of JAX. Run it with `nox -s matrix`.
 name: keras-layers
 matrix:
   python: [3.11, 3.12]
@@ -7,9 +7,9 @@ matrix:
   exclude:
     - {python: 3.11, accelerator: cuda, jax: 0.12}
 frameworks: [jax]
-project: examples/keras-layers[test]
+project: examples/keras-backends[test]
 files:
-  exclude: ["*", "!examples/keras-layers/pyproject.toml", "!examples/keras-layers/tests/**"]
+  exclude: ["*", "!examples/keras-backends/pyproject.toml", "!examples/keras-backends/tests/**"]
 env:
   KERAS_BACKEND: jax
 rules:
@@ -17,6 +17,6 @@ rules:
     optional: true
 suites:
   layers:
-    workdir: examples/keras-layers
+    workdir: examples/keras-backends
     run: pytest
     timeout: 10m

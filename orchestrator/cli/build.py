@@ -5,7 +5,9 @@ import json
 from orchestrator.backends.kubernetes.backend import check_platform
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
+from orchestrator.environments.either import ImageOrVenv
 from orchestrator.environments.images import Images
+from orchestrator.environments.venvs import VirtualEnvironments
 from orchestrator.errors import CellError, ExitCode, MlmatrixError
 from orchestrator.schedule.pipeline import Workers, build_all
 from orchestrator.schedule.planning import Planned
@@ -27,7 +29,8 @@ def build(options: Options, *, as_json: bool) -> ExitCode:
         images = Images(space.contents, space.engine, space.registry, into_engine=not space.registry)
         planned = space.plan(images.target_of, _check, space.offered_for_images())
         workers = Workers()
-        build_all(planned, images, space.board, lambda *_: None, workers)
+        maker = ImageOrVenv(images, VirtualEnvironments(space.contents), fetches=space.named_backend == "ray")
+        build_all(planned, maker, space.board, lambda *_: None, workers)
         workers.raise_failure()
     check_stop()
     built = [{"id": each.record.id, "image": each.record.image} for each in planned if each.record.image]

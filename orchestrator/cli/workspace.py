@@ -99,7 +99,9 @@ class Workspace(Places):
         self.board = Board()
         self.contents = Contents(self.spec, self.cache)
         self.locker = Locker(
-            Requests(self.spec, self.contents.describe, options.project), frozen=options.locked, upgrade=options.upgrade
+            Requests(self.spec, self.contents.describe, self.contents.pythons.executable, options.project),
+            frozen=options.locked,
+            upgrade=options.upgrade,
         )
         self.cells: list[Cell] = []  # the whole matrix, once `plan` has expanded it
         self.left_out: list[str] = []  # by the sample

@@ -124,7 +124,8 @@ class Contents:
                 if package.url
                 else f"{package.name}==={package.version}"
             )
-            return line, with_preset_index(request, self.listing).sources.of(package.name)
+            is_plain = "+" not in package.version  # the default index has it, and PyTorch's own may not
+            return line, (request if is_plain else with_preset_index(request, self.listing)).sources.of(package.name)
 
         return self.store.wheel(package.name, package.sha256, source, request.target)
 

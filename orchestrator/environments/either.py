@@ -14,10 +14,13 @@ from orchestrator.spec.settings import Settings
 class ImageOrVenv:
     images: Images | None  # None where no worker has an engine
     venvs: VirtualEnvironments
+    fetches: bool = False  # the wheels now, even where the image exists, so that a later run needs no index
 
     def target_of(self, settings: Settings) -> Target:
         return (self.images or self.venvs).target_of(settings)
 
     def make(self, locked: Locked) -> Environment:
         environment = self.images.make(locked) if self.images else Environment()
+        if self.fetches:
+            self.venvs.packages_for_elsewhere(locked)
         return replace(environment, files=self.venvs.portable(locked))

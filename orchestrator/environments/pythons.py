@@ -42,6 +42,10 @@ class Pythons:
         """An installed CPython of this minor version, or of exactly this release."""
         return self._once(("find", version), lambda: self._search(version))
 
+    def executable(self, version: str) -> str | None:
+        facts = self.find_or_download(version)
+        return facts["executable"] if facts else None
+
     def find_or_download(self, version: str) -> Facts | None:
         return self.find(version) or self._once(("download", version), lambda: self._download(version))
 

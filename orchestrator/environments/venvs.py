@@ -79,6 +79,9 @@ class VirtualEnvironments:
         parts = (self.contents.dependencies, self.contents.projects)
         return [each for part in parts for each in part(locked, workshop, compiler)]
 
+    def packages_for_elsewhere(self, locked: Locked) -> list[Installed]:
+        return self._packages(locked, self.contents.pythons.find(locked.request.target.minor))
+
     def portable(self, locked: Locked) -> Files:
         """For another machine, whose Python is known only once a task has been placed. Nothing is made until then."""
 
@@ -86,7 +89,7 @@ class VirtualEnvironments:
             assert facts is not None
             if not locked.lock.fits(Target.observed(facts, existing=False)):
                 raise CellError("no-platform", f"the locked wheels do not fit {facts['host']} ({facts['libc']}).")
-            packages = self._packages(locked, self.contents.pythons.find(locked.request.target.minor))
+            packages = self.packages_for_elsewhere(locked)
             return _entries(packages, root, facts, is_existing=False), self.contents.files(locked).entries
 
         return files

@@ -37,7 +37,9 @@ def _flat(text: str) -> str:
 def uv_error(output: str) -> str:
     """uv's error and its causes on one line."""
     body = output[max(output.find("error:"), 0) :]
-    return _flat(re.sub(r"\n\s*(cause|Caused by):", ":", body).removeprefix("error:"))[:1500]
+    body = re.sub(r'\n +File ".*(\n {4,}\S.*)*', "", body.partition("\nhint: This usually")[0])  # a build's frames
+    text = _flat(re.sub(r"\n\s*(cause|Caused by):", ":", body).removeprefix("error:"))
+    return text if len(text) <= 1500 else f"{text[:750]} [...] {text[-750:]}"
 
 
 def index_error(output: str, request: Request) -> CellError:
@@ -109,6 +111,7 @@ def _explain(
             return Infeasible(f"{name} has no release {specifier.removeprefix('==')}".strip() + f"{when}.")
         if name not in request.options.build and (obstacle := _obstacle(name, chosen, request.target)):
             return obstacle
+    buildable = []
     for name, specifiers in _without_usable_wheels(reasoning).items():
         files = listing.files(name, request.sources)
         chosen = [file for specifier in specifiers for file in matching(files, specifier, request.cutoff(name))]
@@ -117,7 +120,9 @@ def _explain(
         )
         if chosen and not has_other_faults and not any(file.is_wheel for file in chosen):
             return _source_only(name, chosen)
-    return Infeasible(_shortened(reasoning, output))
+        buildable += [name] if any(not file.is_wheel for file in chosen) else []
+    advice = f" To try the source, add to resolve.build: [{', '.join(buildable)}]." if buildable else ""
+    return Infeasible(_shortened(reasoning, output) + advice)
 
 
 def matching(files: Iterable[File], specifier: str, cutoff: str | None) -> list[File]:

@@ -1,6 +1,6 @@
 """Everything that decides a cell's lock, gathered from the spec, the project and the files that they name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +36,7 @@ class Request:
     project: str = ""  # the name of the one among `locals` that is under test
     torch_for: str = "cpu"  # the accelerator whose build of torch is wanted
     preset_index: str | None = None  # PyTorch's own, for use where the user has no other source of its builds
+    build_python: str | None = None  # the cell's Python on this machine, for reading the metadata of sdists
     identity: tuple[object, ...] = ()  # what else decides the lock, free of this machine's paths and logins
 
     @cached_property
@@ -57,8 +58,10 @@ class Request:
 class Requests:
     """Makes the requests of one spec. `project` is the value of --project, which is relative to the current folder."""
 
-    def __init__(self, spec: Spec, describe: Describe, project: str | None = None) -> None:
-        self.spec, self.describe, self.project = spec, describe, project
+    def __init__(
+        self, spec: Spec, describe: Describe, find_python: Callable[[str], str | None], project: str | None = None
+    ) -> None:
+        self.spec, self.describe, self.find_python, self.project = spec, describe, find_python, project
         self._once = Once()
 
     @cached_property
@@ -100,6 +103,7 @@ class Requests:
             project=next(iter(locals_)) if project else "",
             torch_for=torch_for,
             preset_index=index if not named and target.os == "linux" and not sources.is_mirror else None,
+            build_python=self.find_python(target.minor) if settings.keys.resolve.build else None,
             identity=(cell.python, lines.typed_options, without_logins(index or "") if named else index is None),
         )
 

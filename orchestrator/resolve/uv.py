@@ -52,7 +52,14 @@ def _entry(index: Index, **keys: Any) -> dict[str, Any]:
     return {"url": index.url, **({"name": index.name} if index.name else {}), **keys}
 
 
-def _pip(command: str, arguments: Sequence[str | Path], folder: Path, sources: Sources, target: Target) -> None:
+def _pip(
+    command: str,
+    arguments: Sequence[str | Path],
+    folder: Path,
+    sources: Sources,
+    target: Target,
+    python: str | None = None,
+) -> None:
     """Sources go into a file in the private `folder`, since a command line would show their logins to everyone."""
     settings = {
         **sources.transport,
@@ -69,7 +76,7 @@ def _pip(command: str, arguments: Sequence[str | Path], folder: Path, sources: S
         f"--directory={folder}",
         "--config-file=settings.toml",
         "--no-python-downloads",
-        f"--python={sys.executable}",
+        f"--python={python or sys.executable}",
     ]
     platform = [f"--python-version={target.full_python}", f"--python-platform={target.uv_platform}"]
     result = call(["pip", command, *common, *platform, *arguments], **variables)
@@ -104,18 +111,26 @@ def compile_packages(request: Request, preferences: Mapping[str, str], flags: Se
         output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "uv", "packages": preferred}))
         omitted = [*options.omit, *(local.metadata.name for local in request.locals)]
         arguments = [
-            *("pyproject.toml", f"--output-file={output}", "--only-binary=:all:", f"--resolution={options.resolution}"),
+            *("pyproject.toml", f"--output-file={output}", f"--resolution={options.resolution}"),
             f"--constraints={_write_lines(folder / 'constraints.txt', request.constraints)}",
             f"--overrides={_write_lines(folder / 'overrides.txt', options.overrides)}",
             f"--excludes={_write_lines(folder / 'excludes.txt', omitted)}",
-            *(f"--no-binary={name}" for name in options.build),
+            *_wheel_flags(request),
             *([f"--exclude-newer={options.exclude_newer}"] if request.cutoff("") else []),
             *(f"--exclude-newer-package={name}={date}" for name, date in options.exclude_newer_package.items() if date),
             *(["--prerelease=allow"] if request.prereleases else []),
             *flags,
         ]
-        _pip("compile", arguments, folder, request.sources, request.target)
+        _pip("compile", arguments, folder, request.sources, request.target, request.build_python)
         return [_package(entry, request) for entry in tomllib.loads(output.read_text("utf-8")).get("packages", [])]
+
+
+def _wheel_flags(request: Request) -> list[str]:
+    """With "*", any package may be built but a framework. One that is named is taken from its source."""
+    named = [name for name in request.options.build if name != "*"]
+    frameworks = [each.distribution for each in request.frameworks if each.distribution not in named]
+    wheels_only = frameworks if "*" in request.options.build else [":all:"]
+    return [*(f"--only-binary={name}" for name in wheels_only), *(f"--no-binary={name}" for name in named)]
 
 
 def _file_name(entry: dict[str, Any]) -> str:

@@ -161,7 +161,7 @@ class Resolve(Model):
     index: str | None = None
     indexes: dict[Name, NamedIndex | None] = {}
     find_links: Listed[str] = []
-    build: Listed[Package] = []
+    build: Listed[Annotated[str, AfterValidator(lambda name: name if name == "*" else _package(name))]] = []
 
 
 class Image(Model):

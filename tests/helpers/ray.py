@@ -26,7 +26,9 @@ class Ray:
         self.port = 6390 + secrets.randbelow(500)
         self.env = {
             **self.docker.env,
-            "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ADDRESS": f"{ADDRESSES['control']}:{self.port}",
         }
         self.flags = ["--backend", "ray"]
@@ -51,8 +53,8 @@ class Ray:
             "PYTHONPATH": str(self.home),
             "PYTHONUNBUFFERED": "1",
         }
-        env["DOCKER_HOST"] = env["DOCKER_HOST"] if host in self.engines else f"unix://{self.home}/none.sock"
         own = [self.testbed, "inside", host, "unshare", "-pf", "--mount-proc", "--kill-child"]
+        own += [] if host in self.engines else ["env", f"DOCKER_HOST=unix://{self.home}/none.sock"]
         ray = [Path(sys.executable).with_name("ray"), "start", "--block", "--object-store-memory=200000000"]
         with (log := self.home / f"{host}.log").open("wb") as sink:
             command = [*own, *ray, f"--node-ip-address={ADDRESSES[host]}", *flags]
@@ -72,7 +74,7 @@ class Ray:
     def prepare(self, project):
         """No index can be reached from the driver's network."""
         project.cli("lock", "--backend", "docker")
-        project.cli("build")
+        project.cli("build", MLMATRIX_BACKEND="ray")
 
     def release(self, run):
         self.docker.release(run)

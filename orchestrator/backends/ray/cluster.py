@@ -32,7 +32,9 @@ class Cluster:
             socket.create_connection((found[1], int(found[2])), 10).close()
         except (OSError, OverflowError) as error:
             raise MlmatrixError(f"no Ray cluster answers at {address}: {error}. Check the address.") from None
-        os.environ.update(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_USAGE_STATS_ENABLED="0")
+        os.environ.update(
+            RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_USAGE_STATS_ENABLED="0", RAY_IGNORE_UNHANDLED_ERRORS="1"
+        )
         try:
             import ray
         except ImportError:

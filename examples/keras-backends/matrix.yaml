@@ -1,0 +1,22 @@
+matrix:
+  python: 3.11
+  keras: [3.8.0, 3.15.1]
+  backend: [jax, tensorflow, torch]
+  include: # each back end is a package of its own
+    - {backend: jax, keras: 3.8.0, jax: 0.6.2}
+    - {backend: jax, keras: 3.15.1, jax: 0.10.2}
+    - {backend: tensorflow, keras: 3.8.0, tensorflow: 2.19.1}
+    - {backend: tensorflow, keras: 3.15.1, tensorflow: 2.21.0}
+    - {backend: torch, torch: 2.13.0}
+frameworks: [keras, jax, tensorflow, torch]
+project: .[test]
+accelerators:
+  cpu: {index: null} # torch from the default index. Without this line it is the small build from PyTorch's own
+env:
+  KERAS_BACKEND: ${{ matrix.backend }}
+suites:
+  layers:
+    run: pytest
+  upstream: # a module of Keras's own tests, which newer wheels ship
+    when: {keras: ">=3.15"}
+    run: pytest --pyargs keras.src.layers.core.dense_test
