@@ -26,9 +26,17 @@ else:
     @nox.session
     def matrix(session: nox.Session) -> None:
         """Run the test matrix in matrix.yaml."""
+        hand_over(session, "mlmatrix", "run")
+
+    @nox.session(default=False)
+    def qualify(session: nox.Session) -> None:
+        """Build the wheel, run the whole matrix against it, and apply the gate."""
+        hand_over(session, "nox", "--session", "qualify", "--")
+
+    def hand_over(session: nox.Session, program: str, *arguments: str) -> None:
         install(session)
         # session.run would turn every exit code into 1, and leave the run going on SIGTERM.
-        child = subprocess.Popen([f"{session.bin}/mlmatrix", "run", *session.posargs])
+        child = subprocess.Popen([f"{session.bin}/{program}", *arguments, *session.posargs])
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, _: child.send_signal(number))
         if code := child.wait():

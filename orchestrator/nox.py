@@ -11,13 +11,14 @@ from pathlib import Path
 import nox
 
 from orchestrator.cli.main import invoke
+from orchestrator.cli.release import qualify_release
 from orchestrator.errors import ExitCode, MlmatrixError
 from orchestrator.resolve.lockfile import LockFile, read_lock_file
 from orchestrator.spec.load import load_spec
 
 
 def add_sessions(file: str | os.PathLike[str] = "matrix.yaml", *, name: str = "matrix") -> None:
-    """Adds `matrix`, which is `mlmatrix run`, and `matrix-ID` for each cell. Both pass their arguments on.
+    """Adds `matrix`, which is `mlmatrix run`, `matrix-ID` for each cell, and `qualify`. All pass their arguments on.
 
     `file` is relative to the noxfile. Only the first session runs by default.
     """
@@ -25,11 +26,7 @@ def add_sessions(file: str | os.PathLike[str] = "matrix.yaml", *, name: str = "m
     def add(session_name: str, description: str, flags: list[str]) -> None:
         def run(session: nox.Session) -> None:
             # In this process, since nox leaves a child running when it is terminated.
-            code = invoke(["run", "--file", os.fspath(file), *flags, *session.posargs])
-            if code == ExitCode.FAILED:
-                session.error("the matrix failed")
-            if code:
-                raise SystemExit(code)  # nox would make it 1, which says that a test failed
+            _end(session, invoke(["run", "--file", os.fspath(file), *flags, *session.posargs]), "the matrix failed")
 
         run.__doc__ = description
         nox.session(name=session_name, venv_backend="none", default=not flags, tags=["cells"] if flags else [])(run)
@@ -37,6 +34,18 @@ def add_sessions(file: str | os.PathLike[str] = "matrix.yaml", *, name: str = "m
     add(name, f"Run the test matrix in {os.fspath(file)}.", [])
     for cell in _cell_ids(Path(file)):
         add(f"{name}-{cell}", "Run one cell.", ["--cell", cell])
+
+    @nox.session(name="qualify" if name == "matrix" else f"qualify-{name}", venv_backend="none", default=False)
+    def qualify(session: nox.Session) -> None:
+        """Build the wheel, run the whole matrix against it, and apply the gate."""
+        _end(session, qualify_release(Path(file), session.posargs), "the release is not qualified")
+
+
+def _end(session: nox.Session, code: int, failure: str) -> None:
+    if code == ExitCode.FAILED:
+        session.error(failure)
+    if code:
+        raise SystemExit(code)  # nox would make it 1, which says that a test failed
 
 
 def _cell_ids(file: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """mlmatrix as users install it, and as nox runs it."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from helpers.project import ROOT, TRIVIAL
+from orchestrator.resolve.lockfile import read_lock_file
 
 PACKAGED = ("pyproject.toml", "README.md", "LICENSE", "orchestrator", "images")
 
@@ -47,7 +49,36 @@ def test_one_call_gives_a_noxfile_the_matrix_and_a_session_for_each_cell(project
     assert [project.cli("-s", *call).code for call in calls] == [1, 0, 0, 2]
 
 
-@pytest.mark.parametrize("spec", ["matrix.yaml"])
+def test_the_qualify_session_tests_the_wheel_and_not_the_source(project):
+    project.write("noxfile.py", "from orchestrator.nox import add_sessions\nadd_sessions()")
+    pyproject = '[project]\nname = "mylib"\nversion = "1"\n[tool.pytest.ini_options]\npythonpath = ["src"]\n'
+    project.write("pyproject.toml", pyproject + '[tool.setuptools]\npackages = ["mylib"]\npackage-dir = {"" = "src"}\n')
+    project.write("src/mylib/__init__.py", "")
+    project.write("src/mylib/forgotten/__init__.py", "")
+    project.write("test_it.py", "def test_it(): import mylib.forgotten")
+    project.spec(requirements="pytest", suites={"unit": {"run": "pytest"}})
+    assert project.cli("lock").code == 0
+    project.command = [sys.executable, "-m", "nox", "-s"]
+    ran = project.cli("qualify")
+    assert (ran.code, "No module named 'mylib.forgotten'" in ran.stdout) == (1, True), ran
+    project.write("pyproject.toml", pyproject)
+    ran = project.cli("qualify")
+    assert (ran.code, "QUALIFIED" in ran.stdout) == (0, True), ran
+    (subject,) = json.loads((project.path / ".mlmatrix/qualify/statement.json").read_text())["subject"]
+    wheel = project.path / ".mlmatrix/dist" / subject["name"]
+    assert subject["digest"] == {"sha256": hashlib.sha256(wheel.read_bytes()).hexdigest()}
+
+
+SPECS = ["matrix.yaml", *(str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("examples/*/matrix.yaml")))]
+
+
+@pytest.mark.parametrize("spec", SPECS)
 def test_each_spec_in_this_repository_matches_its_lock(project, spec):
+    if "prebuilt" in (ROOT / spec).read_text():  # its lock depends on what the image holds, so only the cells compare
+        cells = [cell["id"] for cell in json.loads(project.cli("list", "--json", "--file", ROOT / spec).stdout)]
+        assert [
+            cell for entry in read_lock_file((ROOT / spec).with_suffix(".lock")).entries for cell in entry.cells
+        ] == cells
+        return
     ran = project.cli("lock", "--check", "--file", ROOT / spec, "--backend", "docker")
     assert ran.code == 0, ran

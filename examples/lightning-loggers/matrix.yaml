@@ -22,7 +22,7 @@ rules:
 suites:
   legacy:
     when: {lightning: "<1"}
-    run: pytest tests/legacy
+    run: pytest tests/legacy --capture=sys # this wandb takes over the file descriptors of the output
     network: false
   current:
     when: {lightning: ">=2"}

@@ -64,10 +64,10 @@ class DockerBackend:
         if order.task.hosts > 1:
             self._create_network(attempt)
         for rank in range(order.task.hosts):
-            for number, (name, body) in enumerate(containers.containers(attempt, self._host(attempt, rank)).items()):
+            for number, (name, body) in enumerate(containers.containers(attempt, self.host(attempt, rank)).items()):
                 self._start(name, body, is_service=number > 0)
 
-    def _host(self, attempt: Attempt, rank: int) -> containers.Host:
+    def host(self, attempt: Attempt, rank: int) -> containers.Host:
         machine, devices = self.machine, device_files(attempt.order.accelerator)
         groups = {str(os.stat(path).st_gid) for device in devices for path in (Path(device), *Path(device).glob("*"))}
         gpus = machine.gpus_of(attempt, rank)

@@ -102,6 +102,23 @@ class LocalBackend:
         root, scratch = (Path(tempfile.mkdtemp(prefix=prefix, dir=home)).resolve() for home in homes)
         running = _Running(root, scratch)
         self._running[attempt.name].append(running)
+        env.update(self.lay_out(attempt, rank, root, scratch))
+        arguments = map(str, ["run", scratch / "evidence", os.getpid(), root, scratch])
+        with (scratch / "runner.log").open("wb") as errors:
+            running.process = subprocess.Popen(
+                [*layout.runner_command(root, order.python), *arguments],
+                cwd=scratch / "work",
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                start_new_session=True,
+            )
+
+    def lay_out(self, attempt: Attempt, rank: int, root: Path, scratch: Path) -> dict[str, str]:
+        """Fills the two folders, and returns the runner's variables."""
+        order = attempt.order
+        env = {VARIABLE: order.task.to_json()}
         assert attempt.environment.files is not None
         installed, work = attempt.environment.files(str(root), None)
         write_folder(installed, root, link=True)
@@ -117,17 +134,7 @@ class LocalBackend:
             env["PATH"] = os.pathsep.join(folders)
         if gpus := self.machine.gpus_of(attempt, rank):
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-        arguments = map(str, ["run", scratch / "evidence", os.getpid(), root, scratch])
-        with (scratch / "runner.log").open("wb") as errors:
-            running.process = subprocess.Popen(
-                [*layout.runner_command(root, order.python), *arguments],
-                cwd=scratch / "work",
-                env={**env, VARIABLE: order.task.to_json()},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                start_new_session=True,
-            )
+        return env
 
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         notify("running")

@@ -38,6 +38,22 @@ def _mlmatrix(
     """Test ML code across framework versions, Python versions and accelerators."""
 
 
+@app.command("init")
+def _init(
+    file: flags.File = DEFAULT_FILE,
+    workflow: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Take this GitHub workflow's matrix.")
+    ] = None,
+    job: Annotated[
+        str | None, typer.Option("--job", metavar="NAME", help="The workflow's job, if several have one.")
+    ] = None,
+) -> None:
+    """Write a spec from the project's own metadata."""
+    from orchestrator.cli.init import init
+
+    init(file, workflow, job)
+
+
 @app.command("list")
 def _list(
     file: flags.File = DEFAULT_FILE,
@@ -195,6 +211,66 @@ def _report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run'
     raise typer.Exit(report(folder))
 
 
+@app.command("qualify")
+def _qualify(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Runs of one artifact. The first gets the evidence.")
+    ],
+    baseline: Annotated[
+        Path | None, typer.Option("--baseline", metavar="DIR", help="An earlier run to compare with.")
+    ] = None,
+    file: flags.File = DEFAULT_FILE,
+    var: flags.Variables = None,
+    project: flags.Project = None,
+) -> None:
+    """Apply the gate, and write the evidence."""
+    from orchestrator.cli.qualify import qualify
+
+    raise typer.Exit(qualify(Options(file, var=var, project=project), folders, baseline))
+
+
+@app.command("bisect")
+def _bisect(
+    test: Annotated[str, typer.Argument(metavar="TEST", help="The failing test's id.")],
+    good: Annotated[str, typer.Option("--good", metavar="ID", help="A cell in which it passes.")],
+    bad: Annotated[str, typer.Option("--bad", metavar="ID", help="A cell in which it fails.")],
+    package: Annotated[str | None, typer.Option("--package", metavar="NAME", help="Default: found by trying.")] = None,
+    suite: flags.OneSuite = None,
+    file: flags.File = DEFAULT_FILE,
+    var: flags.Variables = None,
+    project: flags.Project = None,
+    backend: flags.Backend = None,
+    registry: flags.Registry = None,
+    namespace: flags.Namespace = None,
+    context: flags.Context = None,
+) -> None:
+    """Find the release of a package that broke a test."""
+    from orchestrator.cli.bisect import bisect
+
+    options = Options(
+        file, None, [good, bad], var, [suite] if suite else None, project, backend, registry, namespace, context
+    )
+    raise typer.Exit(bisect(options, test, package))
+
+
+@app.command("shell", options_metavar="[OPTIONS] [-- COMMAND...]")
+def _shell(
+    invocation: typer.Context,
+    cell: Annotated[str, typer.Argument(metavar="ID", help="The cell.")],
+    suite: flags.OneSuite = None,
+    file: flags.File = DEFAULT_FILE,
+    var: flags.Variables = None,
+    project: flags.Project = None,
+    backend: flags.Backend = None,
+) -> None:
+    """Open a cell's environment, or run a command in it."""
+    from orchestrator.cli.shell import shell
+
+    raise typer.Exit(
+        shell(Options(file, None, [cell], var, [suite] if suite else None, project, backend), invocation.obj)
+    )
+
+
 @app.command("doctor")
 def _doctor(
     file: flags.File = DEFAULT_FILE,
@@ -235,7 +311,9 @@ def _clean(
 
 def invoke(arguments: Sequence[str]) -> int:
     """Runs one command line in this process, and returns its exit code."""
-    split = arguments.index("--") if "--" in arguments and arguments[0] in ("run", "render") else len(arguments)
+    split = (
+        arguments.index("--") if "--" in arguments and arguments[0] in ("run", "render", "shell") else len(arguments)
+    )
     try:
         with stopping_on_signals():
             app(list(arguments[:split]), prog_name="mlmatrix", obj=list(arguments[split + 1 :]))

@@ -17,6 +17,7 @@ Only = Annotated[
 ]
 Cells = Annotated[list[str] | None, Option("--cell", metavar="ID", help="Select a cell by its id. Repeatable.")]
 Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME", help="Run only this suite. Repeatable.")]
+OneSuite = Annotated[str | None, Option("--suite", metavar="NAME", help="The suite, where the cell has several.")]
 Profile = Annotated[str | None, Option("--profile", metavar="NAME", help="Select what this profile selects.")]
 Sample = Annotated[str | None, Option("--sample", metavar="KIND", help="Keep only a sample: pairwise or edges.")]
 Variables = Annotated[
@@ -64,6 +65,7 @@ class Options:
     profile: str | None = None
     sample: str | None = None
     tasks: dict[str, list[str]] | None = None  # what --failed has chosen: suites by cell
+    test: str | None = None  # the one test that `bisect` runs
     fail_fast: bool = False
     reuse: bool = False
 

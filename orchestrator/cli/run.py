@@ -13,6 +13,7 @@ from orchestrator.cli.history import History, only_failed
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
 from orchestrator.environments.environment import Environment, Maker
+from orchestrator.environments.sourcetree import git
 from orchestrator.errors import ExitCode, MlmatrixError, UsageError
 from orchestrator.report.progress import Board
 from orchestrator.report.write import write_reports
@@ -24,6 +25,7 @@ from orchestrator.schedule.orders import check_inputs, orders_for
 from orchestrator.schedule.pipeline import Queue, Workers, build_all, run_all
 from orchestrator.schedule.planning import Planned
 from orchestrator.schedule.reuse import Passes
+from orchestrator.schedule.subject import artifact_name, subject_of
 from orchestrator.schedule.tasks import TaskRunner
 from orchestrator.support.files import digest_of
 from orchestrator.support.processes import SIGNALLED, STOP
@@ -51,27 +53,31 @@ def run(options: Options, out: Path | None, jobs: int | None, *, resume: bool, f
     space = Workspace(_resumed(options, earlier) if earlier else options)
     if resume and not earlier:
         space.board.warn("there is no run to resume, so a new one starts.")
+    with folder.held():
+        execute(space, folder, run_id, earlier, jobs)
+        code = conclude(folder)
+        history.learn(folder)
+        return code
+
+
+def execute(space: Workspace, folder: RunFolder, run_id: str, earlier: RunPlan | None, jobs: int | None) -> None:
+    """Locks, builds, runs and gathers, into a folder that the caller holds."""
     name = space.backend_name
     space.refuse_idle_flags(name)
     maker = space.maker(name)
     backend = space.backend(name, rendered=bool(earlier and earlier.rendered))
-
-    with folder.held():
-        with space.working():
-            if earlier:
-                _check_spec(space, earlier)
-                space.locker.keep(folder.locks())
-            planned = space.plan(maker.target_of, backend.check, backend.offered())
-            prepare(space, planned, with_secrets=not (earlier and earlier.rendered))
-            plan = earlier or begin(space, folder, run_id, planned)
-            planned = _carry_over(folder, earlier, planned) if earlier else planned
-            try:
-                _carry_out(space, folder, plan, planned, maker, backend, jobs or backend.default_jobs)
-            finally:
-                clean_up(backend, plan, folder, space.board)
-        code = conclude(folder)
-        history.learn(folder)
-        return code
+    with space.working():
+        if earlier:
+            _check_spec(space, earlier)
+            space.locker.keep(folder.locks())
+        planned = space.plan(maker.target_of, backend.check, backend.offered())
+        prepare(space, planned, with_secrets=not (earlier and earlier.rendered))
+        plan = earlier or begin(space, folder, run_id, planned)
+        planned = _carry_over(folder, earlier, planned) if earlier else planned
+        try:
+            _carry_out(space, folder, plan, planned, maker, backend, jobs or backend.default_jobs)
+        finally:
+            clean_up(backend, plan, folder, space.board)
 
 
 def _carry_out(
@@ -121,6 +127,8 @@ def prepare(space: Workspace, planned: list[Planned], *, with_secrets: bool) -> 
             continue
         check_inputs(space.spec, each.locked.settings, space.backend_name, with_secrets=with_secrets)
         each.record.identity = digest_of(each.locked.entry.input, space.contents.identity(each.locked))
+        each.record.subject = subject_of(each.locked, space.contents)
+        each.record.artifact = artifact_name(each.locked, space.contents)
         each.record.outcome = None if each.record.suites else _NO_SUITE
         for local in set(each.locked.request.locals) - set(space.contents.locals_of(each.locked)):
             each.record.warnings.append(
@@ -150,13 +158,17 @@ def begin(
         partial=bool(space.selection or options.args),
         variables=dict(space.spec.variables),
         rendered=rendered,
+        file=str(options.file),
+        commit=(git(space.spec.folder, "rev-parse", "HEAD") or "").strip() or None,
+        dirty=bool(git(space.spec.folder, "status", "--porcelain", "--untracked-files=no")),
         left_out=space.left_out,
         sources={"spec": str(space.spec.folder), "project": str(_project_folder(planned) or space.spec.folder)},
     )
     locks = LockFile(merged(each.locked.entry for each in planned if each.locked), space.locker.releases)
     history = History(options.file)
     folder.begin(plan, [each.record for each in planned], locks, asdict(history.durations()))
-    history.note_latest(folder)
+    if not options.test:
+        history.note_latest(folder)
     space.board.say(f"Run {run_id}: {len(planned)} {'cell' if len(planned) == 1 else 'cells'} on {name}")
     for each in planned:
         if each.record.outcome:
@@ -188,6 +200,7 @@ def build_and_queue(
                 orders_for(space.spec, plan.run, each.locked, environment, record.suites, space.options.args, durations)
             )
         for order in orders:
+            order.task.only = space.options.test
             folder.write_note(order.cell, order.part, "order", order.as_json())
         folder.write_record(record)
         queue(record, orders, environment or Environment())

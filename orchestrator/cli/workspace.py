@@ -92,11 +92,11 @@ class Places:
 
 
 class Workspace(Places):
-    def __init__(self, options: Options, spec: Spec | None = None) -> None:
+    def __init__(self, options: Options, spec: Spec | None = None, *, quiet: bool = False) -> None:
         self.spec = spec or load_spec(options.file, options.variables)
         super().__init__(options, self.spec.run_keys)
         self.selection = options.selection(self.spec)
-        self.board = Board()
+        self.board = Board(quiet=quiet)
         self.contents = Contents(self.spec, self.cache)
         self.locker = Locker(
             Requests(self.spec, self.contents.describe, self.contents.pythons.executable, options.project),

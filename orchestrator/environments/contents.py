@@ -88,11 +88,16 @@ class Contents:
 
     def identity(self, locked: Locked) -> str:
         """Changes whenever the contents would. It is known without fetching or building anything."""
-        sources = [
-            file_digest(each.path) if each.path.is_file() else self._source(each.path).key
-            for each in self.locals_of(locked)
+        packages = [astuple(package) for package in locked.lock.packages]
+        return digest_of(packages, self.source_digests(locked), self.files(locked).digest)
+
+    def source_digests(self, locked: Locked) -> list[str]:
+        """Of each local package, the project first: a wheel's SHA-256, or a digest of a folder's files."""
+        paths = (each.path for each in self.locals_of(locked))
+        return [
+            self._once((path,), partial(file_digest, path)) if path.is_file() else self._source(path).key
+            for path in paths
         ]
-        return digest_of([astuple(package) for package in locked.lock.packages], sources, self.files(locked).digest)
 
     def dependencies(
         self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None

@@ -19,6 +19,7 @@ Files = Callable[[str, Facts | None], tuple[Sequence[Entry], Sequence[Entry]]]
 class Environment:
     image: str | None = None  # in the registry by digest, or else in the engine
     runs_as: str | None = None  # the same image, as the back end should name it
+    digest: str | None = None  # the SHA-256 of its manifest in the registry, or else its id in the engine
     vendor_image: str | None = None  # the prebuilt image under it, by digest
     python: str | None = None  # an existing environment's
     user: str = ""

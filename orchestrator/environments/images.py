@@ -97,7 +97,8 @@ class Images:
             for place in (self._to_registry, self._to_engine)
             if place
         ]
-        environment = Environment(image=names[0], runs_as=names[-1], user=config["User"])
+        digest = names[0] if self._to_registry else self._once(names[0], partial(self._id_of, names[0]))
+        environment = Environment(names[0], names[-1], digest.rpartition(":")[2], user=config["User"])
         if is_prebuilt:
             return replace(
                 environment,
@@ -106,6 +107,9 @@ class Images:
                 env={"MLMATRIX_PREFIX": facts["prefix"]},
             )
         return environment
+
+    def _id_of(self, name: str) -> str:
+        return str((self.bases.needed_engine("this image").inspect(name) or {}).get("Id", ""))
 
     def _workshop(self, base: Base, facts: Facts) -> Workshop:
         engine = self.bases.needed_engine("a build from source with compiled code")

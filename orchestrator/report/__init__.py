@@ -1,1 +1,1 @@
-"""What people read: live progress, the closing grid and summary.md."""
+"""What people read: live progress, the causes of failures, the closing grid, summary.md and report.html."""

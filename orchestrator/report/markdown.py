@@ -1,34 +1,43 @@
-"""summary.md."""
+"""summary.md, and the grid as a Markdown table."""
 
 import re
 
-from orchestrator.report.wording import Problem, grid_of, label, names, verdict_line
+from orchestrator.report.causes import Cause
+from orchestrator.report.wording import grid_of, label, names, verdict_line
 from orchestrator.results.model import RunResult
 from orchestrator.support.text import printable
 
-MAX_CHARACTERS = 60_000  # a comment on GitHub holds 65,536
+MAX_BYTES = 60_000  # a comment on GitHub holds 65,536 characters, and a step's summary 1 MiB
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|#@&~$])", r"\\\1", " ".join(printable(text).split()))
 
 
-def _row(cells: list[str]) -> str:
-    return f"| {' | '.join(map(_text, cells))} |"
+def table(headings: list[str], rows: list[list[str]]) -> list[str]:
+    lines = [f"| {' | '.join(map(escaped, row))} |" for row in (headings, *rows)]
+    return [lines[0], "|" + " --- |" * len(headings), *lines[1:]]
 
 
-def summary_markdown(run: RunResult, problems: list[Problem], notes: list[str]) -> str:
+def _within(size: int, blocks: list[str], what: str) -> list[str]:
+    """As many as fit, so that no part crowds out those after it."""
+    for number, block in enumerate(blocks):
+        size -= len(block.encode(errors="replace")) + 1
+        if size < 100:
+            return [*blocks[:number], f"\n{len(blocks) - number} more {what} are in report.html.\n"]
+    return blocks
+
+
+def _cause(cause: Cause) -> str:
+    code = "".join(f"    {line}\n" for text in cause.lines for line in text.splitlines())
+    return f"**{escaped(cause.heading)}**: {escaped(names(cause.cells))}\n\n{code}"
+
+
+def summary_markdown(run: RunResult, causes: list[Cause], notes: list[str]) -> str:
     grid = grid_of(run)
-    blocks = [f"## {_text(run.plan.name)}\n", f"**{_text(verdict_line(run))}**\n"]
-    for problem in problems[:20]:
-        code = "".join(f"    {line}\n" for text in problem.lines for line in text.splitlines())
-        blocks.append(f"**{_text(names(problem.cells))}**: {_text(problem.heading)}\n\n{code}")
-    blocks += [_row(grid.headings), "|" + " --- |" * len(grid.headings)]
-    blocks += [_row([*values, *(label(cell) if cell else "" for cell in cells)]) for values, cells in grid.rows]
-    blocks += ["", *(f"- {_text(note)}" for note in notes)]
-    text = "\n".join(blocks).rstrip() + "\n"
-    return (
-        text
-        if len(text) <= MAX_CHARACTERS
-        else text[:MAX_CHARACTERS].rpartition("\n")[0] + "\n\nThe rest is in results.json.\n"
-    )
+    rows = [[*values, *(label(cell) if cell else "" for cell in cells)] for values, cells in grid.rows]
+    blocks = [f"## {escaped(run.plan.name)[:200]}\n", f"**{escaped(verdict_line(run))}**\n"]
+    blocks += _within(MAX_BYTES // 2 - 1000, list(map(_cause, causes)), "causes")
+    blocks += [*_within(MAX_BYTES // 3, table(grid.headings, rows), "rows"), ""]
+    blocks += _within(MAX_BYTES // 6, [f"- {escaped(note)}" for note in notes], "notes")
+    return "\n".join(blocks).rstrip() + "\n"

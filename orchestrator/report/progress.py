@@ -19,9 +19,9 @@ _QUIET = ("resolving", "submitted", "fetching results")  # too brief to be worth
 
 
 class Board:
-    def __init__(self) -> None:
-        self.console = Console(stderr=True, soft_wrap=True, highlight=False)
-        self.is_live = sys.stderr.isatty() and not self.console.is_dumb_terminal
+    def __init__(self, *, quiet: bool = False) -> None:
+        self.console = Console(stderr=True, soft_wrap=True, highlight=False, quiet=quiet)
+        self.is_live = sys.stderr.isatty() and not self.console.is_dumb_terminal and not quiet
         self._guard = threading.Lock()
         self._active: dict[str, tuple[str, float]] = {}
         self._warned: set[str] = set()

@@ -1,4 +1,4 @@
-"""The closing summary on standard output: each failure's first lines, the grid and the verdict."""
+"""The closing summary on standard output: each cause with its first lines, the grid and the verdict."""
 
 import sys
 from pathlib import Path
@@ -8,28 +8,30 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.report.wording import STYLES, Problem, grid_of, label, names, verdict_line
+from orchestrator.report.causes import Cause
+from orchestrator.report.wording import STYLES, grid_of, label, names, verdict_line
 from orchestrator.results.model import RunResult
 from orchestrator.support.text import printable
 
-MAX_PROBLEMS = 20
+MAX_CAUSES = 20
 
 
-def print_summary(run: RunResult, problems: list[Problem], notes: list[str], folder: Path) -> None:
+def print_summary(run: RunResult, causes: list[Cause], notes: list[str], folder: Path) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
 
     def line(text: str = "", style: str = "") -> None:
         console.print(Text(text, style), soft_wrap=True)
 
-    for problem in problems[:MAX_PROBLEMS]:
+    for cause in causes[:MAX_CAUSES]:
         line()
-        line(f"{names(problem.cells)}: {problem.heading}", f"bold {STYLES[problem.cells[0].outcome.status]}")
-        for text in problem.lines:
+        line(cause.heading, f"bold {STYLES[cause.status]}")
+        line(f"  in {names(cause.cells)}", "dim")
+        for text in cause.lines:
             line(f"  {text}")
-        if problem.log:
-            line(printable(f"  log: {folder / problem.log}"), "dim")
-    if len(problems) > MAX_PROBLEMS:
-        line(f"\n{len(problems) - MAX_PROBLEMS} more problems are in results.json.")
+        if cause.log:
+            line(printable(f"  log: {folder / cause.log}"), "dim")
+    if len(causes) > MAX_CAUSES:
+        line(f"\n{len(causes) - MAX_CAUSES} more causes are in report.html.")
 
     grid = grid_of(run)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -42,7 +44,7 @@ def print_summary(run: RunResult, problems: list[Problem], notes: list[str], fol
     line()
     console.print(table)
     line()
-    for note in notes[: 2 * MAX_PROBLEMS]:
+    for note in notes[: 2 * MAX_CAUSES]:
         line(note, "dim")
     line(verdict_line(run), f"bold {STYLES.get(run.verdict, 'yellow')}")
     line(printable(f"Results: {folder}"))

@@ -1,9 +1,9 @@
-"""The content of a run's summary, which the terminal and summary.md each lay out in their own way."""
+"""The content of a run's summary, which the terminal, summary.md and report.html each lay out in their own way."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from orchestrator.report.census import Census, members
 from orchestrator.results.model import STATUSES, CellResult, RunResult
 from orchestrator.runner.cases import Case
 from orchestrator.spec.axes import as_text, axis_name
@@ -12,9 +12,6 @@ from orchestrator.support.text import counted, printable
 
 STYLES = {"passed": "green", "failed": "red", "error": "magenta", "not-run": "yellow", "infeasible": "dim"}
 MAX_COLUMNS = 6
-MAX_TESTS_SHOWN = 3
-
-CasesOf = Callable[[str, str], list[Case]]
 
 
 @dataclass(frozen=True)
@@ -55,53 +52,17 @@ def label(cell: CellResult) -> str:
     return text + (" *" if cell.record.optional and outcome.status != "passed" else "")
 
 
-@dataclass(frozen=True)
-class Problem:
-    """What went wrong in the same way in one or more cells."""
-
-    cells: list[CellResult]
-    heading: str
-    lines: list[str]
-    log: str  # within the run's folder; empty if nothing ran
-
-
-def problems_of(run: RunResult, cases_of: CasesOf) -> list[Problem]:
-    problems: dict[tuple[str, ...], Problem] = {}
-    for cell in sorted(run.cells, key=lambda cell: STATUSES.index(cell.outcome.status)):
-        for heading, lines, log in _cell_problems(cell, cases_of):
-            problem = problems.setdefault(
-                (heading, *lines), Problem([], heading, [printable(line)[:500] for line in lines], log)
-            )
-            problem.cells.append(cell)
-    return list(problems.values())
-
-
-def _cell_problems(cell: CellResult, cases_of: CasesOf) -> Iterator[tuple[str, list[str], str]]:
-    if not cell.tasks:
-        yield str(cell.outcome), cell.outcome.detail.splitlines(), ""
-    for task in (task for task in cell.tasks if task.outcome.reason):
-        lines = task.outcome.detail.splitlines()
-        if task.outcome.reason == "tests" and (
-            bad := [case for case in cases_of(cell.record.id, task.suite) if case.is_bad]
-        ):
-            lines = [
-                line
-                for case in bad[:MAX_TESTS_SHOWN]
-                for line in (case.id, *(f"  {text}" for text in case.message.splitlines()[:4]))
-            ]
-            lines += [f"and {len(bad) - MAX_TESTS_SHOWN} more"] if len(bad) > MAX_TESTS_SHOWN else []
-        log = f"cells/{cell.record.id}/suites/{task.suite}/{task.logs[0]}" if task.logs else ""
-        yield f"{task.outcome} in suite {task.suite}", lines, log
-
-
 def names(cells: list[CellResult], most: int = 4) -> str:
     ids = [cell.record.id for cell in cells]
     return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")
 
 
-def notes_of(run: RunResult, cases_of: CasesOf) -> list[str]:
+def notes_of(run: RunResult, census: Census) -> list[str]:
     """What floating values stood for, what was retried, and the warnings."""
     notes: dict[str, list[CellResult]] = {}
+    for _, _, row in census.rows():
+        for number in members(row.flaky & ~row.bad):
+            notes.setdefault(_flaky_note(row.cases[number]), []).append(run.cells[number])
     for cell in run.cells:
         typed = {axis_name(axis): value for axis, value in cell.record.axes.items()}
         for axis, facts in cell.record.floating.items():
@@ -113,9 +74,6 @@ def notes_of(run: RunResult, cases_of: CasesOf) -> list[str]:
             notes.setdefault(f"started again after being {fault['reason']}", []).append(cell)
         for task in (task for task in cell.tasks if task.reused_from):
             notes.setdefault(f"suite {task.suite} was reused from run {task.reused_from}", []).append(cell)
-        for task in (task for task in cell.tasks if task.counts["flaky"]):
-            for case in (case for case in cases_of(cell.record.id, task.suite) if case.is_flaky):
-                notes.setdefault(_flaky_note(case), []).append(cell)
         for warning in cell.warnings:
             notes.setdefault(f"warning: {warning}", []).append(cell)
     sampled = (

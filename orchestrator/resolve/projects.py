@@ -2,6 +2,7 @@
 
 import configparser
 import email
+import re
 import tomllib
 import zipfile
 from collections.abc import Callable, Iterable
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from orchestrator.errors import UsageError
 from orchestrator.resolve.sources import Sources
-from orchestrator.spec.versions import parse_version
+from orchestrator.spec.versions import parse_specifier, parse_version
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,16 @@ class Metadata:
     requires_python: str
     requires: tuple[str, ...]  # with their `extra` markers
     extras: frozenset[str]
+    classifiers: tuple[str, ...] = ()
+
+    @property
+    def claimed_pythons(self) -> list[str]:
+        """Those that classifiers name, the lowest that is allowed, and all that are where there is an upper bound."""
+        found = (re.fullmatch(r"Programming Language :: Python :: 3\.(\d+)", each) for each in self.classifiers)
+        allowed = parse_specifier(self.requires_python) or SpecifierSet()
+        minors = [minor for minor in range(50) if f"3.{minor}.0" in allowed or f"3.{minor}.99" in allowed]
+        bounds = (minors if 49 not in minors else minors[:1]) if lower_bound(allowed) else []
+        return [f"3.{minor}" for minor in sorted({*bounds, *(int(each[1]) for each in found if each)} & set(minors))]
 
     @classmethod
     def parse(cls, text: str) -> "Metadata":
@@ -34,6 +47,7 @@ class Metadata:
             requires_python=message.get("Requires-Python", ""),
             requires=tuple(message.get_all("Requires-Dist", [])),
             extras=frozenset(map(canonicalize_name, message.get_all("Provides-Extra", []))),
+            classifiers=tuple(message.get_all("Classifier", [])),
         )
 
 
@@ -44,6 +58,11 @@ class Local:
 
 
 Describe = Callable[[Path, Sources], Metadata]  # asks a folder's build back end
+
+
+def lower_bound(specifier: SpecifierSet) -> Version | None:
+    texts = (each.version.removesuffix(".*") for each in specifier if each.operator in (">=", "~=", "==", ">"))
+    return max(filter(None, map(parse_version, texts)), default=None)
 
 
 def pyproject_of(folder: Path) -> dict[str, Any]:
@@ -104,6 +123,7 @@ def read_metadata(path: Path, describe: Describe, sources: Sources) -> Metadata:
         table.get("requires-python", ""),
         tuple(requires),
         names,
+        tuple(table.get("classifiers", [])),
     )
 
 

@@ -80,6 +80,9 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
         faults=[{**fault, "shard": number} for number, result in enumerate(results, 1) for fault in result.faults],
         unreached=sum(result.unreached for result in results)
         + (len(_missed(cases, collections)) if worst.reason else 0),
+        is_waivable=all(result.is_waivable for result in results)
+        and not _missed(cases, collections)
+        and bool(worst.reason),
         logs=[f"shard-{index + 1}/{log}" for index in order for log in results[index].logs],
         spans={name: spans for result in results for name, spans in result.spans.items()},
         reused_from=next(filter(None, origins), None),

@@ -73,6 +73,7 @@ class TaskResult:
     seconds: float = 0.0
     faults: list[dict[str, Any]] = field(default_factory=list)  # earlier attempts that the infrastructure ended
     unreached: int = 0  # tests that were to run, and that a crash or -x kept from it
+    is_waivable: bool = False  # all that went wrong is that tests failed, and nothing was kept from running
     logs: list[str] = field(default_factory=list)  # within the suite's folder; the one that explains most comes first
     spans: dict[str, list[Span]] = field(default_factory=dict)  # by task
     reused_from: str | None = None  # the run in which it passed
@@ -98,6 +99,11 @@ class CellRecord:
     warnings: list[str] = field(default_factory=list)
     shards: dict[str, int] = field(default_factory=dict)  # of the suites that have several
     spans: list[Span] = field(default_factory=list)
+    frameworks: list[str] = field(default_factory=list)  # the distributions that its axes name
+    target: dict[str, Any] | None = None  # the Python and platform that it was locked for
+    subject: dict[str, str] = field(default_factory=dict)  # digests of what it tested
+    artifact: str | None = None
+    image_digest: str | None = None  # of the manifest in a registry, or else of the configuration in the engine
 
     def parts(self, suite: str) -> list[str]:
         shards = self.shards.get(suite, 1)
@@ -175,6 +181,9 @@ class RunPlan:
     partial: bool = False
     variables: dict[str, str] = field(default_factory=dict)
     rendered: bool = False
+    file: str = "matrix.yaml"
+    commit: str | None = None
+    dirty: bool = False  # whether tracked files differed from that commit
     left_out: list[str] = field(default_factory=list)  # by the sample
     sources: dict[str, str] = field(default_factory=dict)  # where the spec's folder and the project's are
     format: int = FORMAT

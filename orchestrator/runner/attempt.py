@@ -15,20 +15,20 @@ from typing import Any
 
 from . import gather, processes
 from .cases import count
+from .environment import environment_of, joined
 from .evidence import Evidence
 from .group import END, Group
 from .hooks.mlmatrix_mask import Mask
 from .journal import read_sessions
 from .judge import Judgement, judge
-from .observe import HOOKS, PROBE_SECONDS, NoAnswer, Observer, mirror_project
+from .mirror import mirror_project
+from .observe import PROBE_SECONDS, NoAnswer, Observer
 from .output import Output
 from .proof import objection
 from .services import NoService, Services
 from .supervise import Stopped, Supervisor
 from .tally import next_round
 from .task import VARIABLE, Task
-
-ENVIRONMENT = HOOKS.parents[2] / "env"
 
 
 def run(folder: str, parent: str = "", *temporary: str) -> int:
@@ -54,10 +54,6 @@ def run(folder: str, parent: str = "", *temporary: str) -> int:
     return 0 if has_passed else 1
 
 
-def _joined(separator: str, *parts: object) -> str:
-    return separator.join(str(part) for part in parts if part)
-
-
 class _Attempt:
     def __init__(self, task: Task, evidence: Evidence, parent: int | None) -> None:
         self.task, self.evidence, self.contained = task, evidence, parent is None
@@ -66,30 +62,11 @@ class _Attempt:
         self.output = Output(evidence.log_parts, self.mask)
         self.supervisor = Supervisor(self.output, evidence, None if self.contained else task.memory, parent)
         self.supervisor.before_stopping = self._dump_stacks
-        self.env = self._environment()
+        self.env = environment_of(task, self.group)
         self.observer = Observer(self.supervisor, self.env)
         self.services = Services(self.supervisor, evidence.services, self.mask, self.env)
         self.root = Path.cwd()
         self.seconds_left = task.timeout
-
-    def _environment(self) -> dict[str, str]:
-        task = self.task
-        env = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", **os.environ}
-        env.update(self.group.environment(for_frameworks=task.nodes is not None))
-        env.update(MLMATRIX_SHARD=str(task.shard), MLMATRIX_SHARDS=str(task.shards), MLMATRIX_ATTEMPT="1")
-        if task.existing:
-            env["MLMATRIX_TOOLS"] = str(ENVIRONMENT / "lib/python3/site-packages")
-        for name, value in task.env.items():
-            if value is None:
-                env.pop(name, None)
-            else:
-                env[name] = value
-        startup = HOOKS.with_name("startup") if task.existing else None
-        env["PYTHONPATH"] = _joined(os.pathsep, startup, env.get("PYTHONPATH"), HOOKS)
-        if not task.existing:
-            env["VIRTUAL_ENV"] = str(ENVIRONMENT)
-            env["PATH"] = _joined(os.pathsep, ENVIRONMENT / "bin", env.get("PATH", os.defpath))
-        return env
 
     def carry_out(self) -> None:
         self.evidence.record(began=time.time(), root=str(self.root), oom_kills=processes.oom_kills())
@@ -178,8 +155,8 @@ class _Attempt:
         versions = "".join(f", {name} {observed['packages'].get(name)}" for name in plan.frameworks)
         self.output.note(f"Python {observed['python']}{versions}, {plan.accelerator}, on {observed['host']}")
         if project_files and plan.installed_project:
-            for folder in {self.root, Path.cwd()}:
-                mirror_project(files["owned"][plan.project]["home"], project_files, folder)
+            copies = mirror_project(files["owned"][plan.project], project_files, self.root)
+            self.evidence.record(project_copies=copies)
         return not objection(plan, self.evidence.state())
 
     def _test(self) -> None:
@@ -204,7 +181,7 @@ class _Attempt:
 
     def _round(self, number: int, selection: dict[str, Any]) -> None:
         task, self.step = self.task, f"round {number}"
-        self.evidence.selection.write_text(json.dumps({**selection, "durations": task.durations}))
+        self.evidence.selection.write_text(json.dumps({**selection, "durations": task.durations, "only": task.only}))
         settings = {
             "folder": str(self.evidence.journals),
             "args": task.pytest_args,
@@ -214,7 +191,7 @@ class _Attempt:
             "shard": [task.shard, task.shards],
             "selection": str(self.evidence.selection),
         }
-        plugins = _joined(",", self.env.get("PYTEST_PLUGINS"), "mlmatrix_pytest")
+        plugins = joined(",", self.env.get("PYTEST_PLUGINS"), "mlmatrix_pytest")
         env = {**self.env, "MLMATRIX_PYTEST": json.dumps(settings), "PYTEST_PLUGINS": plugins}
         coverage = gather.coverage_globs(self.env)
         before = gather.stamps([*(task.junit or []), *coverage])

@@ -124,7 +124,11 @@ class _Trial:
         journalled = (case for session in self.sessions for case in session.cases if case.is_bad)
         if any(case.id not in offered for case in journalled) or any(each.stacks(".fatal") for each in self.sessions):
             return False
-        return any(case.is_bad for case in self.cases) or bool(self.state.get("peer_failed"))
+        return (
+            any(case.is_bad and case.classname != "mlmatrix" for case in self.cases)
+            or self.task.junit is None
+            or bool(self.state.get("peer_failed"))
+        )
 
     def _last_lines(self, number: int = 12) -> str:
         return "\n".join([line[:500] for line in self.output.splitlines() if line.strip()][-number:])
@@ -168,7 +172,12 @@ class _Trial:
                 wrong += proof.shadowed(self.plan, self.state, session.modules) if own else []
         if not wrong and self.state.get("after"):
             wrong = [f"after the command {text}" for text in proof.differences(self.plan, self.state["after"])]
-        return ("mismatch", proof.listed(wrong) + ". Does the suite's command install packages?") if wrong else None
+        advice = (
+            ""
+            if all(text.startswith("the tests imported") for text in wrong)
+            else ". Does the suite's command install packages?"
+        )
+        return ("mismatch", proof.listed(wrong) + advice) if wrong else None
 
     def cut_short(self) -> Failure | None:
         whole = self.code == 0 and not self.running and not any(case.is_bad for case in self.cases)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
 import re
-import shutil
 import sys
 import tempfile
 import time
@@ -31,6 +29,12 @@ _VENDOR_TOOLS = {
 
 class NoAnswer(Exception):
     pass
+
+
+def main_module_first(distribution: str, owned: dict[str, Any]) -> list[str]:
+    sizes = Counter(path.split("/")[0].split(".")[0] for path in owned["files"])
+    named = (framework_of(distribution), distribution.replace("-", "_"))
+    return sorted(owned["modules"], key=lambda module: (module not in named, -sizes[module]))
 
 
 class Observer:
@@ -63,11 +67,10 @@ class Observer:
         """The facts about files that the judge needs, and the project's installed files."""
         answer = self.ask("files", *plan.frameworks, plan.project)
         project_files = answer["owned"].get(plan.project, {}).get("files", [])
-        owned = {}
-        for name, facts in answer["owned"].items():
-            sizes = Counter(path.split("/")[0].split(".")[0] for path in facts["files"])
-            modules = sorted(facts["modules"], key=lambda module: (module != framework_of(name), -sizes[module]))
-            owned[name] = {"home": facts["home"], "modules": modules}
+        owned = {
+            name: {"home": facts["home"], "modules": main_module_first(name, facts)}
+            for name, facts in answer["owned"].items()
+        }
         clashes = []
         for first, second, paths in answer["clashes"]:
             samples = {path.split("/")[0]: path for path in reversed(paths)}
@@ -96,19 +99,3 @@ class Observer:
             return {"names": re.findall(pattern, self._capture(command), re.MULTILINE), "error": None}
         except NoAnswer as error:
             return {"names": [], "error": str(error)}
-
-
-def mirror_project(home: str, files: list[str], folder: Path) -> None:
-    """Where the working directory holds the project's package, gives it the installed files.
-
-    `python -m pytest` and a tests/__init__.py both put that copy first on the path. It must not lack the compiled
-    extensions, nor differ from the wheel under test.
-    """
-    tops = {name.split("/")[0] for name in files}
-    present = {top for top in tops if (folder / top).exists() and not (folder / top).is_symlink()}
-    for name in files:
-        if name.split("/")[0] in present:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if os.path.lexists(folder / name):
-                (folder / name).unlink()
-            shutil.copy(os.path.join(home, name), folder / name)

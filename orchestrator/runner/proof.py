@@ -73,6 +73,9 @@ def shadowed(plan: Plan, state: dict[str, Any], modules: dict[str, str]) -> Iter
         path = modules.get(_main_module(state.get("owned", {}), name) or "")
         if path and not path.startswith(state["owned"][name]["home"] + os.sep):
             yield f"the tests imported {name} from {path}, and not the installed one"
+    path = modules.get(_main_module(state.get("owned", {}), plan.project) or "")
+    if path and plan.installed_project and not path.startswith(tuple(state.get("project_copies", ""))):
+        yield f"the tests imported {plan.project} from {path}, not the installed one. Leave it out with files.exclude"
 
 
 def device_problem(plan: Plan, devices: dict[str, dict[str, Any]], host: str) -> str | None:

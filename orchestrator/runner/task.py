@@ -53,6 +53,7 @@ class Task:
     pytest_args: list[str] = field(default_factory=list)
     memory: int | None = None
     existing: bool = False  # a prebuilt image or a user's interpreter
+    only: str | None = None  # the one test to run
     retries: int = 0
     shard: int = 1
     shards: int = 1

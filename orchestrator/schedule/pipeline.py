@@ -60,6 +60,7 @@ def build_all(
         try:
             environment = maker.make(planned.locked)
             record.image, record.vendor_image = environment.image, environment.vendor_image
+            record.image_digest = environment.digest
         except CellError as error:
             record.outcome = Outcome(error.reason, str(error))
             progress.done(record.id, record.outcome)

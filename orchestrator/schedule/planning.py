@@ -83,6 +83,8 @@ class Planner:
         locked = planned.locked = self.locker.lock(planned.cell, self.target_of)
         settings, lock, record = locked.settings, locked.lock, planned.record
         self._describe(planned, settings)
+        record.target = asdict(locked.request.target)
+        record.frameworks = [each.distribution for each in settings.frameworks]
         record.floating = {
             each.axis: asdict(found) for each in settings.frameworks if (found := floating_of(each, lock))
         }

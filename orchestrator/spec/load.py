@@ -127,8 +127,11 @@ class Spec:
 
 def load_spec(path: Path, overrides: Mapping[str, str] | None = None) -> Spec:
     """Raises one SpecError with everything that is wrong. `overrides` are the values of --var."""
-    document = read_document(path)
-    data = document.data
+    return check_spec(read_document(path), overrides)
+
+
+def check_spec(document: Document, overrides: Mapping[str, str] | None = None) -> Spec:
+    path, data = document.path, document.data
     if not isinstance(data, dict):
         raise SpecError([document.describe((), "a spec is a mapping with at least the keys matrix and suites.")])
     try:

@@ -198,6 +198,8 @@ class Selection:
             selection = json.load(file)
         shard, shards = self.settings["shard"]
         wanted = split(offered, shards, selection["durations"])[shard - 1]
+        if selection["only"]:
+            wanted = {test for test in wanted if selection["only"] in (test, test.partition("[")[0])}
         settled = selection["skip"] if call <= selection.get("calls", 0) else ()
         return wanted.difference(settled), set(selection.get("last", ()))
 

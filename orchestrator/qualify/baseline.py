@@ -1,0 +1,66 @@
+"""Compares the gate's cells with an earlier run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from orchestrator.qualify.dossier import Run, Standing, Violation
+from orchestrator.qualify.waivers import Waivers
+from orchestrator.runner.cases import Case
+
+_SLOWER_BY, _SLOWER_SECONDS = 2, 1.0  # both must hold for a slowdown to be shown
+_REMEDIES = {
+    "newly fails": "Mend it, or add a waiver.",
+    "has vanished": "Restore it, or add a waiver if it was removed on purpose.",
+    "is now skipped": "Let it run again, or add a waiver.",
+}
+
+
+def compare(standings: Sequence[Standing], baseline: Run, waivers: Waivers) -> tuple[list[Violation], list[str]]:
+    """What blocks, and what is only shown."""
+    changes: dict[tuple[str, str], list[str]] = defaultdict(list)  # the cells in which a test has changed so
+    violations = []
+    for standing in standings:
+        name, now, before = standing.cell.id, standing.result, baseline.cells.get(standing.cell.id)
+        if now is None or before is None:
+            continue
+        if now.outcome.status == "infeasible" and before.tasks:
+            detail = f"{name} has become infeasible: {now.outcome.detail}"
+            violations.append(Violation("baseline", detail, "Restore what it needs, or take it out of the matrix."))
+        elif before.outcome.status == "passed" and now.outcome.status == "failed" and not now.counts["total"]:
+            violations.append(Violation("baseline", f"{name} passed, and has now {now.outcome}", "Mend it."))
+        for suite in (task.suite for task in before.tasks if standing.tasks):
+            is_judged = suite in standing.tasks and standing.tasks[suite][1].counts["total"]
+            if not is_judged and suite in standing.suites:
+                continue
+            cases = {case.id: case for case in sorted(standing.cases(suite), key=lambda case: case.is_bad)}
+            old = {case.id: case for case in baseline.folder.cases(name, suite)}
+            for test in {**old, **cases} if is_judged or suite not in standing.all_suites else ():
+                change = _change(old.get(test), cases.get(test))
+                if change and not (change in _REMEDIES and waivers.cover(standing, suite, test)):
+                    changes[test, change].append(name)
+
+    notes = []
+    for (test, change), cells in changes.items():
+        text = f"{test} {change}, in {', '.join(cells[:3])}" + (f" and {len(cells) - 3} more" if cells[3:] else "")
+        violations += [Violation("baseline", text, _REMEDIES[change])] if change in _REMEDIES else []
+        notes += [] if change in _REMEDIES else [text]
+    if not any(standing.cell.id in baseline.cells for standing in standings):
+        violations.append(
+            Violation("baseline", "the baseline has none of the gate's cells", "Name a run of this matrix.")
+        )
+    return violations, notes
+
+
+def _change(old: Case | None, new: Case | None) -> str | None:
+    if new is None:
+        return "has vanished" if old and old.outcome == "passed" else None
+    if new.is_bad:
+        return None if old and old.is_bad else "newly fails"
+    if old is None or old.outcome == "skipped":
+        return None
+    if new.outcome == "skipped":
+        return "is now skipped"
+    if old.is_bad:
+        return "is fixed"
+    is_slower = new.time > max(_SLOWER_BY * old.time, old.time + _SLOWER_SECONDS)
+    return f"has slowed down from {old.time:.1f}s to {new.time:.1f}s" if is_slower else None

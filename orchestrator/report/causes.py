@@ -1,0 +1,174 @@
+"""Groups a run's failures by cause across its cells, and puts each group into words."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+from orchestrator.report.attribution import Attribution, Explanation
+from orchestrator.report.census import Census, members
+from orchestrator.results.model import STATUSES, CellResult, RunResult, TaskResult
+from orchestrator.spec.axes import as_text, values_of
+from orchestrator.support.text import counted, printable
+
+MAX_TESTS_SHOWN = 3
+_VARYING = re.compile(r"(?<![\w.])(/[\w.+@ -]+){2,}|0x[0-9a-f]+|\d+(\.\d+)*(e-?\d+)?")
+
+
+@dataclass
+class Cause:
+    """What went wrong in the same way in one or more cells."""
+
+    cells: list[CellResult]
+    heading: str
+    lines: list[str]
+    log: str = ""  # within the run's folder; empty if nothing ran
+    tests: list[str] = field(default_factory=list)
+    explanation: Explanation | None = None
+
+    @property
+    def status(self) -> str:
+        return self.cells[0].outcome.status
+
+
+def _signature(message: str) -> str:
+    return _VARYING.sub("#", message.strip().partition("\n")[0])
+
+
+def _packages(cell: CellResult) -> dict[str, str]:
+    observed = next((task.observed for task in cell.tasks if task.observed), None)
+    return {name: str(version) for name, version in observed["packages"].items()} if observed else {}
+
+
+def _axes(cell: CellResult) -> dict[str, str]:
+    """A floating value goes by the version that it stood for."""
+    values = {
+        axis: as_text(value) for axis, value in values_of(cell.record.axes).items() if not isinstance(value, dict)
+    }
+    values.update({axis: facts["version"] for axis, facts in cell.record.floating.items()})
+    return {
+        axis: value for axis, value in values.items() if "." not in axis or values[axis.rpartition(".")[2]] != value
+    }
+
+
+def causes_of(run: RunResult, census: Census) -> list[Cause]:
+    """Failures first, and among them what blocks the most required cells."""
+    finder = _Finder(run, census)
+    causes = [*finder.of_tests(), *finder.of_tasks()]
+    for cause in causes:
+        cause.heading, cause.lines = printable(cause.heading), [printable(line)[:500] for line in cause.lines]
+    return sorted(
+        causes, key=lambda each: (STATUSES.index(each.status), -sum(not cell.record.optional for cell in each.cells))
+    )
+
+
+class _Finder:
+    def __init__(self, run: RunResult, census: Census) -> None:
+        self.cells, self.census = run.cells, census
+        self.axes, self.packages = list(map(_axes, run.cells)), list(map(_packages, run.cells))
+        frameworks = {name for cell in run.cells for name in cell.record.frameworks}
+        dependencies = [{name: each[name] for name in each.keys() - frameworks} for each in self.packages]
+        self.explain = cache(Attribution(self.axes, dependencies).explain)
+        self.tasks = {(task.suite, index): task for index, cell in enumerate(run.cells) for task in cell.tasks}
+
+    def _where(self, suite: str, *reasons: str | None) -> int:
+        return sum(1 << n for (name, n), task in self.tasks.items() if name == suite and task.outcome.reason in reasons)
+
+    def of_tests(self) -> Iterator[Cause]:
+        """Tests are one group where they fail in the same cells, with the same message."""
+        groups: dict[tuple[str, int, int, str], list[str]] = {}
+        ran_to_the_end = cache(lambda suite: self._where(suite, None, "tests"))
+        for suite, test, row in self.census.rows():
+            by_message: dict[str, int] = {}
+            for index, case in row.cases.items():
+                if case.is_bad and not case.crashed:
+                    by_message[_signature(case.message)] = by_message.get(_signature(case.message), 0) | 1 << index
+            failing = sum(by_message.values())
+            if not failing:
+                continue
+            is_module = not row.passed and "::" not in test  # which has no result of its own where it imports
+            passing = (ran_to_the_end(suite) & ~row.skipped if is_module else row.passed) & ~row.bad
+            if len(by_message) > 1 and (not passing or self.explain(failing, passing)):
+                by_message = {next(iter(by_message)): failing}
+            for message, cells in by_message.items():
+                groups.setdefault((suite, cells, passing, message), []).append(test)
+        for (suite, failing, passing, _), tests in groups.items():
+            first = next(members(failing))
+            message = self.census.suites[suite][tests[0]].cases[first].message
+            subject = f"{tests[0].rpartition('::')[2]} fails" if len(tests) == 1 else f"{len(tests)} tests fail"
+            more = [f"and {len(tests) - MAX_TESTS_SHOWN} more"] if len(tests) > MAX_TESTS_SHOWN else []
+            lines = [*tests[:MAX_TESTS_SHOWN], *more, *(f"  {line}" for line in message.splitlines()[:4])]
+            cause = self._cause(subject, failing, passing, lines, suite)
+            cause.tests = tests
+            yield cause
+
+    def of_tasks(self) -> Iterator[Cause]:
+        """All that is not a test's own failure."""
+        groups: dict[tuple[str, str, str], int] = {}
+        details: dict[tuple[str, int], TaskResult] = {}
+        for index, cell in enumerate(self.cells):
+            for task in cell.tasks or [TaskResult("", cell.outcome)]:
+                outcome = task.outcome
+                if outcome.reason and not (
+                    outcome.reason == "tests" and task.counts["failed"] + task.counts["errored"]
+                ):
+                    key = (task.suite, str(outcome), _signature(outcome.detail) if task.suite else outcome.detail)
+                    groups[key], details[task.suite, index] = groups.get(key, 0) | 1 << index, task
+        for (suite, label, _), failing in groups.items():
+            task = details[suite, next(members(failing))]
+            lines = task.outcome.detail.splitlines()
+            if task.outcome.status == "failed" and suite:
+                yield self._cause(f"suite {suite} {label}", failing, self._where(suite, None, "tests"), lines, suite)
+            else:
+                yield Cause(
+                    [self.cells[n] for n in members(failing)], f"{label} in suite {suite}" if suite else label, lines
+                )
+
+    def _cause(self, subject: str, failing: int, passing: int, lines: list[str], suite: str) -> Cause:
+        first, count = next(members(failing)), failing.bit_count()
+        explanation = self.explain(failing, passing) if passing else None
+        if explanation:
+            pythons = self._every_python(explanation, failing, passing)
+            scope = f"where {explanation}{pythons} ({count} of {counted(count, 'cell')})"
+            doubts = ["These cells cannot tell that apart from: " + "; ".join(explanation.alternatives[:3])]
+            lines += (
+                []
+                if explanation.is_sure
+                else doubts
+                if explanation.alternatives
+                else ["So few cells may fit by chance."]
+            )
+        elif passing:
+            scope = f"in {count} of {(failing | passing).bit_count()} cells, and no axis or package explains it"
+        else:
+            scope = f"in all {count} cells that ran it" if count > 1 else "in the one cell that ran it"
+        logs = self.tasks[suite, first].logs
+        log = f"cells/{self.cells[first].record.id}/suites/{suite}/{logs[0]}" if logs else ""
+        cells = [self.cells[index] for index in members(failing)]
+        return Cause(cells, f"{subject} {scope}", [*lines, *self._difference(failing, passing)], log, [], explanation)
+
+    def _every_python(self, explanation: Explanation, failing: int, passing: int) -> str:
+        failed, passed = ({self.axes[index].get("python") for index in members(each)} for each in (failing, passing))
+        names_python = any(clause.feature == "python" for clause in explanation.clauses)
+        return ", on every Python" if len(failed) > 1 and failed >= passed and not names_python else ""
+
+    def _difference(self, failing: int, passing: int) -> list[str]:
+        """Between the failing and the passing cell that are most alike."""
+
+        def changes(pair: tuple[int, int]) -> list[str]:
+            old, new = (self.packages[index] for index in pair)
+            names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+            return [f"{name} {old.get(name, 'none')} -> {new.get(name, 'none')}" for name in names]
+
+        def distance(pair: tuple[int, int]) -> int:
+            return len(self.axes[pair[0]].items() ^ self.axes[pair[1]].items())
+
+        pairs = sorted(((good, bad) for bad in list(members(failing))[:5] for good in members(passing)), key=distance)
+        if not pairs:
+            return []
+        good, bad = pair = min(
+            (each for each in pairs[:20] if distance(each) == distance(pairs[0])), key=lambda p: len(changes(p))
+        )
+        listed = changes(pair)
+        text = ", ".join(listed[:8]) + (f" and {len(listed) - 8} more" if listed[8:] else "") or "no package differs"
+        return [f"From {self.cells[good].record.id}, which passes, to {self.cells[bad].record.id}: {text}"]

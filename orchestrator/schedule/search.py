@@ -1,0 +1,17 @@
+"""Bisection that steps over what cannot be tested."""
+
+from collections.abc import Callable
+
+
+def first_bad(count: int, fails: Callable[[int], bool | None]) -> tuple[int, int]:
+    """The last index that passes and the first that fails, given that 0 passes and the last fails.
+
+    Any between the two gave None.
+    """
+    good, bad, untried = 0, count - 1, set(range(1, count - 1))
+    while candidates := sorted(index for index in untried if good < index < bad):
+        index = candidates[len(candidates) // 2]
+        untried.remove(index)
+        answer = fails(index)
+        good, bad = (good, index) if answer else (good, bad) if answer is None else (index, bad)
+    return good, bad
