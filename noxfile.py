@@ -8,6 +8,7 @@ from pathlib import Path
 import nox
 
 PROJECT = nox.project.load_toml(Path(__file__).with_name("pyproject.toml"))
+REQUIRE_CLUSTER = {"MLMATRIX_TEST_REQUIRE": "engine,cluster"}
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
@@ -61,7 +62,21 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def examples(session: nox.Session) -> None:
+    """Run the examples as Jobs on the test cluster. It takes half an hour and 25 GB of disk. Arguments go to pytest."""
+    install(session, "test")
+    session.run("pytest", "--capture=no", "tests/examples.py", *session.posargs, env=REQUIRE_CLUSTER)
+
+
+@nox.session(default=False)
+def benchmark(session: nox.Session) -> None:
+    """Measure mlmatrix beside its peers. Arguments name the benchmarks; the default is all."""
+    install(session, "benchmark")
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session(default=False)
 def chaos(session: nox.Session) -> None:
     """Run 48 tasks on the test cluster while it is being broken, and compare with an undisturbed run."""
     install(session, "test")
-    session.run("pytest", "--capture=no", "tests/chaos.py", env={"MLMATRIX_TEST_REQUIRE": "engine,cluster"})
+    session.run("pytest", "--capture=no", "tests/chaos.py", env=REQUIRE_CLUSTER)

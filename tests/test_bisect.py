@@ -48,5 +48,7 @@ def test_it_finds_the_first_bad_release_of_an_axis(project, releases):
 
 def test_it_finds_a_dependency_that_is_no_axis(project, releases):
     releases(matrix={"fw": ["1.0.0", "2.0.0"]}, frameworks="fw")
-    ran = project.cli("bisect", "test_it.py::test_it", "--good", "fw1.0.0", "--bad", "fw2.0.0")
+    command = ["bisect", "test_it.py::test_it", "--good", "fw1.0.0", "--bad", "fw2.0.0"]
+    assert "--package searches one of them: dep 1.0.0 -> 1.8.0." in project.cli(*command).stdout
+    ran = project.cli(*command, "--package", "dep")
     assert (ran.code, "The first bad release is dep 1.6.0." in ran.stdout) == (0, True), ran

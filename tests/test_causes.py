@@ -46,7 +46,7 @@ def test_the_condition_leads_every_report(project, fails, sentence):
 
 def test_the_packages_are_compared_with_the_nearest_cell_that_passes(project):
     ran = report(project, lambda axes: axes["numpy"] == "2.2.0")
-    assert "to python3.10-numpy2.2.0-precisionfp32: numpy 1.9.0 -> 2.2.0\n" in ran.stdout
+    assert "to python3.10-numpy2.2.0-precisionfp32: numpy 2.1.3 -> 2.2.0\n" in ran.stdout
 
 
 def test_two_causes_of_one_tests_failure_are_told_apart_by_their_messages(project):

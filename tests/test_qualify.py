@@ -1,7 +1,7 @@
 """The gate. Most tests change the spec's gate and qualify one run again, since the gate is no part of its identity."""
 
+import hashlib
 import json
-import shutil
 import subprocess
 from contextlib import closing
 
@@ -47,7 +47,8 @@ class Release:
         assert self.ran.code in (0, 1), self.ran
         self.answer = json.loads((arguments[0] / "qualification.json").read_text())
         assert (self.ran.code == 0) == self.answer["qualified"] == (not self.answer["violations"])
-        return {each["rule"]: each["detail"] for each in self.answer["violations"]}
+        found = self.answer["violations"]
+        return {one["rule"]: " ".join(each["detail"] for each in found if each["rule"] == one["rule"]) for one in found}
 
 
 @pytest.fixture(scope="module")
@@ -192,14 +193,12 @@ def test_the_evidence_is_bound_to_the_wheel_the_commit_the_lock_and_the_images(r
     assert [each["cell"] for each in release.answer["reused"]] == ["fw1.0.0"]
 
     statement = json.loads((out / "statement.json").read_text())
-    sums = subprocess.check_output(
-        [shutil.which("sha256sum"), *path.glob("*.whl"), path / "matrix.lock"], text=True
-    ).split()
+    sums = [hashlib.sha256(file.read_bytes()).hexdigest() for file in (*path.glob("*.whl"), path / "matrix.lock")]
     images = [cell["image"] for cell in json.loads((out / "results.json").read_text())["cells"] if cell["image"]]
     assert statement["subject"] == [{"name": "mylib-1-py3-none-any.whl", "digest": {"sha256": sums[0]}}]
     assert [each["digest"] for each in statement["predicate"]["configuration"]] == [
         {"gitCommit": subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()},
-        {"sha256": sums[2]},
+        {"sha256": sums[1]},
         *({"sha256": image.rpartition(":")[2]} for image in images),
     ]
     assert (statement["predicate"]["result"], statement["predicate"]["warnedTests"]) == ("WARNED", ["fw2.0.0/unit"])

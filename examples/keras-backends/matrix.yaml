@@ -3,7 +3,7 @@ matrix:
   keras: [3.8.0, 3.15.1]
   backend: [jax, tensorflow, torch]
   include: # each back end is a package of its own
-    - {backend: jax, keras: 3.8.0, jax: 0.6.2}
+    - {backend: jax, keras: 3.8.0, jax: 0.5.3} # this Keras cannot fit a model on JAX 0.6
     - {backend: jax, keras: 3.15.1, jax: 0.10.2}
     - {backend: tensorflow, keras: 3.8.0, tensorflow: 2.19.1}
     - {backend: tensorflow, keras: 3.15.1, tensorflow: 2.21.0}
@@ -19,4 +19,4 @@ suites:
     run: pytest
   upstream: # a module of Keras's own tests, which newer wheels ship
     when: {keras: ">=3.15"}
-    run: pytest --pyargs keras.src.layers.core.dense_test
+    run: pytest --pyargs keras.src.layers.core.dense_test -k "not sparse" # those need TensorFlow on any back end

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -63,6 +63,14 @@ def bisect(options: Options, test: str, package: str | None) -> ExitCode:
         print(f"The first bad release is that or one that cannot be tested: {', '.join(untested)}.")
     else:
         print(f"The first bad release is {name} {releases[culprit]}.")
+    old, new = (
+        trials.installed.get((name, releases[index]), each.lock.versions)
+        for index, each in ((last_good, good), (culprit, bad))
+    )
+    if others := [
+        f"{each} {old[each]} -> {new[each]}" for each in old if each != name and new.get(each, old[each]) != old[each]
+    ]:
+        print(f"These changed with it, and --package searches one of them: {', '.join(others)}.")
     print(printable(f"{counted(trials.count, 'run')} for {counted(len(releases), 'release')}. Logs: {trials.home}"))
     return ExitCode.PASSED
 
@@ -74,6 +82,7 @@ class _Trials:
     test: str
     suite: str = ""
     count: int = 0
+    installed: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)  # in the run of each release
     fails_itself: bool = True  # False where the bad cell does not get as far as the test
 
     def __post_init__(self) -> None:
@@ -123,6 +132,7 @@ class _Trials:
         (result,) = folder.run_result().cells
         if result.outcome.status in ("error", "not-run"):
             raise MlmatrixError(f"{package} {version}: {result.outcome}: {result.outcome.detail}")
+        self.installed[package, version] = folder.locks().entries[0].lock.versions
         own = [case for case in folder.cases(cell.id, self.suite) if self.test in (case.id, case.id.partition("[")[0])]
         has_broken = result.outcome.reason in ("tests", "crash", "timeout", "oom") and not own and not self.fails_itself
         answer = (

@@ -52,7 +52,7 @@ def qualify(options: Options, paths: Sequence[Path], baseline: Path | None) -> E
         print(printable(f"note: {note}"))
     cleared = sum(each.is_cleared for each in result.standings)
     verdict = f"NOT QUALIFIED: {counted(len(result.violations), 'violation')}" if result.violations else "QUALIFIED"
-    print(f"{verdict}; {cleared} of the gate's {counted(len(result.standings), 'cell')} passed")
+    print(f"{verdict}; {cleared} of the gate's {counted(len(result.standings), 'cell')} passed or waived")
     print(printable(f"Evidence: {paths[0]}/qualification.json, statement.json and compatibility.md"))
     return ExitCode.FAILED if result.violations else ExitCode.PASSED
 

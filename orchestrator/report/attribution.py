@@ -45,6 +45,9 @@ class _Feature:
         versions = {value: parse_version(value) for value in self.cells if value != ABSENT}
         self.order = sorted(versions, key=versions.__getitem__) if all(versions.values()) else []  # type: ignore[arg-type]
 
+        ranks = {value: rank for rank, value in enumerate(self.order or self.cells)}
+        self.ranks = [ranks.get(value, -1) for value in values]
+
     def _clause(self, text: str, values: Sequence[str], extra: float = 0) -> Clause:
         return Clause(self.name, text, sum(self.cells[value] for value in values), self.cost + extra)
 
@@ -78,6 +81,13 @@ class Attribution:
         for names, cells, cost in ((axis_names, axes, 1.0), (package_names, packages, 1.6)):
             features = (_Feature(name, [cell.get(name, ABSENT) for cell in cells], cost) for name in names)
             self.features += [feature for feature in features if len(feature.cells) > 1]
+
+        self._axes = [feature for feature in self.features if feature.name in axis_names]
+
+    def distance(self, one: int, other: int) -> tuple[int, int]:
+        """On how many axes two cells differ, and by how many steps in all."""
+        steps = [abs(axis.ranks[one] - axis.ranks[other]) for axis in self._axes]
+        return sum(map(bool, steps)), sum(steps)
 
     def explain(self, failing: int, passing: int) -> Explanation | None:
         useful = [

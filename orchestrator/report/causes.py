@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 
 from orchestrator.report.attribution import Attribution, Explanation
 from orchestrator.report.census import Census, members
@@ -12,7 +13,7 @@ from orchestrator.spec.axes import as_text, values_of
 from orchestrator.support.text import counted, printable
 
 MAX_TESTS_SHOWN = 3
-_VARYING = re.compile(r"(?<![\w.])(/[\w.+@ -]+){2,}|0x[0-9a-f]+|\d+(\.\d+)*(e-?\d+)?")
+_VARYING = re.compile(r"(?<![\w.])(/[\w.+@ -]+){2,}|0x[0-9a-f]+|\b(?=[a-f]*\d)[0-9a-f]{4,}\b|\d+(\.\d+)*(e-?\d+)?")
 
 
 @dataclass
@@ -68,7 +69,8 @@ class _Finder:
         self.axes, self.packages = list(map(_axes, run.cells)), list(map(_packages, run.cells))
         frameworks = {name for cell in run.cells for name in cell.record.frameworks}
         dependencies = [{name: each[name] for name in each.keys() - frameworks} for each in self.packages]
-        self.explain = cache(Attribution(self.axes, dependencies).explain)
+        self.attribution = Attribution(self.axes, dependencies)
+        self.explain, self._difference = cache(self.attribution.explain), cache(self._compare)
         self.tasks = {(task.suite, index): task for index, cell in enumerate(run.cells) for task in cell.tasks}
 
     def _where(self, suite: str, *reasons: str | None) -> int:
@@ -152,23 +154,14 @@ class _Finder:
         names_python = any(clause.feature == "python" for clause in explanation.clauses)
         return ", on every Python" if len(failed) > 1 and failed >= passed and not names_python else ""
 
-    def _difference(self, failing: int, passing: int) -> list[str]:
+    def _compare(self, failing: int, passing: int) -> list[str]:
         """Between the failing and the passing cell that are most alike."""
-
-        def changes(pair: tuple[int, int]) -> list[str]:
-            old, new = (self.packages[index] for index in pair)
-            names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
-            return [f"{name} {old.get(name, 'none')} -> {new.get(name, 'none')}" for name in names]
-
-        def distance(pair: tuple[int, int]) -> int:
-            return len(self.axes[pair[0]].items() ^ self.axes[pair[1]].items())
-
-        pairs = sorted(((good, bad) for bad in list(members(failing))[:5] for good in members(passing)), key=distance)
+        pairs = [(good, bad) for bad in islice(members(failing), 5) for good in members(passing)]
         if not pairs:
             return []
-        good, bad = pair = min(
-            (each for each in pairs[:20] if distance(each) == distance(pairs[0])), key=lambda p: len(changes(p))
-        )
-        listed = changes(pair)
+        good, bad = min(pairs, key=lambda pair: self.attribution.distance(*pair))
+        old, new = self.packages[good], self.packages[bad]
+        names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+        listed = [f"{name} {old.get(name, 'none')} -> {new.get(name, 'none')}" for name in names]
         text = ", ".join(listed[:8]) + (f" and {len(listed) - 8} more" if listed[8:] else "") or "no package differs"
         return [f"From {self.cells[good].record.id}, which passes, to {self.cells[bad].record.id}: {text}"]

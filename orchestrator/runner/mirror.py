@@ -22,10 +22,12 @@ def mirror_project(owned: dict[str, Any], files: list[str], root: Path) -> list[
     for folder in {base / inner for base in (root, Path.cwd()) for inner in (".", "src")}:
         present = {top for top in tops if (folder / top).exists() and not (folder / top).is_symlink()}
         for package in present.intersection(owned["modules"][:1]):
-            for path in list((folder / package).rglob("*")):
+            for path in sorted((folder / package).rglob("*"), reverse=True):
                 name = str(path.relative_to(folder))
                 if path.is_file() and name not in installed and not _FOR_TESTS.search(name[len(package) :]):
                     path.unlink()
+                elif path.is_dir() and not path.is_symlink() and not os.listdir(path):  # or it would still import
+                    path.rmdir()
         for name in (name for name in files if name.split("/")[0] in present):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(folder / name):

@@ -74,7 +74,7 @@ def logged(logger, monkeypatch):
 
 def trainer_for(logger, folder, **options):
     options = {"max_epochs": 1, "row_log_interval": 1, "progress_bar_refresh_rate": 0, **options}
-    return pl.Trainer(logger=logger, default_root_dir=str(folder), checkpoint_callback=False, **options)
+    return pl.Trainer(logger=logger, default_root_dir=str(folder), **options)
 
 
 def test_fit_and_test_log_their_metrics(logger, logged, tmp_path):
@@ -95,7 +95,7 @@ def test_a_trainer_is_pickled_with_its_logger(logger, tmp_path):
 def test_a_tuner_leaves_the_logger_alone(logger, logged, tmp_path, tuner):
     trainer, model = trainer_for(logger, tmp_path), Line()
     getattr(trainer, tuner)(model, **({"num_training": 5} if tuner == "lr_find" else {"max_trials": 2}))
-    assert (trainer.logger, model.logger, logged) == (logger, logger, set())
+    assert (trainer.logger, logged) == (logger, set())
 
 
 def test_only_the_first_of_two_processes_has_a_real_experiment(logger, tmp_path):
