@@ -10,6 +10,7 @@ from orchestrator.spec.axes import as_text
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.sample import left_out_note, sample
+from orchestrator.spec.selection import Selection
 from orchestrator.support.text import printable
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def _warn(text: str) -> None:
 
 def list_cells(options: Options, *, as_json: bool) -> None:
     spec = load_spec(options.file, options.variables)
-    selection = options.selection(spec)
+    selection = Selection.parse(options.only or [], options.cell or []).within(spec, options.profile, options.sample)
 
     @cache
     def locker() -> "Locker":

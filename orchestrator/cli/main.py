@@ -1,6 +1,7 @@
 """The command line, and the one place that turns errors into exit codes."""
 
 import errno
+import gc
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -334,6 +335,7 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # imports and test results make many objects and few cycles
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(invoke(sys.argv[1:]))

@@ -1,14 +1,12 @@
 """The flags that several commands share."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from orchestrator.errors import UsageError
-from orchestrator.spec.load import Spec
-from orchestrator.spec.selection import Selection
 
 File = Annotated[Path, Option("-f", "--file", metavar="FILE", help="The spec.")]
 Only = Annotated[
@@ -68,10 +66,6 @@ class Options:
     test: str | None = None  # the one test that `bisect` runs
     fail_fast: bool = False
     reuse: bool = False
-
-    def selection(self, spec: Spec) -> Selection:
-        selection = Selection.parse(self.only or [], self.cell or [], self.suite or [])
-        return replace(selection.within(spec, self.profile, self.sample), tasks=self.tasks)
 
     @property
     def variables(self) -> dict[str, str]:

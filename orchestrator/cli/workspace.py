@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cached_property
 
 from orchestrator.backends.docker import DockerBackend
@@ -28,6 +29,7 @@ from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec, load_spec
 from orchestrator.spec.model import RunKeys
 from orchestrator.spec.sample import left_out_note
+from orchestrator.spec.selection import Selection
 from orchestrator.support.cache import Cache
 from orchestrator.support.once import Once
 from orchestrator.support.text import suggestion
@@ -95,7 +97,8 @@ class Workspace(Places):
     def __init__(self, options: Options, spec: Spec | None = None, *, quiet: bool = False) -> None:
         self.spec = spec or load_spec(options.file, options.variables)
         super().__init__(options, self.spec.run_keys)
-        self.selection = options.selection(self.spec)
+        selection = Selection.parse(options.only or [], options.cell or [], options.suite or [])
+        self.selection = replace(selection.within(self.spec, options.profile, options.sample), tasks=options.tasks)
         self.board = Board(quiet=quiet)
         self.contents = Contents(self.spec, self.cache)
         self.locker = Locker(

@@ -16,6 +16,13 @@ from orchestrator.runner.cases import Case
 from orchestrator.support.files import read_json, remove_tree, write_json, write_text
 
 
+def _without_defaults(case: Case) -> dict[str, Any]:
+    """Of a million tests that pass, only the names and times are worth the space."""
+    if case.outcome == "passed" and not (case.flaky or case.output or case.properties or case.doubtful or case.text):
+        return {"id": case.id, "classname": case.classname, "name": case.name, "outcome": "passed", "time": case.time}
+    return vars(case)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -96,7 +103,7 @@ class RunFolder:
     def write_result(self, cell: str, part: str, result: TaskResult, cases: list[Case]) -> None:
         """The result comes last: where it exists, the task is finished and all its files are here."""
         folder = self.task(cell, part)
-        write_text(folder / "tests.json", json.dumps([vars(case) for case in cases]))
+        write_text(folder / "tests.json", json.dumps([_without_defaults(case) for case in cases]))
         write_json(folder / "result.json", asdict(result))
 
     def forget_result(self, cell: str, suite: str) -> None:

@@ -1,9 +1,10 @@
 """The merged JUnit report: a suite for each cell and suite, written one at a time."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import IO, Any
-from xml.etree.ElementTree import SubElement
-from xml.sax.saxutils import quoteattr
+from xml.etree.ElementTree import SubElement, tostring
+from xml.sax.saxutils import escape, quoteattr
 
 import junitparser
 
@@ -27,8 +28,10 @@ def write_junit(run: RunResult, cases_of: Callable[[str, str], list[Case]], stre
     stream.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {header}>\n'.encode())
     for cell, task in tasks:
         cases = [*(cases_of(cell.record.id, task.suite) if cell.tasks else []), *_stand_in(task)]
-        text = _suite(cell, task, cases).tostring()
-        stream.write((text.partition(b"?>\n")[2] if text.startswith(b"<?xml") else text) + b"\n")
+        head, _, tail = _text(_suite(cell, task, cases)).rpartition("</testsuite>")
+        # Jenkins and GitLab merge tests with the same class and name, and Jenkins splits a class name at its dots.
+        prefix = f"{cell.record.id.replace('.', '_')}.{task.suite}"
+        stream.write("".join([head, *(_case(prefix, case) for case in cases), "</testsuite>", tail, "\n"]).encode())
     stream.write(b"</testsuites>\n")
 
 
@@ -61,9 +64,6 @@ def _suite(cell: CellResult, task: TaskResult, cases: list[Case]) -> Any:
         *((f"mlmatrix.{name}", value) for name, value in properties.items() if value),
     ):
         suite.add_property(printable(name), printable(as_text(value)))
-    # Jenkins and GitLab merge tests that have the same class and name, and Jenkins splits a class name at its dots.
-    prefix = f"{record.id}.{task.suite}".replace(".", "_", record.id.count("."))
-    suite.extend(_case(prefix, case) for case in cases)
     counts = count(cases)
     suite.tests, suite.failures, suite.errors, suite.skipped = (
         counts[key] for key in ("total", "failed", "errored", "skipped")
@@ -72,9 +72,21 @@ def _suite(cell: CellResult, task: TaskResult, cases: list[Case]) -> Any:
     return suite
 
 
-def _case(prefix: str, case: Case) -> Any:
-    classname = ".".join(filter(None, [prefix, printable(case.classname)]))
-    element = junitparser.TestCase(printable(case.name) or "unnamed", classname, round(case.time, 3))
+def _text(element: Any) -> str:
+    return tostring(element._elem, encoding="unicode")
+
+
+@lru_cache(1 << 16)
+def _attribute(text: str) -> str:
+    return escape(printable(text), {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
+
+
+def _case(prefix: str, case: Case) -> str:
+    name, dot = case.name or "unnamed", "." if case.classname else ""
+    if case.outcome == "passed" and not (case.failures or case.output):  # nearly all, and an element is slow to make
+        classname = f"{_attribute(prefix)}{dot}{_attribute(case.classname)}"
+        return f'<testcase name="{_attribute(name)}" classname="{classname}" time="{case.time:.3f}" />'
+    element = junitparser.TestCase(printable(name), printable(f"{prefix}{dot}{case.classname}"), round(case.time, 3))
     if case.outcome in _ELEMENTS:
         result = _ELEMENTS[case.outcome](printable(case.message))
         result.text = printable(case.text)
@@ -85,4 +97,4 @@ def _case(prefix: str, case: Case) -> Any:
         SubElement(earlier, "stackTrace").text = printable(failure["text"])
     if case.output:
         element.append(junitparser.SystemOut(printable(case.output)))
-    return element
+    return _text(element)

@@ -66,8 +66,8 @@ def _apply_status(case: Case, attributes: dict[str, str]) -> None:
 
 
 class _Element:
-    def __init__(self, tag: str, attributes: dict[str, str], case: Case | None) -> None:
-        self.tag, self.attributes, self.case = tag, attributes, case
+    def __init__(self, tag: str, attributes: dict[str, str], case: Case | None, is_pytests: bool) -> None:
+        self.tag, self.attributes, self.case, self.is_pytests = tag, attributes, case, is_pytests
         self.text = ""
 
 
@@ -96,12 +96,16 @@ class _Reader:
             raise UnreadableReport(f"its root is <{tag}>, so it is not a JUnit report")
         if len(self.open) >= MAX_DEPTH or len(self.cases) >= MAX_CASES:
             raise UnreadableReport(f"it is beyond the limits of {MAX_DEPTH} levels and {MAX_CASES:,} tests")
-        self.open.append(_Element(tag, attributes, self._case(attributes) if tag == "testcase" else None))
+        if tag == "testcase":
+            self.open.append(_Element(tag, attributes, self._case(attributes), False))
+        else:
+            is_pytests = attributes.get("name") in ("pytest", "pytest tests") and len(self.open) < 2
+            self.open.append(_Element(tag, attributes, None, is_pytests or any(e.is_pytests for e in self.open[-1:])))
 
     def _case(self, attributes: dict[str, str]) -> Case:
         classname, name = attributes.get("classname", ""), attributes.get("name", "")
-        case = Case("::".join(filter(None, [classname, name])), classname, name)
-        if any(element.attributes.get("name") in ("pytest", "pytest tests") for element in self.open[:2]):
+        case = Case(f"{classname}::{name}" if classname and name else classname or name, classname, name)
+        if self.open[-1].is_pytests:
             if not name:
                 case.absorb("errored", "pytest was interrupted during this test")
             elif self.from_pytest.setdefault(case.id, case) is not case:
@@ -118,11 +122,13 @@ class _Reader:
 
     def _end(self, _: str) -> None:
         element = self.open.pop()
+        if element.case:
+            if "status" in element.attributes or "result" in element.attributes:
+                _apply_status(element.case, element.attributes)
+            return
         parent = self.open[-1] if self.open else None
         message, text = element.attributes.get("message", "")[:2000], element.text.strip()
-        if element.case:
-            _apply_status(element.case, element.attributes)
-        elif parent and parent.case:
+        if parent and parent.case:
             if element.tag in _RESULTS:
                 parent.case.absorb(_RESULTS[element.tag], message or text.split("\n")[0], text)
             elif element.tag in ("flakyFailure", "flakyError"):

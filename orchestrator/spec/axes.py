@@ -5,6 +5,7 @@ import platform
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 Axes = dict[str, Any]  # a value is text, or a list or mapping of values
@@ -17,6 +18,7 @@ _SYSTEMS = {"ubuntu": "linux", "debian": "linux", "darwin": "macos", "osx": "mac
 _PYTHON = re.compile(r"(?:cpython|python|cp|py)?-?(3)\.?(\d+)(?:(\.\d+(?:(?:a|b|rc)\d+)?)|\.[x*])?")
 
 
+@cache
 def axis_name(typed: str) -> str:
     """The name under which an axis is looked up. As in GitHub's expressions, case does not matter."""
     *parents, name = typed.strip().lower().split(".")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from orchestrator.spec.axes import as_text, flattened
 from orchestrator.spec.expand import Combination, identity
@@ -12,6 +13,7 @@ MAX_LENGTH = 63
 _FIRST = {"python": 0, "accelerator": 1, "os": 2, "arch": 3}
 _PLAIN = re.compile(r"[a-z0-9]+([._][a-z0-9]+)*")
 _OPERATORS = {"<=": "le", ">=": "ge", "!=": "ne", "<": "lt", ">": "gt"}
+_OPERATOR = re.compile("|".join(_OPERATORS))
 
 
 def cell_ids(combinations: Iterable[Combination], frameworks: Collection[str]) -> list[str]:
@@ -46,7 +48,7 @@ def _readable(combination: Combination, frameworks: Collection[str]) -> tuple[st
         else:
             word = f"{name.replace('-', '_')}_{text}"
         exact = exact and bool(_PLAIN.fullmatch(text) and _PLAIN.fullmatch(word))
-        words.append(slug(re.sub("|".join(_OPERATORS), lambda match: _OPERATORS[match[0]], word), "_"))
+        words.append(slug(_OPERATOR.sub(lambda match: _OPERATORS[match[0]], word), "_"))
     return "-".join(filter(None, words)), exact
 
 
@@ -55,6 +57,7 @@ def _rank(path: str, frameworks: Collection[str]) -> int:
     return _FIRST.get(name, 4 if name in frameworks or path in frameworks else 5)
 
 
+@cache
 def slug(text: str, separator: str = "-") -> str:
     """Lower-case ASCII letters and digits, with single dots or separators between them."""
     return re.sub(r"[^a-z0-9]+", lambda run: "." if run[0] == "." else separator, text.lower()).strip("." + separator)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -10,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 KEYWORDS = ("latest", "oldest", "pre")
 
 
+@cache
 def parse_version(text: str) -> Version | None:
     try:
         return Version(text)

@@ -12,6 +12,8 @@ _URL_QUERY = re.compile(r"(https?://[^\s?`]+)\?[^\s`)]+")
 
 def printable(text: str) -> str:
     """Drops colour codes and spells out what a terminal would obey or XML cannot hold."""
+    if text.isprintable():
+        return text
     text = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 

@@ -12,6 +12,8 @@ from textwrap import dedent
 
 import yaml
 
+from orchestrator.runner.cases import Case
+
 ROOT = Path(__file__).parents[2]
 CORPUS = ROOT.parent / "shared/corpus"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -87,7 +89,8 @@ class Ran:
         return [line for line in self.log(suite, cell).splitlines() if not line.startswith("mlmatrix: ")]
 
     def tests(self, suite, cell=None):
-        return {case["id"]: case for case in json.loads((self.folder(suite, cell) / "tests.json").read_text())}
+        cases = json.loads((self.folder(suite, cell) / "tests.json").read_text())
+        return {case["id"]: {**vars(Case("", "", "")), **case} for case in cases}
 
     def outcomes(self):
         return {

@@ -1,0 +1,18 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import causes, images, jobs, listing, local, packing, reports
+
+BENCHMARKS = {
+    each.__name__.rpartition(".")[2]: each.run for each in (listing, reports, packing, causes, local, images, jobs)
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"there is no benchmark {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}")
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"\n{name}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
+        BENCHMARKS[name](Path(folder))

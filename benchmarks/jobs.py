@@ -1,0 +1,26 @@
+"""100 trivial tasks on the cluster, against 100 bare Jobs."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from benchmarks.cluster import apply_and_wait, namespace
+from benchmarks.measure import MLMATRIX, compare, measure, testbed
+
+COUNT = 100
+
+
+def run(folder):
+    suites = {f"s{number}": {"run": ["true"], "junit": False} for number in range(COUNT)}
+    (folder / "matrix.yaml").write_text(yaml.safe_dump({"matrix": {"python": "3.11"}, "suites": suites}))
+    command = [MLMATRIX, "run", "--backend=kubernetes", f"--registry={testbed('TESTBED_REGISTRY')}", "--out=out"]
+    with namespace() as name:
+        measure([*command, f"--namespace={name}", "--suite=s0"], folder)  # puts the image on the node
+    with namespace() as name:
+        ours = measure([*command, f"--namespace={name}"], folder).seconds
+    image = json.loads((folder / "out/results.json").read_text())["cells"][0]["image"]
+    compare(f"{COUNT} tasks", ours, apply_and_wait([image] * COUNT, ["true"]), "kubectl")
+    lines = (line for path in Path(testbed("TESTBED_LOGS")).glob("audit*.jsonl") for line in path.open())
+    requests = {json.loads(line)["auditID"] for line in lines if name in line and '"userAgent":"mlmatrix/' in line}
+    print(f"  {len(requests) / COUNT:.2f} API requests a task")

@@ -1,0 +1,46 @@
+"""The twelve cells in virtual environments, against tox with tox-uv and against parallel nox with uv."""
+
+import os
+import shutil
+
+from benchmarks import workload
+from benchmarks.measure import BIN, MLMATRIX, compare, measure
+from orchestrator.environments.pythons import Pythons
+
+NOXFILE = """import nox
+
+for cell, python in {pythons!r}.items():
+    @nox.session(name=cell, python=python, venv_backend="uv", reuse_venv=True, allow_parallel=True)
+    def tests(session, cell=cell):
+        session.install("--no-deps", "-r", f"../{{cell}}.txt")
+        session.run("pytest", env={{"KERAS_BACKEND": "jax"}})
+"""
+TOX = """[testenv:{name}]
+base_python = {python}
+skip_install = true
+deps = -r ../{cell}.txt
+set_env = KERAS_BACKEND=jax
+commands = pytest
+"""
+
+
+def run(folder):
+    project, versions = workload.prepare(folder, "local")
+    pythons = {cell: Pythons().executable(version) for cell, version in versions.items()}
+    for peer in ("nox", "tox"):
+        shutil.copytree(project, folder / peer)
+    (folder / "nox/noxfile.py").write_text(NOXFILE.format(pythons=pythons))
+    sections = [TOX.format(name=f"c{number}", python=pythons[cell], cell=cell) for number, cell in enumerate(pythons)]
+    (folder / "tox/tox.ini").write_text("\n".join(sections))
+    commands = {
+        "project": [MLMATRIX, "run", "--locked", "--backend=local"],
+        "nox": [BIN / "nox", f"-j{os.cpu_count()}"],
+        "tox": [BIN / "tox", "run-parallel", "-pauto", "-eALL"],
+    }
+    for state in ("cold", "warm"):
+        seconds = {}
+        for name, command in commands.items():
+            caches = dict.fromkeys(["UV_CACHE_DIR", "MLMATRIX_CACHE_DIR"], folder / f"{name}-cache")
+            seconds[name] = measure(command, folder / name, **caches).seconds
+        for peer in ("nox", "tox"):
+            compare(f"12 cells, {state}", seconds["project"], seconds[peer], peer)
