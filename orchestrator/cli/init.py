@@ -76,8 +76,9 @@ def _from_metadata(project: Metadata, needs: list[Requirement]) -> dict[str, Any
     matrix: dict[str, Any] = {
         "python": [each for each in pythons if not allowed or f"{each}.99" in allowed or each in allowed]
     }
-    names = {str(canonicalize_name(each.name)) for each in needs}
-    frameworks = [name for name in _FRAMEWORKS if name in names][:_MAX_AXES]
+    found = [each for each in needs if canonicalize_name(each.name) in _FRAMEWORKS]
+    found = [each for each in found if "extra" not in str(each.marker)] or found  # what only the tests need comes last
+    frameworks = [name for name in _FRAMEWORKS if name in (canonicalize_name(each.name) for each in found)][:_MAX_AXES]
     for name in frameworks:
         has_floor = any(lower_bound(each.specifier) for each in needs if canonicalize_name(each.name) == name)
         matrix[name] = ["oldest", "latest"] if has_floor else ["latest"]

@@ -83,7 +83,7 @@ def _describe(space: Workspace, planned: Planned) -> None:
         return
     found = planned.locked.lock
     floating = "".join(
-        f"; {name} is {each.version}" + (f", as {each.capped}" if each.capped else "")
+        f"; {name} is {each.version}" + (f", as {each.capped.rstrip('.')}" if each.capped else "")
         for name, each in found.floating.items()
     )
     print(
