@@ -78,7 +78,7 @@ def _from_metadata(project: Metadata, needs: list[Requirement]) -> dict[str, Any
     }
     found = [each for each in needs if canonicalize_name(each.name) in _FRAMEWORKS]
     found = [each for each in found if "extra" not in str(each.marker)] or found  # what only the tests need comes last
-    frameworks = [name for name in _FRAMEWORKS if name in (canonicalize_name(each.name) for each in found)][:_MAX_AXES]
+    frameworks = sorted({str(canonicalize_name(each.name)) for each in found}, key=_FRAMEWORKS.index)[:_MAX_AXES]
     for name in frameworks:
         has_floor = any(lower_bound(each.specifier) for each in needs if canonicalize_name(each.name) == name)
         matrix[name] = ["oldest", "latest"] if has_floor else ["latest"]
