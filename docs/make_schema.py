@@ -6,7 +6,8 @@ from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from orchestrator.spec.model import Image, Model, Root
+from orchestrator.spec.fields import Model
+from orchestrator.spec.model import Image, Root
 
 HERE = Path(__file__).parent
 MEANINGS = dict(re.findall(r"^\| `([a-z.-]+)` \| (.+) \|$", (HERE / "spec.md").read_text(), re.MULTILINE))

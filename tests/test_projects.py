@@ -62,6 +62,19 @@ def test_a_wheel_is_tested_and_not_the_source_that_would_shadow_it(project):
     assert project.run("--project", f"dist/{name}").printed("unit") == ["2.0"]
 
 
+def test_source_that_the_tests_import_is_the_installed_project_or_a_mismatch(project):
+    project.write(
+        "sub/pyproject.toml", '[project]\nname = "mylib"\nversion = "1"\n[tool.setuptools]\npackages = ["mylib"]'
+    )
+    for name in ("sub/mylib/__init__.py", "sub/tests/__init__.py", "old/mylib/__init__.py"):
+        project.write(name, "")
+    project.write("sub/tests/test_it.py", "def test_it(): import mylib")
+    suites = {"own": {"run": "pytest sub"}, "other": {"run": "PYTHONPATH=old pytest sub --import-mode=importlib"}}
+    project.spec(project="sub", requirements="pytest", suites=suites)
+    ran = project.run()
+    assert [ran.suite(name)["reason"] for name in suites] == [None, "mismatch"], ran
+
+
 def test_a_project_that_does_not_build_fails_with_the_builds_own_words(project):
     project.write("pyproject.toml", '[project]\nname = "mylib"\nversion = "1"\nreadme = "absent.md"\n')
     project.write("setup.py", "raise SystemExit('the frobnicator is missing')")

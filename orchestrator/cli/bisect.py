@@ -21,8 +21,8 @@ from orchestrator.results.folder import RunFolder
 from orchestrator.schedule.search import first_bad
 from orchestrator.spec.axes import axis_name
 from orchestrator.spec.expand import Block
+from orchestrator.spec.fields import as_list
 from orchestrator.spec.load import Spec
-from orchestrator.spec.model import as_list
 from orchestrator.support.processes import check_stop
 from orchestrator.support.text import counted, printable
 

@@ -17,8 +17,8 @@ from orchestrator.resolve.projects import Metadata, is_installable, lower_bound,
 from orchestrator.resolve.sources import user_sources
 from orchestrator.spec.axes import SPECIAL, axis_name, system_of
 from orchestrator.spec.document import Document, read_document
+from orchestrator.spec.fields import as_list
 from orchestrator.spec.load import check_spec
-from orchestrator.spec.model import as_list
 from orchestrator.spec.references import references_in
 from orchestrator.spec.versions import Wanted, parse_specifier
 from orchestrator.support.cache import Cache

@@ -90,7 +90,8 @@ class Dossier:
 
         if record.target is None or (record.outcome and record.outcome.status != "infeasible"):
             return None
-        if args := run.result.plan.options.get("args"):
+        options = run.result.plan.options
+        if args := options.get("args") or list(filter(None, [options.get("test")])):
             object_("cells", f"passed `{' '.join(args)}` to its tests, and may have left some out", "Run it without.")
         try:
             locked = self.lock(standing.cell, Target(**record.target))

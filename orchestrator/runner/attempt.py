@@ -155,7 +155,9 @@ class _Attempt:
         versions = "".join(f", {name} {observed['packages'].get(name)}" for name in plan.frameworks)
         self.output.note(f"Python {observed['python']}{versions}, {plan.accelerator}, on {observed['host']}")
         if project_files and plan.installed_project:
-            copies = mirror_project(files["owned"][plan.project], project_files, self.root)
+            copies = mirror_project(
+                files["owned"][plan.project], project_files, [self.root, self.root / plan.project_folder]
+            )
             self.evidence.record(project_copies=copies)
         return not objection(plan, self.evidence.state())
 

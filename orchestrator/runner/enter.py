@@ -27,7 +27,11 @@ def enter(*command: str) -> int:
             probe = [sys.executable, str(HOOKS / "mlmatrix_probe.py"), "files", task.plan.project]
             answer = subprocess.check_output(probe, env=env, text=True).rpartition(MARK)[2]
             for name, owned in json.loads(answer)["owned"].items():
-                mirror_project({**owned, "modules": main_module_first(name, owned)}, owned["files"], root)
+                mirror_project(
+                    {**owned, "modules": main_module_first(name, owned)},
+                    owned["files"],
+                    [root, root / task.plan.project_folder],
+                )
         os.execvpe(words[0], words, env)
     except OSError as error:
         print(

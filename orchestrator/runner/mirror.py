@@ -6,12 +6,12 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 _FOR_TESTS = re.compile(r"(^|[/_])(conf)?test")
 
 
-def mirror_project(owned: dict[str, Any], files: list[str], root: Path) -> list[str]:
+def mirror_project(owned: dict[str, Any], files: list[str], roots: Iterable[Path]) -> list[str]:
     """Makes each copy of the project's package equal to the installed one, but for its tests.
 
     `python -m pytest`, a tests/__init__.py and pytest's `pythonpath` all put that copy first on the path. It must have
@@ -19,7 +19,7 @@ def mirror_project(owned: dict[str, Any], files: list[str], root: Path) -> list[
     """
     tops, installed = {name.split("/")[0] for name in files}, set(files)
     copies = [owned["home"] + os.sep]
-    for folder in {base / inner for base in (root, Path.cwd()) for inner in (".", "src")}:
+    for folder in {base / inner for base in (*roots, Path.cwd()) for inner in (".", "src")}:
         present = {top for top in tops if (folder / top).exists() and not (folder / top).is_symlink()}
         for package in present.intersection(owned["modules"][:1]):
             for path in sorted((folder / package).rglob("*"), reverse=True):

@@ -20,6 +20,7 @@ class Plan:
     unmet: list[str] = field(default_factory=list)  # how an existing environment differs from its axes
     project: str = ""
     installed_project: bool = False  # False where an existing environment brought its own copy
+    project_folder: str = "."  # where its source is in the working directory
     accelerator: str = "cpu"
     devices: int = 0
     on_device: list[str] = field(default_factory=list)

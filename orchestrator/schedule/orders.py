@@ -74,6 +74,8 @@ def orders_for(
     cell, root, accelerator = settings.cell, settings.root, settings.accelerator
     for suite in (suite for suite in settings.suites if suite.name in suites):
         task = _task(locked, settings, suite, environment, args)
+        if locked.request.project and (source := locked.request.locals[0].path).is_relative_to(spec.folder):
+            task.plan.project_folder = str(source.relative_to(spec.folder)) if source.is_dir() else "."
         task.durations = durations.packed(suite.name) if task.shards > 1 else ""
         if len(task.to_json()) > MAX_TASK_BYTES:
             raise UsageError(

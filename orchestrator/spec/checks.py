@@ -9,8 +9,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from orchestrator.spec.axes import SPECIAL, as_text, axis_name, canonical, flattened, values_of
 from orchestrator.spec.document import Document, Location
 from orchestrator.spec.expand import Block
+from orchestrator.spec.fields import as_list
 from orchestrator.spec.match import conditions_in, problem_with
-from orchestrator.spec.model import as_list, frameworks_by_axis
+from orchestrator.spec.model import frameworks_by_axis
 from orchestrator.spec.presets import ACCELERATORS
 from orchestrator.spec.references import REFERENCE, strings_in
 from orchestrator.spec.versions import Series, Wanted

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.spec.axes import Axes, axis_name, canonical
 from orchestrator.spec.document import Document, Location
-from orchestrator.spec.model import as_list
+from orchestrator.spec.fields import as_list
 from orchestrator.spec.versions import Series
 from orchestrator.support.text import suggestion
 

@@ -15,8 +15,9 @@ from orchestrator.errors import SpecError
 from orchestrator.spec.axes import axis_name, canonical
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.document import Document
+from orchestrator.spec.fields import as_list
 from orchestrator.spec.match import matches
-from orchestrator.spec.model import Accelerator, CellKeys, Image, Root, Suite, as_list
+from orchestrator.spec.model import Accelerator, CellKeys, Image, Root, Suite
 from orchestrator.spec.presets import accelerator_preset, build_of
 from orchestrator.spec.references import Scope, references_in
 from orchestrator.spec.script import compile_script

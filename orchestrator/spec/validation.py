@@ -6,7 +6,8 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from orchestrator.spec.document import Location
-from orchestrator.spec.model import Model, Root
+from orchestrator.spec.fields import Model
+from orchestrator.spec.model import Root
 from orchestrator.support.text import suggestion
 
 _EXPECTED = {
