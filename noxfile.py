@@ -15,6 +15,7 @@ nox.options.reuse_venv = "yes"
 
 
 def install(session: nox.Session, *groups: str) -> None:
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # uv compiles nothing, so each command would compile its imports
     session.install("--editable", ".", *nox.project.dependency_groups(PROJECT, *groups))
 
 
@@ -48,7 +49,7 @@ else:
 def tests(session: nox.Session) -> None:
     """Run mlmatrix's own tests. Arguments go to pytest."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["--numprocesses=3", "--dist=loadfile"]))
+    session.run("pytest", *(session.posargs or ["--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]))
 
 
 @nox.session(default=False)

@@ -19,6 +19,19 @@ settings.load_profile("seeded")
 BACKENDS = ("local", "docker", "kubernetes")
 
 
+# The files that share the cluster go first. The one that needs it alone then runs beside those that need none.
+ORDER = """
+    conformance verdicts kubernetes run ray resume faults manual groups shards selection bundles proof references
+    whole_cluster qualify images *
+""".split()  # noqa: SIM905
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(ORDER)}
+    items.sort(key=lambda item: places.get(item.path.stem, ORDER.index("*")))
+
+
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     """One folder for all of xdist's workers."""

@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from helpers.places import stopped
-from helpers.project import HELD, TRIVIAL, wait_for
+from helpers.project import HELD, wait_for
 from helpers.proxy import Proxy
 
 
@@ -16,10 +15,6 @@ def overlay(**keys):
 
 def quota(**hard):
     return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "room"}, "spec": {"hard": hard}}
-
-
-def faults(ran):
-    return [fault["reason"] for fault in ran.suite("unit")["faults"]]
 
 
 def test_tasks_that_cannot_start_each_say_why(project, cluster):
@@ -41,13 +36,6 @@ def test_tasks_that_cannot_start_each_say_why(project, cluster):
     for each, expected in zip(ran.values(), words, strict=True):
         assert (each.code, each.cell["counts"]["total"], cluster.leftovers(each.results["run"])) == (3, 0, [])
         assert expected in each.cell["detail"]
-
-
-def test_the_clock_stands_while_the_runs_own_pods_hold_the_room(project, whole_cluster):
-    slow = {**TRIVIAL, "run": "sleep 9", "resources": {"cpu": 1.5}}
-    project.spec(kubernetes={"start-timeout": "8s"}, suites={"one": slow, "other": slow})
-    ran = project.run()
-    assert (ran.code, "waiting for this run's other pods" in ran.stderr) == (0, True), ran
 
 
 @pytest.mark.parametrize("resource", ["pods", "count/jobs.batch"])
@@ -79,36 +67,8 @@ def test_evicted_and_deleted_pods_start_again_a_bounded_number_of_times(project,
         cluster.evict(pod) if kind == "evict" else cluster.kubectl("delete", kind, "--all", "--wait=false")
         wait_for(lambda pod=pod: pod["metadata"]["uid"] not in json.dumps(cluster.running()))
     ran = started.finish()
-    assert (ran.code, ran.cell["reason"], faults(ran)) == (3, "evicted", ["evicted", "lost", "lost"]), ran
+    assert (ran.code, ran.cell["reason"], ran.faults("unit")) == (3, "evicted", ["evicted", "lost", "lost"]), ran
     assert (ran.cell["counts"]["total"], cluster.leftovers(started.run)) == (0, [])
-
-
-def test_a_preempted_pod_starts_again(project, whole_cluster):
-    cluster = whole_cluster
-    project.spec(suites={"unit": {**HELD, "resources": {"cpu": 1.5}}})
-    started = project.start_run()
-    (pod,) = wait_for(cluster.running)
-    cluster.kubectl("create", "priorityclass", cluster.namespace, "--value=1000")
-    container = {**pod["spec"]["containers"][0], "command": ["true"], "volumeMounts": []}
-    keys = {"restartPolicy": "Never", "priorityClassName": cluster.namespace, "containers": [container]}
-    keys["securityContext"] = pod["spec"]["securityContext"]
-    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "urgent"}, "spec": keys})
-    cluster.kubectl("delete", "priorityclass", cluster.namespace)
-    started.wait_until_it_says("preempted")
-    ran = started.release(cluster)
-    assert (ran.code, faults(ran)) == (0, ["evicted"])
-
-
-def test_a_restart_of_the_api_server_costs_time_and_one_of_the_node_an_attempt(project, whole_cluster):
-    project.spec(suites={"unit": HELD})
-    started = project.start_run()
-    started.wait_until_it_says("running")
-    for part in ("apiserver", "node-1"):
-        with stopped(part):
-            assert "starts again" not in started.stderr
-    started.wait_until_it_says("starts again")
-    ran = started.release(whole_cluster)
-    assert (ran.code, faults(ran), whole_cluster.leftovers(started.run)) == (0, ["lost"], []), ran
 
 
 @pytest.fixture
@@ -140,7 +100,7 @@ def test_refusals_lost_answers_broken_watches_and_an_expired_token_cost_time_onl
     proxy.rewrite = lambda path, line: lines.pop(0) if "watch=true" in path and lines else line
     project.spec()
     ran = project.run()
-    assert (ran.code, faults(ran), cluster.leftovers(ran.results["run"])) == (0, [], []), ran
+    assert (ran.code, ran.faults("unit"), cluster.leftovers(ran.results["run"])) == (0, [], []), ran
     assert not any([*planned.values(), lines])
 
 

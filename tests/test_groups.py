@@ -27,20 +27,6 @@ def test_hosts_start_together_and_some_may_run_no_test(project):
     assert ran.suite("setup-fails", "count2")["detail"].startswith("host 1: setup exited with code 3")
 
 
-def test_two_groups_that_do_not_fit_together_take_turns(project, whole_cluster):
-    group = script("sleep 1", nodes=2, resources={"cpu": 0.8})
-    project.spec(suites={"one": group, "other": group})
-    ran = project.run()
-    assert (ran.code, [suite["faults"] for suite in ran.cell["suites"]]) == (0, [[], []]), ran
-
-
-def test_a_group_that_stays_incomplete_gives_its_room_back_and_is_retried(project, whole_cluster):
-    project.spec(kubernetes={"start-timeout": "3s"}, suites={"unit": script("true", nodes=2, resources={"cpu": 1.5})})
-    ran = project.run()
-    assert (ran.code, ran.cell["reason"], len(ran.suite("unit")["faults"])) == (3, "unschedulable", 3), ran
-    assert ("Insufficient cpu" in ran.cell["detail"], whole_cluster.leftovers(ran.results["run"])) == (True, [])
-
-
 def test_an_evicted_host_starts_the_whole_group_again_on_both_nodes(project, cluster):
     anywhere = {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
     project.spec(kubernetes={"pod": anywhere}, suites={"unit": {**HELD, "nodes": 2}})

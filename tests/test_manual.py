@@ -76,11 +76,11 @@ def test_the_tutorial_from_init_to_a_qualified_cluster_run(project, cluster):
 
 def test_what_was_stored_in_format_1_still_opens(project):
     shutil.copytree(ROOT / "tests/format-1", project.path, dirs_exist_ok=True)
-    project.out = project.path / "run"
+    (project.path / "run").rename(project.out)
     stored = json.loads((project.out / "results.json").read_text())
     assert project.cli("lock", "--check", "--backend", "docker").code == 0
-    ran = project.cli("report", "run")
+    ran = project.cli("report", project.out)
     assert (ran.code, "fails where six>=1.16.0" in ran.stdout) == (1, True)
     for before, after in zip(stored["cells"], ran.results["cells"], strict=True):
         assert all(after[key] == before[key] for key in before.keys() - {"suites"})
-    assert project.cli("qualify", "run").code == 0
+    assert project.cli("qualify", project.out).code == 0

@@ -110,6 +110,8 @@ def test_units_are_read_as_people_write_them():
     [
         ("name: a\nname: b", "matrix.yaml:4: name: duplicate key; the first is on line 3"),
         ("env:\n\tA: b", "matrix.yaml:4: a tab"),
+        ("env:\xa0\n  A: b", "a no-break space"),
+        ("```", "a Markdown code fence"),
         ("requirments: [x]", 'matrix.yaml:3: requirments: unknown key. Did you mean "requirements"?'),
         ("resolve: {exclude_newer: 2020-01-01}", 'Did you mean "exclude-newer"?'),
         ("env:\n  A: ${{ matrix.pyton }}", "matrix.yaml:4: env.A: ${{ matrix.pyton }}: no cell has this axis. Did you"),

@@ -144,11 +144,8 @@ class Images:
         installed = {
             path for each in (*dependencies, *projects) for path, _, _ in each.wheel.files if path.startswith("bin/")
         }
-        layers.append(
-            self._entry_layer(
-                [entry for entry in frame if entry.path.removeprefix(f"{layout.ROOT[1:]}/env/") not in installed]
-            )
-        )
+        frame = [entry for entry in frame if entry.path.removeprefix(f"{layout.ROOT[1:]}/env/") not in installed]
+        layers.append(self._entry_layer(frame + under(layout.ROOT[1:], self.contents.store.runner_bytecode(compiler))))
         if projects:
             layers.append(self._tree_layer([tree for each in projects for tree in each.trees]))
         files = self.contents.files(locked)

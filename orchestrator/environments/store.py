@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.environments import layout
-from orchestrator.environments.entries import EPOCH, Entry
+from orchestrator.environments.entries import EPOCH, Entry, digest_of_entries
 from orchestrator.environments.workshops import Job, ToolFailed, Workshop
 from orchestrator.errors import CellError
 from orchestrator.resolve import uv
@@ -78,16 +78,27 @@ class Store:
             and not _TEST_MODULE.search(entry.path)
         ]
 
+        return self._compiled(tree.name, tree.key, sources, workshop) if sources else None
+
+    def runner_bytecode(self, workshop: Workshop | None) -> list[Entry]:
+        """Without it, each container would begin by compiling the runner."""
+        if workshop is None:
+            return []
+        sources = [entry for entry in layout.runner_entries() if entry.path.endswith(".py")]
+        tree = self._compiled("the runner", digest_of_entries(sources), sources, workshop)
+        return [Entry(f"runner/{path}", tree.folder / path) for path, _, _ in tree.files]
+
+    def _compiled(self, name: str, key: str, sources: list[Entry], workshop: Workshop) -> Tree:
         def compile_into(folder: Path) -> None:
             workshop.run(Job("compile_sources", layout.ROOT, sources), folder.with_name("out"))
             with suppress(FileNotFoundError):
-                folder.with_name("out").joinpath("env").rename(folder)
+                folder.with_name("out").joinpath(sources[0].path.partition("/")[0]).rename(folder)
 
         minor = ".".join(workshop.facts["python"].split(".")[:2])
         try:
-            return self._tree(tree.name, f"{tree.key}-py{minor}", compile_into) if sources else None
+            return self._tree(name, f"{key}-py{minor}", compile_into)
         except ToolFailed as failure:
-            raise CellError("install", f"Python {minor} could not compile {tree.name}: {str(failure)[-500:]}") from None
+            raise CellError("install", f"Python {minor} could not compile {name}: {str(failure)[-500:]}") from None
 
     def _tree(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
         folder = self.cache.folder("wheels") / key

@@ -60,7 +60,8 @@ class VirtualEnvironments:
 
         def files(root: str, _: Facts | None) -> tuple[Sequence[Entry], Sequence[Entry]]:
             is_intact = all(tree.is_intact() for each in ready for tree in each.trees)
-            return _entries(ready if is_intact else packages(), root, facts, is_existing=bool(interpreter)), work
+            entries = _entries(ready if is_intact else packages(), root, facts, is_existing=bool(interpreter))
+            return entries + self.contents.store.runner_bytecode(HostWorkshop(self.contents.cache, facts)), work
 
         environment = Environment(interpreter=digest_of(facts["base_executable"], facts["python"]), files=files)
         if interpreter:

@@ -109,6 +109,10 @@ def _syntax_problem(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
     cause = f"not valid YAML: {', '.join(filter(None, [error.context, error.problem]))}."
     if "\t" in line:
         cause = "a tab. YAML takes spaces only; replace it."
+    elif number and "\xa0" in text.split("\n")[number - 1] + line:
+        cause = "a no-break space on this line or the one before, as from a web page. Replace it with a plain one."
+    elif line.startswith("```"):
+        cause = "a Markdown code fence. Remove it."
     elif "${{" in line:
         cause += " Inside [...] or {...}, put quotes around a ${{ reference }}."
     elif any(start in line for start in (": >", ": !", "[>", ", >", "- >", ": *")):

@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from orchestrator.support.files import remove_tree
-from orchestrator.support.processes import check_stop
+from orchestrator.support.processes import pause
 
 _KINDS = ("bases", "blobs", "builds", "layers", "locks", "passes", "scratch", "wheels")
 _ENTRY = re.compile(r"[0-9a-f]{64}|mlmatrix-\w+$")
@@ -57,16 +57,11 @@ class Cache:
     @contextmanager
     def exclusive(self, key: str) -> Iterator[None]:
         """Keeps other threads and processes from making the same entry at the same time."""
-        import filelock
-
-        lock = filelock.FileLock(self.folder("locks") / key)
-        while True:
-            try:
-                lock.acquire(timeout=0.5)
-                break
-            except filelock.Timeout:
-                check_stop()
-        try:
+        with (self.folder("locks") / key).open("w") as file:
+            while True:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    pause(0.02)
             yield
-        finally:
-            lock.release()

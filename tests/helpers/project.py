@@ -78,6 +78,9 @@ class Ran:
     def suite(self, name, cell=None):
         return next(each for each in (self.cells[cell] if cell else self.cell)["suites"] if each["name"] == name)
 
+    def faults(self, suite):
+        return [fault["reason"] for fault in self.suite(suite)["faults"]]
+
     def folder(self, suite, cell=None):
         return self.out / "cells" / (cell or self.cell["id"]) / "suites" / suite
 
