@@ -23,6 +23,7 @@ def measure(command, cwd=None, stdin="", **env):
         started = time.perf_counter()
         streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
         variables = {**os.environ, **{name: str(value) for name, value in env.items()}}
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)  # it would slow the peers, which compile on first import
         process = subprocess.Popen(list(map(str, command)), cwd=cwd, env=variables, text=True, **streams)
         with process.stdin:
             process.stdin.write(stdin)

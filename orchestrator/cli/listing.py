@@ -58,6 +58,6 @@ def list_cells(options: Options, *, as_json: bool) -> None:
         print("[\n" + ",\n".join(json.dumps({"id": cell.id, "axes": cell.axes}) for cell in chosen) + "\n]")
         return
     width = max(len(cell.id) for cell in chosen)
-    for cell in chosen:
-        values = " ".join(f"{axis}={as_text(value)}" for axis, value in cell.axes.items())
-        print(f"{cell.id:{width}}  {printable(values).replace(chr(10), ' ')}")
+    values = (" ".join(f"{axis}={as_text(value)}" for axis, value in cell.axes.items()) for cell in chosen)
+    lines = (f"{cell.id:{width}}  {printable(text)}" for cell, text in zip(chosen, values, strict=True))
+    print("\n".join(line.replace("\n", " ") for line in lines))

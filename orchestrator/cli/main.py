@@ -338,4 +338,6 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports and test results make many objects and few cycles
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(invoke(sys.argv[1:]))
+    code = invoke(sys.argv[1:])
+    gc.freeze()  # no last collection
+    sys.exit(code)

@@ -27,8 +27,11 @@ def axis_name(typed: str) -> str:
 
 def canonical(axis: str, value: Any) -> Any:
     """One spelling for the values of a special axis: CUDA and gpu are cuda, cp311 is 3.11."""
-    if not isinstance(value, str):
-        return value
+    return _canonical_text(axis, value) if isinstance(value, str) else value
+
+
+@cache
+def _canonical_text(axis: str, value: str) -> str:
     axis = axis.rpartition(".")[2]
     if axis not in SPECIAL:
         return value.lower() if value.lower() in ("true", "false") else value

@@ -123,6 +123,11 @@ class Model(BaseModel):
         model._cleared = frozenset(names[key] for key in nulls)
         return model
 
+    @classmethod
+    def defaults(cls) -> Self:
+        """Equal to cls(), which would build a validator at import."""
+        return cls.model_construct()
+
     def given(self, name: str) -> bool:
         return name in self.model_fields_set or name in self._cleared
 

@@ -97,9 +97,9 @@ class Spec:
         seen: dict[str, set[str]] = defaultdict(set)
         for cell in cells:
             for axis, value in cell.axes.items():
-                seen[axis].add(as_text(value))
-                if used & values_of({axis: value}).keys():
+                if (text := as_text(value)) not in seen[axis] and used & values_of({axis: value}).keys():
                     used.add(axis_name(axis))
+                seen[axis].add(text)
         places = {axis: location for block in reversed(self.blocks) for location, axis, _ in block.values()}
         for axis, values in seen.items():
             if len(values) > 1 and axis_name(axis) not in used:
@@ -120,7 +120,8 @@ class Spec:
         for location, conditions in checks.selections_of(Scope(self.variables).fill(self.document.data)):
             if location[0] == "profiles" and all(matches(conditions, cell) is False for cell in cells):
                 warn(self.document.describe(location, "this matches no cell."))
-        if idle := [cell.id for cell in cells if not self.suites_of(cell)]:
+        is_universal = any(not suite.get("when") for suite in self.document.data["suites"].values())
+        if idle := [cell.id for cell in cells if not (is_universal or self.suites_of(cell))]:
             names = ", ".join(idle[:5]) + (f" and {len(idle) - 5} more" if len(idle) > 5 else "")
             warn(self.document.describe(("suites",), f"no suite matches {names}. A cell without tests cannot pass."))
 

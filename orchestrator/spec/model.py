@@ -91,7 +91,7 @@ class Accelerator(Model):
     runtime_class: str | None = None
     devices: Listed[str] = []
     index: str | None = None
-    image: ImageOrBase = Image()
+    image: ImageOrBase = Image.defaults()
     check: Command | None = None
 
 
@@ -130,7 +130,7 @@ class Suite(Model):
     env: Environment = {}
     junit: Annotated[list[str] | Literal[False], BeforeValidator(junit_globs)] = []
     timeout: Duration = 30 * 60
-    resources: Resources = Resources()
+    resources: Resources = Resources.defaults()
     artifacts: Listed[Inside] = []
     network: bool = True
     retries: Retries = 0
@@ -145,14 +145,14 @@ class CellKeys(Model):
     requirements: Listed[str] = []
     constraints: Listed[str] = []
     env: Environment = {}
-    resolve: Resolve = Resolve()
-    image: ImageOrBase = Image()
+    resolve: Resolve = Resolve.defaults()
+    image: ImageOrBase = Image.defaults()
     on_device: Listed[str] = []
 
 
 class Rule(CellKeys):
     when: Conditions
-    resources: Resources = Resources()
+    resources: Resources = Resources.defaults()
     timeout: Duration | None = None
     retries: Retries = 0
     shards: Shards = 1
@@ -221,10 +221,10 @@ class RunKeys(Model):
         Annotated[Literal["local", "docker", "kubernetes", "ray"], BeforeValidator(lambda v: str(v).lower())] | None
     ) = None
     registry: str | None = None
-    kubernetes: Kubernetes = Kubernetes()
-    ray: Ray = Ray()
+    kubernetes: Kubernetes = Kubernetes.defaults()
+    ray: Ray = Ray.defaults()
     profiles: dict[Name, Annotated[Profile, BeforeValidator(lambda keys: keys or {})]] = {}
-    gate: Gate = Gate()
+    gate: Gate = Gate.defaults()
 
 
 class Root(CellKeys, RunKeys):
@@ -232,7 +232,7 @@ class Root(CellKeys, RunKeys):
     suites: dict[Name, Suite] = Field(min_length=1)
     frameworks: Annotated[dict[str, dict[str, str]], BeforeValidator(frameworks_by_axis)] = {}
     project: str | None = None
-    files: Files = Files()
+    files: Files = Files.defaults()
     interpreter: str | None = None
     accelerators: dict[str, Accelerator] = {}
     secrets: Listed[Annotated[str, matching(r"[A-Za-z_]\w*\??", "the name of an environment variable")]] = []
