@@ -78,7 +78,9 @@ EXPECTED = {
 }
 
 
-@pytest.fixture(scope="module", params=["local", "docker", "kubernetes", "ray", "ray-venv"])
+@pytest.fixture(
+    scope="module", params=["local", "docker", "kubernetes", "ray", pytest.param("ray-venv", marks=pytest.mark.slow)]
+)
 def ran(request, new_place, new_project):
     with new_place(request.param) as place, closing(new_project().on(place)) as project:
         for name, text in TESTS.items():

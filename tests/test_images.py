@@ -126,6 +126,7 @@ def test_apt_and_a_dockerfile_add_to_the_base(project, spec):
     assert project.run().printed("unit") == ["dockerfile", "4321"]
 
 
+@pytest.mark.slow
 def test_the_cuda_dockerfile_puts_the_cells_python_on_another_base(project, spec, engine):
     """NVIDIA's image is gigabytes, so Debian's stands in for it."""
     engine.client.images.get(f"python:{PYTHON}-slim").tag("python", f"{PYTHON}-slim-bookworm")

@@ -187,6 +187,7 @@ def test_one_watch_serves_the_whole_run(project, cluster):
     assert [verbs.count(verb) for verb in ("watch", "create", "delete")] == [1, 4, 4]
 
 
+@pytest.mark.slow
 def test_much_output_and_a_large_artifact_lose_nothing(project, cluster):
     project.write(
         "test_it.py",

@@ -58,6 +58,7 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / path).read_text().lower()
 
 
+@pytest.mark.slow
 def test_the_tutorial_from_init_to_a_qualified_cluster_run(project, cluster):
     page = ROOT / "docs/tutorial.md"
     project.write(

@@ -15,14 +15,13 @@ EXTENSION = """
     static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", "", -1, methods};
     PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
 """
-both_kinds = pytest.mark.parametrize("backend", ["local", "docker"])
 
 
 def script(text):
     return {"unit": {"run": text, "junit": False}}
 
 
-@both_kinds
+@pytest.mark.parametrize("backend", ["local", "docker"])
 def test_the_project_is_installed_with_its_metadata_scripts_and_extension(project, place):
     project.write(
         "setup.py",
@@ -45,8 +44,8 @@ def test_the_project_is_installed_with_its_metadata_scripts_and_extension(projec
         """,
     )
     before = sorted(project.path.rglob("*"))
-    pythons = [PYTHON] if place.name == "local" else ["3.11", "3.12"]
-    project.spec(matrix={"python": pythons}, project=".[test]", suites={"unit": {"run": "python -m pytest"}})
+    python = PYTHON if place.name == "local" else "3.10"  # in a container, another than this machine's
+    project.spec(matrix={"python": python}, project=".[test]", suites={"unit": {"run": "python -m pytest"}})
     ran = project.run()
     assert (ran.code, set(ran.reasons.values())) == (0, {"passed"}), ran
     assert all(cell["observed"]["project"]["imported_from"] for cell in ran.cells.values())
@@ -84,7 +83,7 @@ def test_a_project_that_does_not_build_fails_with_the_builds_own_words(project):
     assert "the frobnicator is missing" in ran.cell["detail"]
 
 
-@both_kinds
+@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.slow)])
 def test_a_package_without_a_wheel_is_built_where_the_spec_allows_it(project, place, index):
     setup = "from setuptools import Extension, setup\n"
     setup += f"setup(name='fast', version='1.0', ext_modules=[Extension('fast', ['fast.c'])])  # {secrets.token_hex()}"

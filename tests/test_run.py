@@ -18,6 +18,7 @@ def script(text, **keys):
     return {"run": text, "junit": False, **keys}
 
 
+@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.slow), "kubernetes"])
 def test_numpy_across_two_pythons(project, place):
     project.write("test_it.py", "import numpy as np\ndef test_sum(): np.ones(2).sum()\ndef test_alias(): np.float_\n")
     project.spec(

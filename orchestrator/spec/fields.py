@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, time
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from packaging.utils import InvalidName, canonicalize_name
 from pydantic import (
@@ -126,7 +126,7 @@ class Model(BaseModel):
     @classmethod
     def defaults(cls) -> Self:
         """Equal to cls(), which would build a validator at import."""
-        return cls.model_construct()
+        return cast(Self, cls.model_construct())
 
     def given(self, name: str) -> bool:
         return name in self.model_fields_set or name in self._cleared
