@@ -10,7 +10,9 @@ TESTS = 2000
 PEER = """import pathlib, sys, junitparser
 merged = junitparser.JUnitXml()
 for path in sorted(pathlib.Path(sys.argv[1]).glob("*.xml")):
-    merged += junitparser.JUnitXml.fromfile(str(path))
+    for suite in junitparser.JUnitXml.fromfile(str(path)):
+        merged.append(suite)  # += would count everything again for each file
+merged.update_statistics()
 merged.write(sys.argv[2])
 """
 
