@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from orchestrator.qualify.dossier import Run, Standing, Violation
 from orchestrator.qualify.waivers import Waivers
 from orchestrator.runner.cases import Case
+from orchestrator.support.text import first_few
 
 _SLOWER_BY, _SLOWER_SECONDS = 2, 1.0  # both must hold for a slowdown to be shown
 _REMEDIES = {
@@ -41,7 +42,7 @@ def compare(standings: Sequence[Standing], baseline: Run, waivers: Waivers) -> t
 
     notes = []
     for (test, change), cells in changes.items():
-        text = f"{test} {change}, in {', '.join(cells[:3])}" + (f" and {len(cells) - 3} more" if cells[3:] else "")
+        text = f"{test} {change}, in {first_few(cells)}"
         violations += [Violation("baseline", text, _REMEDIES[change])] if change in _REMEDIES else []
         notes += [] if change in _REMEDIES else [text]
     if not any(standing.cell.id in baseline.cells for standing in standings):

@@ -10,6 +10,7 @@ from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import STATUSES, CellRecord, CellResult, RunResult, TaskResult
 from orchestrator.runner.cases import Case
 from orchestrator.spec.cell import Cell
+from orchestrator.support.text import first_few
 
 _SUBJECTS = {"files": "other test files", "artifact": "another artifact", "image": "other image settings"}
 
@@ -109,11 +110,7 @@ class Dossier:
 
     def violations(self) -> Iterator[Violation]:
         for (rule, what, remedy), cells in self.objections.items():
-            yield Violation(
-                rule,
-                f"{what}, in {', '.join(cells[:3])}" + (f" and {len(cells) - 3} more" if cells[3:] else ""),
-                remedy,
-            )
+            yield Violation(rule, f"{what}, in {first_few(cells)}", remedy)
         images = {
             (cell.record.id, cell.record.vendor_image)
             for run in self.runs

@@ -8,11 +8,7 @@ from orchestrator.report.census import Census
 from orchestrator.spec.axes import as_text
 from orchestrator.spec.match import matches
 from orchestrator.spec.model import Gate
-from orchestrator.support.text import counted
-
-
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if items[3:] else "")
+from orchestrator.support.text import counted, first_few
 
 
 def check_cells(gate: Gate, standings: Sequence[Standing], waivers: Waivers) -> Iterator[Violation]:
@@ -65,7 +61,7 @@ def _failure(standing: Standing, suite: str, waivers: Waivers, again: str) -> tu
     open_ = [test for test in bad if not waivers.cover(standing, suite, test)]
     if task.is_waivable and open_:
         return (
-            f"suite {suite} {task.outcome}: {_some(open_)}",
+            f"suite {suite} {task.outcome}: {first_few(open_)}",
             "Mend that, or add a waiver with a reason and an end date.",
         )
     if task.is_waivable and any(case.is_proof for case in cases):
@@ -93,9 +89,9 @@ def check_counts(gate: Gate, standings: Sequence[Standing], census: Census) -> I
             yield Violation("max-skipped", detail, "Give those tests what they need, or raise gate.max-skipped.")
     flaky, passed = (sum(result.counts[key] for result in results) for key in ("flaky", "passed"))
     if gate.max_flaky and _exceeds(flaky, passed, gate.max_flaky):
-        tests = _some([test for _, test, row in census.rows() if row.flaky])
+        tests = first_few([test for _, test, row in census.rows() if row.flaky])
         detail = f"{counted(flaky, 'test')} needed a retry, more than {gate.max_flaky}: {tests}"
         yield Violation("max-flaky", detail, "Make them steady, or raise gate.max-flaky.")
     if gate.every_test_runs and (idle := [test for _, test in census.never_run()]):
-        detail = f"skipped in every cell: {_some(idle)}"
+        detail = f"skipped in every cell: {first_few(idle)}"
         yield Violation("every-test-runs", detail, "Add a cell in which they run, or delete them.")

@@ -10,7 +10,7 @@ from orchestrator.report.attribution import Attribution, Explanation
 from orchestrator.report.census import Census, members
 from orchestrator.results.model import STATUSES, CellResult, RunResult, TaskResult
 from orchestrator.spec.axes import as_text, values_of
-from orchestrator.support.text import counted, printable
+from orchestrator.support.text import counted, first_few, printable
 
 MAX_TESTS_SHOWN = 3
 _VARYING = re.compile(r"(?<![\w.])(/[\w.+@ -]+){2,}|0x[0-9a-f]+|\b(?=[a-f]*\d)[0-9a-f]{4,}\b|\d+(\.\d+)*(e-?\d+)?")
@@ -163,5 +163,5 @@ class _Finder:
         old, new = self.packages[good], self.packages[bad]
         names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
         listed = [f"{name} {old.get(name, 'none')} -> {new.get(name, 'none')}" for name in names]
-        text = ", ".join(listed[:8]) + (f" and {len(listed) - 8} more" if listed[8:] else "") or "no package differs"
+        text = first_few(listed, 8) or "no package differs"
         return [f"From {self.cells[good].record.id}, which passes, to {self.cells[bad].record.id}: {text}"]

@@ -8,7 +8,7 @@ from orchestrator.results.model import STATUSES, CellResult, RunResult
 from orchestrator.runner.cases import Case
 from orchestrator.spec.axes import as_text, axis_name
 from orchestrator.spec.sample import left_out_note
-from orchestrator.support.text import counted, printable
+from orchestrator.support.text import counted, first_few, printable
 
 STYLES = {"passed": "green", "failed": "red", "error": "magenta", "not-run": "yellow", "infeasible": "dim"}
 MAX_COLUMNS = 6
@@ -54,7 +54,7 @@ def label(cell: CellResult) -> str:
 
 def names(cells: list[CellResult], most: int = 4) -> str:
     ids = [cell.record.id for cell in cells]
-    return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")
+    return first_few(ids, most)
 
 
 def notes_of(run: RunResult, census: Census) -> list[str]:

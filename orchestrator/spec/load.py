@@ -20,7 +20,7 @@ from orchestrator.spec.references import Scope, references_in
 from orchestrator.spec.settings import Settings, settle
 from orchestrator.spec.validation import problems_in
 from orchestrator.spec.versions import Series, Wanted
-from orchestrator.support.text import suggestion
+from orchestrator.support.text import first_few, suggestion
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Spec:
                 warn(self.document.describe(location, "this matches no cell."))
         is_universal = any(not suite.get("when") for suite in self.document.data["suites"].values())
         if idle := [cell.id for cell in cells if not (is_universal or self.suites_of(cell))]:
-            names = ", ".join(idle[:5]) + (f" and {len(idle) - 5} more" if len(idle) > 5 else "")
+            names = first_few(idle, 5)
             warn(self.document.describe(("suites",), f"no suite matches {names}. A cell without tests cannot pass."))
 
 

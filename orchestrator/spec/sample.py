@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.spec.axes import as_text, values_of
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.versions import parse_version
-from orchestrator.support.text import counted
+from orchestrator.support.text import counted, first_few
 
 SAMPLES = ("pairwise", "edges")
 
@@ -21,7 +21,7 @@ def sample(cells: Mapping[Cell, Sequence[str]], method: str) -> set[Cell]:
 
 
 def left_out_note(method: str, ids: Sequence[str]) -> str:
-    names = ", ".join(ids[:10]) + (f" and {len(ids) - 10} more" if len(ids) > 10 else "")
+    names = first_few(ids, 10)
     return f"The {method} sample leaves out {counted(len(ids), 'cell')}{': ' if ids else ''}{names}."
 
 
