@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import subprocess
 from contextlib import closing
 
@@ -124,6 +125,16 @@ def test_a_run_of_something_else_does_not_qualify(finished, keys, file, rule, wo
     if added:
         added.unlink()
     assert words in violations[rule], release.ran
+
+
+def test_a_waived_failure_in_one_run_hides_no_other_failure_in_the_next(finished):
+    release, out = finished
+    release.spec()
+    other = shutil.copytree(out, out.with_name("other"))
+    assert release.qualify(out, other) == {}
+    tests = other / "cells/fw2.0.0/suites/unit/tests.json"
+    tests.write_text(tests.read_text().replace("test_old_api[2]", "test_unwaived"))
+    assert "failed suite unit in another way" in release.qualify(out, other)["cells"]
 
 
 def test_runs_of_one_artifact_qualify_together_unless_they_leave_tests_out(release):

@@ -84,6 +84,10 @@ class Dossier:
                 known = standing.tasks.get(task.suite)
                 if known is None or _weight(task.outcome.status) < _weight(known[1].outcome.status):
                     standing.tasks[task.suite] = run, task
+                elif task.outcome.status == "failed" and not _repeats(run, task, standing):
+                    what = f"run {run.result.plan.run} failed suite {task.suite} in another way"
+                    key = ("cells", what, "Qualify it by itself to see how.")
+                    self.objections.setdefault(key, []).append(standing.cell.id)
 
     def _compare(self, run: Run, record: CellRecord, standing: Standing) -> None:
         def object_(rule: str, what: str, remedy: str) -> None:
@@ -119,6 +123,13 @@ class Dossier:
         }
         if len(images) > len({cell for cell, _ in images}):
             yield Violation("cells", "the runs tested different vendor images", "Qualify runs of one image together.")
+
+
+def _repeats(run: Run, task: TaskResult, standing: Standing) -> bool:
+    """Whether a waiver for the failure that the cell already has would cover this one too."""
+    known = {case.id for case in standing.cases(task.suite) if case.is_bad}
+    cases = run.folder.cases(standing.cell.id, task.suite)
+    return task.is_waivable and all(case.id in known for case in cases if case.is_bad)
 
 
 def _weight(status: str) -> int:
