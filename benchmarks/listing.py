@@ -1,9 +1,8 @@
 """`mlmatrix list` on 1,000 cells, against importing its libraries."""
 
 import sys
-from statistics import median
 
-from benchmarks.measure import MLMATRIX, compare, measure
+from benchmarks.measure import MLMATRIX, compare, measure, median_costs
 
 SPEC = """matrix:
   python: [3.10, 3.11, 3.12, 3.13]
@@ -20,6 +19,9 @@ suites:
 
 def run(folder):
     (folder / "matrix.yaml").write_text(SPEC)
-    commands = ([MLMATRIX, "list"], [sys.executable, "-c", "import yaml, pydantic, typer"])
-    turns = [[measure(command, folder).seconds for command in commands] for _ in range(15)]
-    compare("1,000 cells, median of 15", *map(median, zip(*turns, strict=True)), "the imports")
+    ours, theirs = median_costs(
+        15,
+        lambda: measure([MLMATRIX, "list"], folder),
+        lambda: measure([sys.executable, "-c", "import yaml, pydantic, typer"]),
+    )
+    compare("1,000 cells, median of 15", ours.seconds, theirs.seconds, "the imports")

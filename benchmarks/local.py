@@ -2,9 +2,10 @@
 
 import os
 import shutil
+from functools import partial
 
 from benchmarks import workload
-from benchmarks.measure import BIN, MLMATRIX, compare, measure
+from benchmarks.measure import BIN, MLMATRIX, compare, measure, median_costs
 from orchestrator.environments.pythons import Pythons
 
 NOXFILE = """import nox
@@ -37,10 +38,12 @@ def run(folder):
         "nox": [BIN / "nox", f"-j{os.cpu_count()}"],
         "tox": [BIN / "tox", "run-parallel", "-pauto", "-eALL"],
     }
-    for state in ("cold", "warm"):
-        seconds = {}
-        for name, command in commands.items():
-            caches = dict.fromkeys(["UV_CACHE_DIR", "MLMATRIX_CACHE_DIR"], folder / f"{name}-cache")
-            seconds[name] = measure(command, folder / name, **caches).seconds
-        for peer in ("nox", "tox"):
-            compare(f"12 cells, {state}", seconds["project"], seconds[peer], peer)
+
+    def cost_of(name):
+        caches = dict.fromkeys(["UV_CACHE_DIR", "MLMATRIX_CACHE_DIR"], folder / f"{name}-cache")
+        return measure(commands[name], folder / name, **caches)
+
+    for state, turns in (("cold", 1), ("warm, median of 5", 5)):
+        ours, with_nox, with_tox = median_costs(turns, *(partial(cost_of, name) for name in commands))
+        compare(f"12 cells, {state}", ours.seconds, with_nox.seconds, "nox")
+        compare(f"12 cells, {state}", ours.seconds, with_tox.seconds, "tox")

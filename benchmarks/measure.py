@@ -35,6 +35,12 @@ def measure(command, cwd=None, stdin="", **env):
     return Cost(seconds, usage.ru_maxrss / 1024)
 
 
+def median_costs(turns, *contestants):
+    """Each is called once in each turn, so that a slow spell of the machine falls on all of them."""
+    rounds = [[each() for each in contestants] for _ in range(turns)]
+    return [sorted(costs)[turns // 2] for costs in zip(*rounds, strict=True)]
+
+
 def compare(what, ours, theirs, peer, unit="s"):
     print(f"  {what}: mlmatrix {ours:,.2f} {unit}, {peer} {theirs:,.2f} {unit}, ratio {ours / theirs:.2f}", flush=True)
 

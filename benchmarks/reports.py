@@ -2,9 +2,11 @@
 
 import gc
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import compare, measure
+from benchmarks.measure import compare, measure, median_costs
 
 TESTS = 2000
 PEER = """import pathlib, sys, junitparser
@@ -20,14 +22,14 @@ merged.write(sys.argv[2])
 def junit(cell):
     failure = f'<failure message="AttributeError: gone">{"a line of the traceback" * 40}</failure>'
     cases = (
-        f'<testcase classname="tests.test_module{n // 50}" name="test_case[{n}]" time="0.01">'
+        f'<testcase classname="tests.test_module{n // 50}" name="test_case[{n}]" time="{(n + cell) % 997 / 1000}">'
         f"{failure if n % 500 == 0 and cell % 10 > 7 else '<skipped/>' if n % 100 == 1 else ''}</testcase>"
         for n in range(TESTS)
     )
     return f'<testsuites><testsuite name="cell{cell}">{"".join(cases)}</testsuite></testsuites>'
 
 
-def gather(source, out):
+def gather(source, home):
     """What `run` does with each task's report, and at its end."""
     from orchestrator.report.write import write_reports
     from orchestrator.resolve.lockfile import LockFile
@@ -36,7 +38,7 @@ def gather(source, out):
     from orchestrator.runner.cases import count
     from orchestrator.runner.junit import read_report
 
-    paths, folder = sorted(source.glob("*.xml")), RunFolder(out)
+    paths, folder = sorted(source.glob("*.xml")), RunFolder(Path(tempfile.mkdtemp(dir=home)))
     records = [CellRecord(path.stem, {"a": path.stem[:-1], "b": path.stem[-1]}, suites=["unit"]) for path in paths]
     folder.begin(RunPlan("run", "name", "local", "", "", {}, [each.id for each in records]), records, LockFile(), {})
     for path in paths:
@@ -47,13 +49,16 @@ def gather(source, out):
 
 
 def run(folder):
-    for cells in (100, 1000):
+    for cells, turns in ((100, 15), (1000, 5)):
         (source := folder / str(cells)).mkdir()
         for cell in range(cells):
             (source / f"{cell:04}.xml").write_text(junit(cell))
-        ours = measure([sys.executable, "-m", __name__, source, folder / f"out{cells}"])
-        theirs = measure([sys.executable, "-c", PEER, source, folder / "merged.xml"])
-        compare(f"{cells} cells of {TESTS} tests", ours.seconds, theirs.seconds, "junitparser")
+        ours, theirs = median_costs(
+            turns,
+            partial(measure, [sys.executable, "-m", __name__, source, folder]),
+            partial(measure, [sys.executable, "-c", PEER, source, folder / "merged.xml"]),
+        )
+        compare(f"{cells} cells of {TESTS} tests, median of {turns}", ours.seconds, theirs.seconds, "junitparser")
         compare("their memory", ours.megabytes, theirs.megabytes, "junitparser", "MB")
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from orchestrator.backends.ports import free_ports
 from orchestrator.backends.protocol import Attempt, Ending, Notify
 from orchestrator.environments import layout
 from orchestrator.environments.entries import write_folder
+from orchestrator.environments.kept import KeptFolder
 from orchestrator.errors import CellError
 from orchestrator.runner import group
 from orchestrator.runner.evidence import Evidence
@@ -24,7 +25,7 @@ from orchestrator.spec.axes import host_defaults
 from orchestrator.spec.settings import Settings
 from orchestrator.support import processes
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import remove_tree
+from orchestrator.support.files import digest_of, remove_tree
 from orchestrator.support.text import last_lines
 
 # What a task inherits. All else would make it differ from the same task in a container.
@@ -46,8 +47,9 @@ _SECONDS_TO_STOP = 15
 
 @dataclass
 class _Running:
-    root: Path  # the environment: in the cache, so that it can be made of hard links
+    environment: KeptFolder  # in the cache, so that it can be made of hard links
     scratch: Path  # all else: outside the cache, where pytest finds no configuration of somebody else's above it
+    held: ExitStack  # gives the environment back
     process: subprocess.Popen[bytes] | None = None
 
 
@@ -97,13 +99,14 @@ class LocalBackend:
             self._start(attempt, rank, {group.VARIABLE: description, group.RANK: str(rank)})
 
     def _start(self, attempt: Attempt, rank: int, env: dict[str, str]) -> None:
-        order, prefix = attempt.order, folder_prefix(attempt.order.run)
-        homes = (self.cache.folder("scratch"), None)
-        root, scratch = (Path(tempfile.mkdtemp(prefix=prefix, dir=home)).resolve() for home in homes)
-        running = _Running(root, scratch)
+        order, held = attempt.order, ExitStack()
+        key = digest_of(attempt.environment.interpreter, attempt.environment.dependencies)
+        root, lock = held.enter_context(self.cache.borrowed(key))
+        scratch = Path(tempfile.mkdtemp(prefix=folder_prefix(order.run))).resolve()
+        running = _Running(KeptFolder(root), scratch, held)
         self._running[attempt.name].append(running)
-        env.update(self.lay_out(attempt, rank, root, scratch))
-        arguments = map(str, ["run", scratch / "evidence", os.getpid(), root, scratch])
+        env.update(self.lay_out(attempt, rank, running.environment, scratch))
+        arguments = map(str, ["run", scratch / "evidence", os.getpid(), scratch])
         with (scratch / "runner.log").open("wb") as errors:
             running.process = subprocess.Popen(
                 [*layout.runner_command(root, order.python), *arguments],
@@ -113,15 +116,16 @@ class LocalBackend:
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 start_new_session=True,
+                pass_fds=[lock],  # should this process be killed, the folder is not free until the runner has ended
             )
 
-    def lay_out(self, attempt: Attempt, rank: int, root: Path, scratch: Path) -> dict[str, str]:
+    def lay_out(self, attempt: Attempt, rank: int, environment: KeptFolder, scratch: Path) -> dict[str, str]:
         """Fills the two folders, and returns the runner's variables."""
-        order = attempt.order
+        order, root = attempt.order, environment.root
         env = {VARIABLE: order.task.to_json()}
         assert attempt.environment.files is not None
         installed, work = attempt.environment.files(str(root), None)
-        write_folder(installed, root, link=True)
+        environment.fill(installed)
         write_folder(work, scratch / "work", link=False)
         for name in ("home", "tmp"):
             (scratch / name).mkdir()
@@ -157,15 +161,12 @@ class LocalBackend:
                     running.process.wait(_SECONDS_TO_STOP)
                 running.process.kill()
             _end_groups(Evidence(running.scratch / "evidence"))
-            remove_tree(running.root)
+            with running.held:
+                running.environment.tidy()
             remove_tree(running.scratch)
 
     def clean(self, run: str) -> int:
-        left = [
-            path
-            for home in (self.cache.folder("scratch"), Path(tempfile.gettempdir()))
-            for path in home.glob(f"{folder_prefix(run)}*")
-        ]
+        left = list(Path(tempfile.gettempdir()).glob(f"{folder_prefix(run)}*"))
         for path in left:
             remove_tree(path)
         return len(left)
@@ -176,10 +177,12 @@ def folder_prefix(run: str) -> str:
 
 
 def _end_groups(evidence: Evidence) -> None:
-    """A runner that was killed could not end its commands."""
+    """A runner that was killed could not end its commands. A suite may have written over the list of them."""
     state = evidence.state()
-    with suppress(TypeError):
-        for number in (each for each in state.get("groups", []) if "finished" not in state and each > 1):
+    if "finished" in state or not isinstance(state.get("groups"), list):
+        return
+    for number in state["groups"]:
+        if isinstance(number, int) and number > 1:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(number, signal.SIGKILL)
 

@@ -18,6 +18,7 @@ from orchestrator.backends.protocol import Attempt
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
 from orchestrator.environments import layout
+from orchestrator.environments.kept import KeptFolder
 from orchestrator.errors import CellError, MlmatrixError, UsageError
 from orchestrator.schedule.durations import Durations
 from orchestrator.schedule.orders import check_inputs, orders_for
@@ -74,7 +75,7 @@ def _in_folder(backend: LocalBackend, attempt: Attempt, command: Sequence[str]) 
     scratch = Path(tempfile.mkdtemp(prefix="mlmatrix-")).resolve()
     try:
         with backend.cache.scratch() as root:
-            env = {"TERM": os.environ.get("TERM", "dumb"), **backend.lay_out(attempt, 0, root, scratch)}
+            env = {"TERM": os.environ.get("TERM", "dumb"), **backend.lay_out(attempt, 0, KeptFolder(root), scratch)}
             return _foreground(
                 [*layout.runner_command(root, attempt.order.python), "enter", *command], env, scratch / "work"
             )

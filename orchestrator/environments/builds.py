@@ -198,7 +198,7 @@ class Builder:
             preset_index=request.preset_index,
         )
         packages = self._resolved(request) if lines else []
-        return [entry for package in packages for entry in self.unpacked(package, request).entries()]
+        return [entry for package in packages for entry in self.unpacked(package, request).entries]
 
     def _resolved(self, request: Request) -> list[Package]:
         """Remembered for a week, so that a change to the project's source needs no index."""

@@ -1,5 +1,6 @@
 """Files to be placed somewhere, and the two places: a reproducible tar archive, and a folder."""
 
+import hashlib
 import os
 import shutil
 import tarfile
@@ -25,6 +26,7 @@ class Entry:
     link: str = ""
     executable: bool = False
     for_all: bool = False  # writable by whichever user the image runs as
+    inode: int = 0  # of a file in the store, by which a hard link to it is known
 
     @property
     def is_folder(self) -> bool:
@@ -41,17 +43,28 @@ def entry_for(path: str, file: Path) -> Entry:
 
 def digest_of_entries(entries: Iterable[Entry]) -> str:
     def content(entry: Entry) -> object:
-        return file_digest(entry.content) if isinstance(entry.content, Path) else entry.content
+        if isinstance(entry.content, Path):
+            return file_digest(entry.content)
+        return None if entry.content is None else hashlib.sha256(entry.content).hexdigest()
 
     return digest_of(sorted((entry.path, content(entry), entry.link, entry.executable) for entry in entries))
+
+
+def folders_of(entries: Iterable[Entry]) -> set[str]:
+    """Those among the entries, and all that hold one."""
+    folders: set[str] = set()
+    for entry in entries:
+        path = entry.path if entry.is_folder else entry.path.rpartition("/")[0]
+        while path and path not in folders:
+            folders.add(path)
+            path = path.rpartition("/")[0]
+    return folders
 
 
 def _with_folders(entries: Iterable[Entry]) -> list[Entry]:
     """Sorted, with every parent. A folder inherits `for_all` from the folder above it."""
     by_path = {entry.path: entry for entry in entries}
-    for path in list(by_path):
-        while (path := dirname(path)) and path not in by_path:
-            by_path[path] = Entry(path)
+    by_path.update({path: Entry(path) for path in folders_of(by_path.values()) - by_path.keys()})
     ordered = []
     for path in sorted(by_path, key=lambda path: path.split("/")):
         parent = by_path.get(dirname(path))

@@ -25,6 +25,7 @@ class Environment:
     user: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
     interpreter: str = ""  # outside an image: which Python it is made from
+    dependencies: str = ""  # outside an image: a digest of its locked packages
     files: Files | None = None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.environments import layout
 from orchestrator.environments.bases import Base, Bases
-from orchestrator.environments.contents import Contents
+from orchestrator.environments.contents import Contents, Installed
 from orchestrator.environments.delivery import Image, ToEngine, ToRegistry
 from orchestrator.environments.engine import LABEL, Engine, docker_arch
 from orchestrator.environments.entries import UID, Entry, digest_of_entries, tar_chunks, under
@@ -125,33 +125,16 @@ class Images:
 
     def _assemble(self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], frame: list[Entry]) -> Image:
         workshop = partial(self._workshop, base, facts)
-        on_host = self.contents.pythons.find(locked.request.target.minor)
-        compiler = HostWorkshop(self.contents.cache, on_host) if on_host else workshop() if base.engine_id else None
-        dependencies = self.contents.dependencies(locked, workshop, compiler)
+        compiler = self._compiler(locked, base, facts)
+        layers, scripts = self._dependency_layers(locked, base, workshop, compiler)
         projects = self.contents.projects(locked, workshop, compiler)
-
-        room = (MAX_LAYERS - len(base.diff_ids) - _OWN_LAYERS) // 2
-        if room < 1:
-            raise CellError(
-                "image",
-                f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125.",
-            )
-        groups: list[list[Tree]] = []
-        for group in arrange(dependencies, lambda each: (each.wheel.name, each.wheel.size), room):
-            groups += [[each.wheel for each in group], [each.bytecode for each in group if each.bytecode]]
-        layers = list(self.contents.pool.map(self._tree_layer, filter(None, groups)))
-
-        installed = {
-            path for each in (*dependencies, *projects) for path, _, _ in each.wheel.files if path.startswith("bin/")
-        }
-        frame = [entry for entry in frame if entry.path.removeprefix(f"{layout.ROOT[1:]}/env/") not in installed]
-        layers.append(self._entry_layer(frame + under(layout.ROOT[1:], self.contents.store.runner_bytecode(compiler))))
+        taken = {f"{layout.ROOT[1:]}/env/{path}" for path in (*scripts, *_scripts_of(projects))}
+        layers.append(self._frame_layer([entry for entry in frame if entry.path not in taken], compiler))
         if projects:
             layers.append(self._tree_layer([tree for each in projects for tree in each.trees]))
         files = self.contents.files(locked)
         work = under(layout.ROOT[1:], [Entry("work", for_all=True), *under("work", files.entries)])
         layers.append(self.layers.layer(f"{RECIPE_VERSION} work {files.digest}", partial(tar_chunks, work)))
-
         document = {
             "architecture": docker_arch(base.arch),
             "os": "linux",
@@ -161,23 +144,66 @@ class Images:
         }
         return Image(base, tuple(layers), json.dumps(document, sort_keys=True).encode())
 
-    def _tree_layer(self, trees: Sequence[Tree]) -> Layer:
-        key = " ".join([str(RECIPE_VERSION), *(tree.key for tree in trees)])
-        return self.layers.layer(
-            key, lambda: tar_chunks(under(layout.ROOT[1:], (entry for tree in trees for entry in tree.entries())))
-        )
+    def _compiler(self, locked: Locked, base: Base, facts: Facts) -> Workshop | None:
+        """Where bytecode is made: with this machine's Python of the cell's version, or else with the base's own."""
+        if on_host := self.contents.pythons.find(locked.request.target.minor):
+            return HostWorkshop(self.contents.cache, on_host)
+        return self._workshop(base, facts) if base.engine_id else None
 
-    def _entry_layer(self, entries: list[Entry]) -> Layer:
-        return self.layers.layer(f"{RECIPE_VERSION} {digest_of_entries(entries)}", partial(tar_chunks, entries))
+    def _dependency_layers(
+        self, locked: Locked, base: Base, workshop: Callable[[], Workshop], compiler: Workshop | None
+    ) -> tuple[list[Layer], list[str]]:
+        """And the scripts in them. Both are remembered by the lock, so a change to the source looks at no wheel."""
+        packages, frameworks = locked.lock.packages, [each.distribution for each in locked.request.frameworks]
+        key = digest_of(RECIPE_VERSION, base.diff_ids, locked.request.target, packages, frameworks, bool(compiler))
+        if known := self.layers.recall(key):
+            return known
+        dependencies = self.contents.dependencies(locked, workshop, compiler)
+        groups = _groups_of(dependencies, base)
+        layers, scripts = list(self.contents.pool.map(self._tree_layer, groups)), _scripts_of(dependencies)
+        self.layers.remember(key, list(map(_key_of, groups)), scripts)
+        return layers, scripts
+
+    def _tree_layer(self, trees: Sequence[Tree]) -> Layer:
+        return self.layers.layer(_key_of(trees), lambda: tar_chunks(_entries_of(trees)))
+
+    def _frame_layer(self, frame: list[Entry], compiler: Workshop | None) -> Layer:
+        bytecode = list(filter(None, [self.contents.store.runner_bytecode(compiler)]))
+        key = " ".join([str(RECIPE_VERSION), digest_of_entries(frame), *(tree.key for tree in bytecode)])
+        return self.layers.layer(key, lambda: tar_chunks(frame + _entries_of(bytecode)))
+
+
+def _groups_of(dependencies: list[Installed], base: Base) -> list[list[Tree]]:
+    """The trees of each layer. Bytecode stays apart, so that a pure wheel is the same layer for every Python."""
+    room = (MAX_LAYERS - len(base.diff_ids) - _OWN_LAYERS) // 2
+    if room < 1:
+        detail = f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125."
+        raise CellError("image", detail)
+    groups: list[list[Tree]] = []
+    for group in arrange(dependencies, lambda each: (each.wheel.name, each.wheel.size), room):
+        groups += [[each.wheel for each in group], [each.bytecode for each in group if each.bytecode]]
+    return [group for group in groups if group]
+
+
+def _scripts_of(installed: list[Installed]) -> list[str]:
+    return [path for each in installed for path, _, _ in each.wheel.files if path.startswith("bin/")]
+
+
+def _key_of(trees: Sequence[Tree]) -> str:
+    return " ".join([str(RECIPE_VERSION), *(tree.key for tree in trees)])
+
+
+def _entries_of(trees: Sequence[Tree]) -> list[Entry]:
+    return under(layout.ROOT[1:], (entry for tree in trees for entry in tree.entries))
 
 
 def _numeric_user(user: str, passwd: str) -> str:
     """Kubernetes can tell that a user is not root only from a number."""
     name, colon, group = user.partition(":")
-    row = next(
-        (row for row in (line.split(":") for line in passwd.splitlines()) if row[0] == name and len(row) > 3), None
-    )
-    return "0" if name in ("", "root") and not colon else f"{row[2]}{colon}{group}" if row else user
+    if name in ("", "root") and not colon:
+        return "0"
+    rows = (line.split(":") for line in passwd.splitlines())
+    return next((f"{row[2]}{colon}{group}" for row in rows if row[0] == name and len(row) > 3), user)
 
 
 def _configuration(base: Base, settings: Settings, facts: Facts) -> dict[str, Any]:

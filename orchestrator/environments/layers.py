@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ from isal import isal_zlib
 
 from orchestrator.support.cache import Cache
 from orchestrator.support.files import digest_of, read_json, write_json
+from orchestrator.support.once import Once
 
 T = TypeVar("T")
 
@@ -31,6 +33,7 @@ class Layer:
 class Layers:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
+        self._once = Once()
 
     def blob(self, digest: str) -> Path:
         return self.cache.folder("blobs") / digest.partition(":")[2]
@@ -39,8 +42,26 @@ class Layers:
         path = self.blob(layer.digest)
         return path.is_file() and path.stat().st_size == layer.size
 
+    def _index(self, key: str) -> Path:
+        return self.cache.folder("layers") / f"{digest_of(key)}.json"
+
+    def remember(self, key: str, layer_keys: list[str], scripts: list[str]) -> None:
+        """Notes under one key which layers a lock gives, and the scripts in them."""
+        write_json(self._index(key), {"layers": layer_keys, "scripts": scripts})
+
+    def recall(self, key: str) -> tuple[list[Layer], list[str]] | None:
+        """What was remembered, if the cache still has all of it."""
+        note = read_json(self._index(key))
+        try:
+            layers = [self._once(("known", each), partial(self.known, each)) for each in note["layers"]]
+            scripts = list(note["scripts"])
+        except (TypeError, LookupError):
+            return None
+        self._index(key).touch()
+        return (list(filter(None, layers)), scripts) if all(layers) else None
+
     def known(self, key: str) -> Layer | None:
-        index = self.cache.folder("layers") / f"{digest_of(key)}.json"
+        index = self._index(key)
         keys = read_json(index)
         try:
             layer = Layer(**keys)
@@ -54,11 +75,14 @@ class Layers:
 
     def layer(self, key: str, tar: Callable[[], Iterable[bytes]]) -> Layer:
         """`key` stands for the content. `tar` is called only where the cache lacks it."""
+        return self._once(key, lambda: self._known_or_made(key, tar))
+
+    def _known_or_made(self, key: str, tar: Callable[[], Iterable[bytes]]) -> Layer:
         with self.cache.exclusive(digest_of(key)):
             layer = self.known(key)
             if layer is None:
                 layer = self._compress(tar())
-                write_json(self.cache.folder("layers") / f"{digest_of(key)}.json", asdict(layer))
+                write_json(self._index(key), asdict(layer))
             return layer
 
     def _compress(self, chunks: Iterable[bytes]) -> Layer:

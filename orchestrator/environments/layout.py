@@ -16,7 +16,7 @@ from pathlib import Path
 from posixpath import dirname
 
 from orchestrator import runner
-from orchestrator.environments.entries import Entry
+from orchestrator.environments.entries import Entry, digest_of_entries
 
 ROOT = "/mlmatrix"
 SITE = "lib/python3/site-packages"
@@ -30,6 +30,11 @@ _RUNNER_SOURCE = Path(runner.__file__).parent
 def runner_entries() -> tuple[Entry, ...]:
     files = sorted(path for path in _RUNNER_SOURCE.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     return tuple(Entry(f"{RUNNER}/{path.relative_to(_RUNNER_SOURCE)}", path.read_bytes()) for path in files)
+
+
+@cache
+def runner_digest() -> str:
+    return digest_of_entries(runner_entries())
 
 
 def runner_command(root: str | Path, python: str | None = None) -> list[str]:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import socket
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import partial
@@ -46,8 +47,9 @@ class Repository:
         self._session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=32))
         self._verify, self._session.cert = certificates_for(name.host)
         host = "registry-1.docker.io" if name.host == DOCKER_HUB else name.host
-        self._url = f"{'http' if name.plain_http else 'https'}://{host}/v2/{name.repository}/"
+        self._address = f"{host}/v2/{name.repository}/"
         self._authorization = ""
+        self._is_plain: bool | None = None  # known once a registry on loopback has answered
         self._once = Once()
 
     def manifest(self, version: str) -> tuple[str, dict[str, Any]] | None:
@@ -118,7 +120,6 @@ class Repository:
 
         pauses, challenges = list(_PAUSES), 2
         while True:
-            used = self._url
             try:
                 response = interruptible(lambda: self._send(method, path, body, options))
                 if response.status_code == 401 and challenges:
@@ -126,9 +127,6 @@ class Repository:
                     interruptible(partial(self._authenticate, response.headers.get("WWW-Authenticate", "")))
                     continue
             except requests.exceptions.SSLError as error:
-                if self.name.is_loopback and used.startswith("https:") and "CERTIFICATE" not in str(error):
-                    self._url = used.replace("https:", "http:", 1)
-                    continue
                 advice = (
                     f"Put its authority's certificate in ~/.docker/certs.d/{self.name.host}/ca.crt, "
                     "or write http:// if it has no TLS"
@@ -145,10 +143,12 @@ class Repository:
             pause(pauses.pop(0))
 
     def _send(self, method: str, path: str, body: bytes | Path, options: dict[str, Any]) -> "Response":
-        url = urljoin(self._url, path)
+        is_plain = self.name.plain_http or (self.name.is_loopback and self._lacks_tls())
+        home = f"{'http' if is_plain else 'https'}://{self._address}"
+        url = urljoin(home, path)
 
         def authorize(request: Any) -> Any:
-            if self._authorization and urlsplit(url).netloc == urlsplit(self._url).netloc:
+            if self._authorization and urlsplit(url).netloc == urlsplit(home).netloc:
                 request.headers["Authorization"] = self._authorization
             return request
 
@@ -157,6 +157,11 @@ class Repository:
             return self._session.request(
                 method, url, data=data, auth=authorize, verify=self._verify, timeout=_TIMEOUT, **options
             )
+
+    def _lacks_tls(self) -> bool:
+        if self._is_plain is None:
+            self._is_plain = _answers_without_tls(self.name.host)
+        return bool(self._is_plain)
 
     def _login(self) -> Login | None:
         return self._once("login", lambda: login_for(self.name.host))
@@ -191,6 +196,21 @@ class Repository:
         return self._error(
             f"answered {response.status_code} for {self.name.repository}: {' '.join(response.text.split())[:300]}"
         )
+
+
+def _answers_without_tls(host: str) -> bool | None:
+    """None where nothing answers. It only shakes hands and trusts nothing, so it need not load the authorities."""
+    import ssl
+
+    context, address = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), urlsplit(f"//{host}")
+    try:
+        with socket.create_connection((address.hostname, address.port or 443), _TIMEOUT[0]) as connection:
+            context.wrap_socket(connection, server_hostname=address.hostname).close()
+    except ssl.SSLError as error:
+        return "CERTIFICATE" not in str(error)
+    except (OSError, ValueError):
+        return None
+    return False
 
 
 def _root_cause(error: BaseException) -> str:

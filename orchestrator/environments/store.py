@@ -5,13 +5,14 @@ import csv
 import hashlib
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.environments import layout
-from orchestrator.environments.entries import EPOCH, Entry, digest_of_entries
+from orchestrator.environments.entries import EPOCH, Entry
 from orchestrator.environments.workshops import Job, ToolFailed, Workshop
 from orchestrator.errors import CellError
 from orchestrator.resolve import uv
@@ -19,7 +20,7 @@ from orchestrator.resolve.explain import uv_error
 from orchestrator.resolve.sources import Sources
 from orchestrator.resolve.target import Target
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import read_json, remove_tree, write_json
+from orchestrator.support.files import MANY_FILES, read_json, remove_tree, write_json
 
 # uv writes the second form where the path of its Python is long or holds a space.
 _UV_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*python.*\n")
@@ -27,34 +28,71 @@ _ABOUT_THIS_MACHINE = ("direct_url.json", "uv_cache.json", "uv_build.json")
 _TEST_MODULE = re.compile(r"(^|/)(tests/|test_[^/]*$)|_test\.py$")  # pytest compiles these its own way
 
 
+Index = tuple[tuple[str, int, bool], ...]  # each file's path, its size, and whether it is executable
+
+
 @dataclass(frozen=True)
 class Tree:
-    """The files of one wheel, or their bytecode, as they stand under env/."""
+    """The files of one wheel, or their bytecode."""
 
     name: str
     key: str
     folder: Path
-    files: tuple[tuple[str, int, bool], ...]  # path, size, executable
+    files: Index
+    inodes: tuple[int, ...]  # of those files
+    home: str = "env"  # the folder of an environment that they go into
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(size for _, size, _ in self.files)
 
-    def entries(self) -> list[Entry]:
-        return [Entry(f"env/{path}", self.folder / path, executable=executable) for path, _, executable in self.files]
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        return tuple(
+            Entry(f"{self.home}/{path}", self.folder / path, executable=executable, inode=inode)
+            for (path, _, executable), inode in zip(self.files, self.inodes, strict=True)
+        )
 
     def is_intact(self) -> bool:
         """Local environments hold hard links to these files, so a test that writes to one changes the cache."""
-        try:
-            stats = ((os.stat(f"{self.folder}/{path}"), size) for path, size, _ in self.files)
-            return all(stat.st_size == size and stat.st_mtime == EPOCH for stat, size in stats)
-        except OSError:
-            return False
+        return _inodes_of(self.folder, self.files) == self.inodes
+
+
+def _inodes_of(folder: Path, files: Index) -> tuple[int, ...] | None:
+    """None unless each file is as the index has it."""
+    inodes = []
+    with MANY_FILES, suppress(OSError), _opened(folder) as descriptor:
+        for path, size, executable in files:
+            stat = os.stat(path, dir_fd=descriptor)
+            if (stat.st_size, stat.st_mtime, bool(stat.st_mode & 0o100)) != (size, EPOCH, executable):
+                return None
+            inodes.append(stat.st_ino)
+        return tuple(inodes)
+    return None
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 class Store:
+    """Checks each tree against its index once, when a run first asks for it."""
+
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
+        self._checked: dict[str, Tree] = {}  # by key
+
+    def recheck(self, trees: Iterable[Tree]) -> bool:
+        """Whether all are still intact. One that is not is made again when it is next asked for."""
+        spoilt = [tree for tree in trees if not tree.is_intact()]
+        for tree in spoilt:
+            self._checked.pop(tree.key, None)
+        return not spoilt
 
     def wheel(self, name: str, sha256: str, source: Callable[[], tuple[str, Sources]], target: Target) -> Tree:
         """`source` gives the requirement that finds the wheel, and where. It is called only on a cache miss."""
@@ -70,29 +108,30 @@ class Store:
         return self._tree(name, sha256, install)
 
     def bytecode(self, tree: Tree, workshop: Workshop) -> Tree | None:
-        sources = [
-            entry
-            for entry in tree.entries()
-            if entry.path.endswith(".py")
-            and entry.path.startswith(f"env/{layout.SITE}/")
-            and not _TEST_MODULE.search(entry.path)
-        ]
+        if not any(_is_module(path) for path, _, _ in tree.files):
+            return None
 
-        return self._compiled(tree.name, tree.key, sources, workshop) if sources else None
+        def sources() -> list[Entry]:
+            return [entry for entry in tree.entries if _is_module(entry.path.removeprefix("env/"))]
 
-    def runner_bytecode(self, workshop: Workshop | None) -> list[Entry]:
-        """Without it, each container would begin by compiling the runner."""
+        return self._compiled(tree.name, tree.key, sources, workshop)
+
+    def runner_bytecode(self, workshop: Workshop | None) -> Tree | None:
+        """Without it, each task would begin by compiling the runner."""
+
+        def sources() -> list[Entry]:
+            return [entry for entry in layout.runner_entries() if entry.path.endswith(".py")]
+
         if workshop is None:
-            return []
-        sources = [entry for entry in layout.runner_entries() if entry.path.endswith(".py")]
-        tree = self._compiled("the runner", digest_of_entries(sources), sources, workshop)
-        return [Entry(f"runner/{path}", tree.folder / path) for path, _, _ in tree.files]
+            return None
+        return replace(self._compiled("the runner", layout.runner_digest(), sources, workshop), home="runner")
 
-    def _compiled(self, name: str, key: str, sources: list[Entry], workshop: Workshop) -> Tree:
+    def _compiled(self, name: str, key: str, sources: Callable[[], list[Entry]], workshop: Workshop) -> Tree:
         def compile_into(folder: Path) -> None:
-            workshop.run(Job("compile_sources", layout.ROOT, sources), folder.with_name("out"))
-            with suppress(FileNotFoundError):
-                folder.with_name("out").joinpath(sources[0].path.partition("/")[0]).rename(folder)
+            entries, out = sources(), folder.with_name("out")
+            workshop.run(Job("compile_sources", layout.ROOT, entries), out)
+            with suppress(FileNotFoundError):  # none of them compiles
+                (out / entries[0].path.partition("/")[0]).rename(folder)
 
         minor = ".".join(workshop.facts["python"].split(".")[:2])
         try:
@@ -101,22 +140,38 @@ class Store:
             raise CellError("install", f"Python {minor} could not compile {name}: {str(failure)[-500:]}") from None
 
     def _tree(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
-        folder = self.cache.folder("wheels") / key
-        index = folder.with_name(f"{key}.json")
-        with self.cache.exclusive(key):
-            files = read_json(index)
-            if isinstance(files, list) and (tree := Tree(name, key, folder, tuple(map(tuple, files)))).is_intact():
-                index.touch()  # `clean` goes by the time of last use
-                return tree
-            index.unlink(missing_ok=True)
-            remove_tree(folder)
-            with self.cache.scratch() as scratch:
-                (scratch / "tree").mkdir()
-                make(scratch / "tree")
-                tree = Tree(name, key, folder, _sealed(scratch / "tree"))
-                (scratch / "tree").rename(folder)
-            write_json(index, tree.files)
+        if tree := self._checked.get(key):
             return tree
+        with self.cache.exclusive(key):
+            tree = self._checked.get(key) or self._stored(name, key) or self._made(name, key, make)
+            self._checked[key] = tree
+            return tree
+
+    def _stored(self, name: str, key: str) -> Tree | None:
+        index = self.cache.folder("wheels") / f"{key}.json"
+        try:
+            files = tuple(map(tuple, read_json(index)))
+            inodes = _inodes_of(index.with_name(key), files)
+        except (TypeError, ValueError):  # a missing or damaged index is a miss
+            return None
+        index.touch()  # `clean` goes by the time of last use
+        return None if inodes is None else Tree(name, key, index.with_name(key), files, inodes)
+
+    def _made(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
+        index = self.cache.folder("wheels") / f"{key}.json"
+        index.unlink(missing_ok=True)
+        remove_tree(folder := index.with_name(key))
+        with self.cache.scratch() as scratch:
+            (scratch / "tree").mkdir()
+            make(scratch / "tree")
+            tree = Tree(name, key, folder, *_sealed(scratch / "tree"))
+            (scratch / "tree").rename(folder)
+        write_json(index, tree.files)
+        return tree
+
+
+def _is_module(path: str) -> bool:
+    return path.endswith(".py") and path.startswith(f"{layout.SITE}/") and not _TEST_MODULE.search(path)
 
 
 def _install_error(name: str, output: str) -> CellError:
@@ -132,14 +187,16 @@ def _install_error(name: str, output: str) -> CellError:
     return CellError("install", f"the wheel of {name} cannot be installed: {uv_error(output)}")
 
 
-def _sealed(folder: Path) -> tuple[tuple[str, int, bool], ...]:
-    files = []
-    for parent, _, names in os.walk(folder):
-        for path in (f"{parent}/{name}" for name in names):
-            os.utime(path, (EPOCH, EPOCH))
-            stat = os.stat(path)
-            files.append((path[len(str(folder)) + 1 :], stat.st_size, bool(stat.st_mode & 0o100)))
-    return tuple(sorted(files))
+def _sealed(folder: Path) -> tuple[Index, tuple[int, ...]]:
+    """Gives each file the one time by which a later write shows. Returns their index and their inodes."""
+    paths = sorted(f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
+    files, inodes = [], []
+    for path in paths:
+        os.utime(path, (EPOCH, EPOCH))
+        stat = os.stat(path)
+        files.append((path.removeprefix(f"{folder}/"), stat.st_size, bool(stat.st_mode & 0o100)))
+        inodes.append(stat.st_ino)
+    return tuple(files), tuple(inodes)
 
 
 def _make_relocatable(prefix: Path) -> None:
@@ -148,7 +205,7 @@ def _make_relocatable(prefix: Path) -> None:
     for versioned in (*prefix.glob("lib/python3.*"), *prefix.glob("include/site/python3.*")):
         versioned.rename(versioned.with_name("python3"))
     rewritten = {}
-    for script in (path for path in prefix.glob("bin/*") if path.is_file()):
+    for script in filter(Path.is_file, prefix.glob("bin/*")):
         with script.open("rb") as stream:
             shebang = _UV_SHEBANG.match(stream.read(4096))
         if shebang:

@@ -3,14 +3,14 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from orchestrator.environments import layout, pythons
-from orchestrator.environments.contents import Contents, Installed
+from orchestrator.environments.contents import Contents
 from orchestrator.environments.entries import Entry
 from orchestrator.environments.environment import Environment, Files
 from orchestrator.environments.pythons import Facts
+from orchestrator.environments.store import Tree
 from orchestrator.environments.workshops import HostWorkshop
 from orchestrator.errors import CellError
 from orchestrator.resolve.locker import Locked
@@ -55,20 +55,24 @@ class VirtualEnvironments:
             raise CellError(
                 "no-interpreter", f"Python {version} is not on PATH or in pyenv, and uv could not download it. {advice}"
             )
-        packages = partial(self._packages, locked, facts)
-        ready, work = packages(), self.contents.files(locked).entries
+        trees, work = self._trees(locked, facts), self.contents.files(locked).entries
 
         def files(root: str, _: Facts | None) -> tuple[Sequence[Entry], Sequence[Entry]]:
-            is_intact = all(tree.is_intact() for each in ready for tree in each.trees)
-            entries = _entries(ready if is_intact else packages(), root, facts, is_existing=bool(interpreter))
-            return entries + self.contents.store.runner_bytecode(HostWorkshop(self.contents.cache, facts)), work
+            nonlocal trees
+            if not self.contents.store.recheck(trees):
+                trees = self._trees(locked, facts)
+            return _entries(trees, root, facts, is_existing=bool(interpreter)), work
 
-        environment = Environment(interpreter=digest_of(facts["base_executable"], facts["python"]), files=files)
+        environment = Environment(
+            interpreter=digest_of(facts["base_executable"], facts["python"]),
+            dependencies=digest_of([package.sha256 for package in locked.lock.packages]),
+            files=files,
+        )
         if interpreter:
             return replace(environment, python=facts["executable"], env={"MLMATRIX_PREFIX": facts["prefix"]})
         return environment
 
-    def _packages(self, locked: Locked, facts: Facts | None) -> list[Installed]:
+    def _trees(self, locked: Locked, facts: Facts | None) -> list[Tree]:
         """Without the cell's Python on this machine there is no bytecode, and only pure packages can be built."""
         compiler = HostWorkshop(self.contents.cache, facts) if facts else None
 
@@ -77,11 +81,13 @@ class VirtualEnvironments:
                 raise CellError("install", f"compiled code needs Python {locked.settings.cell.python} on this machine.")
             return compiler
 
-        parts = (self.contents.dependencies, self.contents.projects)
-        return [each for part in parts for each in part(locked, workshop, compiler)]
+        installed = self.contents.dependencies(locked, workshop, compiler)
+        installed += self.contents.projects(locked, workshop, compiler)
+        runner = self.contents.store.runner_bytecode(compiler)
+        return [*(tree for each in installed for tree in each.trees), *filter(None, [runner])]
 
-    def packages_for_elsewhere(self, locked: Locked) -> list[Installed]:
-        return self._packages(locked, self.contents.pythons.find(locked.request.target.minor))
+    def packages_for_elsewhere(self, locked: Locked) -> list[Tree]:
+        return self._trees(locked, self.contents.pythons.find(locked.request.target.minor))
 
     def portable(self, locked: Locked) -> Files:
         """For another machine, whose Python is known only once a task has been placed. Nothing is made until then."""
@@ -90,14 +96,14 @@ class VirtualEnvironments:
             assert facts is not None
             if not locked.lock.fits(Target.observed(facts, existing=False)):
                 raise CellError("no-platform", f"the locked wheels do not fit {facts['host']} ({facts['libc']}).")
-            packages = self.packages_for_elsewhere(locked)
-            return _entries(packages, root, facts, is_existing=False), self.contents.files(locked).entries
+            trees = self.packages_for_elsewhere(locked)
+            return _entries(trees, root, facts, is_existing=False), self.contents.files(locked).entries
 
         return files
 
 
-def _entries(packages: list[Installed], root: str, facts: Facts, *, is_existing: bool) -> list[Entry]:
-    entries = [entry for each in packages for tree in each.trees for entry in tree.entries()]
+def _entries(trees: list[Tree], root: str, facts: Facts, *, is_existing: bool) -> list[Entry]:
+    entries = [entry for tree in trees for entry in tree.entries]
     if not is_existing:
         entries[:0] = layout.virtual_environment(root, facts["base_executable"], facts["python"])
     python = facts["executable"] if is_existing else f"{root}/env/bin/python"

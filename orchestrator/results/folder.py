@@ -8,12 +8,36 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pydantic_core
+
 from orchestrator.environments.sourcetree import RUN_FILES, RUN_MARKER
 from orchestrator.errors import UsageError
 from orchestrator.resolve.lockfile import LockFile, read_lock_file
 from orchestrator.results.model import CANCELLED, FORMAT, CellRecord, CellResult, RunPlan, RunResult, TaskResult
 from orchestrator.runner.cases import Case
-from orchestrator.support.files import read_json, remove_tree, write_json, write_text
+from orchestrator.support.files import atomic_file, read_json, remove, write_json
+
+
+def _encoded(cases: list[Case]) -> bytes:
+    """pydantic's JSON is several times as fast as Python's, but refuses the lone surrogates that a test may print."""
+    rows = list(map(_without_defaults, cases))
+    try:
+        return pydantic_core.to_json(rows)
+    except pydantic_core.PydanticSerializationError:
+        return json.dumps(rows).encode()
+
+
+def _decoded(data: bytes) -> list[Case]:
+    try:
+        rows = pydantic_core.from_json(data)
+    except ValueError:
+        rows = json.loads(data)
+    return [
+        Case(row["id"], row["classname"], row["name"], row["outcome"], time=row["time"])  # a third faster than **row
+        if len(row) == 5
+        else Case(**row)
+        for row in rows
+    ]
 
 
 def _without_defaults(case: Case) -> dict[str, Any]:
@@ -54,8 +78,9 @@ class RunFolder:
 
     def begin(self, plan: RunPlan, records: list[CellRecord], locks: LockFile, durations: Any) -> None:
         """Replaces an earlier run's files. The plan comes last, so a folder that has one has all its cells."""
-        for path in (self.path / name for name in RUN_FILES if name != RUN_MARKER):
-            remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        for name in RUN_FILES:
+            if name != RUN_MARKER:
+                remove(self.path / name)
         for record in records:
             self.write_record(record)
         locks.write(self.path / "run.lock")
@@ -79,7 +104,7 @@ class RunFolder:
     def _reading(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except (TypeError, LookupError, ValueError):
+        except (TypeError, LookupError, ValueError, FileNotFoundError):
             raise UsageError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
 
     def locks(self) -> LockFile:
@@ -103,7 +128,8 @@ class RunFolder:
     def write_result(self, cell: str, part: str, result: TaskResult, cases: list[Case]) -> None:
         """The result comes last: where it exists, the task is finished and all its files are here."""
         folder = self.task(cell, part)
-        write_text(folder / "tests.json", json.dumps([_without_defaults(case) for case in cases]))
+        with atomic_file(folder / "tests.json") as stream:
+            stream.write(_encoded(cases))
         write_json(folder / "result.json", asdict(result))
 
     def forget_result(self, cell: str, suite: str) -> None:
@@ -117,7 +143,7 @@ class RunFolder:
     def cases(self, cell: str, suite: str) -> list[Case]:
         path = self.task(cell, suite) / "tests.json"
         with self._reading(path):
-            return [Case(**keys) for keys in read_json(path)] if path.with_name("result.json").exists() else []
+            return _decoded(path.read_bytes()) if path.with_name("result.json").exists() else []
 
     def write_note(self, cell: str, suite: str, name: str, value: Any) -> None:
         """For what the scheduler must know again after a restart."""

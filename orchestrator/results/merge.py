@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import IO, Any
 from xml.etree.ElementTree import SubElement, tostring
-from xml.sax.saxutils import escape, quoteattr
 
 import junitparser
 
@@ -14,6 +13,7 @@ from orchestrator.spec.axes import as_text
 from orchestrator.support.text import printable
 
 _ELEMENTS = {"failed": junitparser.Failure, "errored": junitparser.Error, "skipped": junitparser.Skipped}
+_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
 
 
 def write_junit(run: RunResult, cases_of: Callable[[str, str], list[Case]], stream: IO[bytes]) -> None:
@@ -22,7 +22,7 @@ def write_junit(run: RunResult, cases_of: Callable[[str, str], list[Case]], stre
     for key in totals:
         totals[key] += sum(task.counts[key] for _, task in tasks)
     header = (
-        f'name={quoteattr(printable(run.plan.name))} tests="{totals["total"]}" failures="{totals["failed"]}" '
+        f'name="{_attribute(run.plan.name)}" tests="{totals["total"]}" failures="{totals["failed"]}" '
         f'errors="{totals["errored"]}"'
     )
     stream.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {header}>\n'.encode())
@@ -31,7 +31,7 @@ def write_junit(run: RunResult, cases_of: Callable[[str, str], list[Case]], stre
         head, _, tail = _text(_suite(cell, task, cases)).rpartition("</testsuite>")
         # Jenkins and GitLab merge tests with the same class and name, and Jenkins splits a class name at its dots.
         prefix = f"{cell.record.id.replace('.', '_')}.{task.suite}"
-        stream.write("".join([head, *(_case(prefix, case) for case in cases), "</testsuite>", tail, "\n"]).encode())
+        stream.write("".join([head, *_cases(prefix, cases), "</testsuite>", tail, "\n"]).encode())
     stream.write(b"</testsuites>\n")
 
 
@@ -78,15 +78,23 @@ def _text(element: Any) -> str:
 
 @lru_cache(1 << 16)
 def _attribute(text: str) -> str:
-    return escape(printable(text), {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
+    return printable(text).translate(_ESCAPES)
 
 
-def _case(prefix: str, case: Case) -> str:
-    name, dot = case.name or "unnamed", "." if case.classname else ""
-    if case.outcome == "passed" and not (case.failures or case.output):  # nearly all, and an element is slow to make
-        classname = f"{_attribute(prefix)}{dot}{_attribute(case.classname)}"
-        return f'<testcase name="{_attribute(name)}" classname="{classname}" time="{case.time:.3f}" />'
-    element = junitparser.TestCase(printable(name), printable(f"{prefix}{dot}{case.classname}"), round(case.time, 3))
+def _cases(prefix: str, cases: list[Case]) -> list[str]:
+    """Nearly all are plain passes, which are formatted directly, since an element is slow to make."""
+    classnames = {name: f"{prefix}.{name}" if name else prefix for name in {case.classname for case in cases}}
+    quoted = {name: _attribute(whole) for name, whole in classnames.items()}
+    return [
+        f'<testcase name="{_attribute(case.name)}" classname="{quoted[case.classname]}" time="{case.time:.3f}" />'
+        if case.outcome == "passed" and case.name and not (case.failures or case.output)
+        else _element(classnames[case.classname], case)
+        for case in cases
+    ]
+
+
+def _element(classname: str, case: Case) -> str:
+    element = junitparser.TestCase(printable(case.name or "unnamed"), printable(classname), round(case.time, 3))
     if case.outcome in _ELEMENTS:
         result = _ELEMENTS[case.outcome](printable(case.message))
         result.text = printable(case.text)

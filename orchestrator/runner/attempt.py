@@ -24,7 +24,7 @@ from .judge import Judgement, judge
 from .mirror import mirror_project
 from .observe import PROBE_SECONDS, NoAnswer, Observer
 from .output import Output
-from .proof import objection
+from .proof import framework_of, objection
 from .services import NoService, Services
 from .supervise import Stopped, Supervisor
 from .tally import next_round
@@ -67,6 +67,7 @@ class _Attempt:
         self.services = Services(self.supervisor, evidence.services, self.mask, self.env)
         self.root = Path.cwd()
         self.seconds_left = task.timeout
+        self.unasked: list[str] = []  # the frameworks that are asked for their devices only after the first round
 
     def carry_out(self) -> None:
         self.evidence.record(began=time.time(), root=str(self.root), oom_kills=processes.oom_kills())
@@ -145,18 +146,22 @@ class _Attempt:
     def _check(self) -> bool:
         plan = self.task.plan
         self.evidence.record(phase="check")
-        observed = self.observer.ask("describe")
+        facts, project_files = self.observer.survey(plan)
+        observed = facts["observed"]
         observed["host"] = os.environ.get("MLMATRIX_NODE") or observed["host"]  # a pod's own name says nothing
-        files, project_files = self.observer.files(plan)
-        self.evidence.record(observed=observed, **files)
+        self.evidence.record(**facts)
         if objection(plan, self.evidence.state()):
             return False
-        self.evidence.record(devices=self.mask.value(self.observer.devices(plan, observed["packages"])))
+        frameworks = sorted(set(filter(None, map(framework_of, observed["packages"]))))
+        if plan.accelerator == "cpu" and frameworks and not plan.check:
+            self.unasked = frameworks  # importing one takes seconds, and the tests are about to do so anyway
+        else:
+            self.evidence.record(devices=self.mask.value(self.observer.devices(plan, frameworks)))
         versions = "".join(f", {name} {observed['packages'].get(name)}" for name in plan.frameworks)
         self.output.note(f"Python {observed['python']}{versions}, {plan.accelerator}, on {observed['host']}")
         if project_files and plan.installed_project:
             copies = mirror_project(
-                files["owned"][plan.project], project_files, [self.root, self.root / plan.project_folder]
+                facts["owned"][plan.project], project_files, [self.root, self.root / plan.project_folder]
             )
             self.evidence.record(project_copies=copies)
         return not objection(plan, self.evidence.state())
@@ -189,6 +194,7 @@ class _Attempt:
             "args": task.pytest_args,
             "secrets": task.secrets,
             "modules": [module for facts in self.evidence.state()["owned"].values() for module in facts["modules"]],
+            "unasked": self.unasked,
             "round": number,
             "shard": [task.shard, task.shards],
             "selection": str(self.evidence.selection),
@@ -214,6 +220,15 @@ class _Attempt:
                 self.evidence.record(**gather.gather_reports(task.junit, before, self.evidence, self.mask))
         self._note_oom()
         self.evidence.record(after=self.observer.ask("describe"))
+        if self.unasked:
+            self._ask_for_devices()
+
+    def _ask_for_devices(self) -> None:
+        """Only a framework that no pytest process has cleared is imported again."""
+        deviceless = {name for session in read_sessions(self.evidence.journals) for name in session.deviceless}
+        devices = self.observer.devices(self.task.plan, self.unasked, deviceless)
+        self.evidence.record(devices=self.mask.value(devices))
+        self.unasked = []
 
     def _dump_stacks(self) -> None:
         current = self.evidence.state().get("round")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Iterable
+from dataclasses import dataclass
+from typing import Iterable, Sequence
 
 OUTCOMES = ("passed", "skipped", "failed", "errored")  # each outranks those before it
 
@@ -21,8 +21,8 @@ class Case:
     flaky: bool = False
     doubtful: bool = False  # counted as passed, but no proof that a test ran
     crashed: bool = False  # its process ended under it
-    failures: list[dict[str, str]] = field(default_factory=list)  # of its earlier attempts
-    properties: list[list[str]] = field(default_factory=list)
+    failures: Sequence[dict[str, str]] = ()  # of its earlier attempts
+    properties: Sequence[list[str]] = ()
 
     @classmethod
     def from_nodeid(cls, nodeid: str) -> Case:
@@ -48,6 +48,11 @@ class Case:
     def as_failure(self) -> dict[str, str]:
         return {"outcome": self.outcome, "message": self.message, "text": self.text}
 
+    def note_failure(self, outcome: str, message: str, text: str) -> None:
+        """Of an attempt that the suite's own runner has repeated."""
+        self.flaky = True
+        self.failures = [*self.failures, {"outcome": outcome, "message": message, "text": text}]
+
     def absorb(self, outcome: str, message: str = "", text: str = "") -> None:
         """Adds one more result of the same test. The worst decides."""
         if OUTCOMES.index(outcome) > OUTCOMES.index(self.outcome):
@@ -57,9 +62,10 @@ class Case:
 
 
 def count(cases: Iterable[Case]) -> dict[str, int]:
-    counts = dict.fromkeys(("total", "passed", "failed", "errored", "skipped", "flaky"), 0)
+    counts = dict.fromkeys(("passed", "failed", "errored", "skipped"), 0)
+    flaky = 0
     for case in cases:
-        counts["total"] += 1
         counts[case.outcome] += 1
-        counts["flaky"] += case.is_flaky
-    return counts
+        if case.flaky:
+            flaky += case.is_flaky
+    return {"total": sum(counts.values()), **counts, "flaky": flaky}

@@ -20,6 +20,7 @@ class Session:
     selected: list[str] = field(default_factory=list)  # those of them that this shard and round are to run
     observed: list[dict[str, Any]] = field(default_factory=list)  # the environment at the start and at the end
     modules: dict[str, str] = field(default_factory=dict)  # where they were imported from
+    deviceless: list[str] = field(default_factory=list)  # the frameworks that saw no accelerator in it
     cases: list[Case] = field(default_factory=list)
     running: dict[str, Case] = field(default_factory=dict)
     crashed: list[Case] = field(default_factory=list)  # with their xdist worker
@@ -52,7 +53,7 @@ class Session:
             self.running.pop(event["id"], None)
         elif kind == "imports":
             self.observed.append({**self.observed[0], "packages": event["packages"]})
-            self.modules = event["modules"]
+            self.modules, self.deviceless = event["modules"], event.get("deviceless", [])
         elif kind == "finish":
             self.status, self.collected, self.xml = event["status"], event["collected"], event["xml"]
         elif kind == "close":
@@ -75,8 +76,7 @@ class Session:
         case.output = event.get("output") or case.output
         case.properties = event.get("properties", case.properties)
         if outcome == "rerun":
-            case.flaky = True
-            case.failures.append({"outcome": "failed", "message": event["message"], "text": event["text"]})
+            case.note_failure("failed", event["message"], event["text"])
             self._retried[nodeid] = case
         elif outcome == "skipped":
             case.absorb("skipped", event["message"])

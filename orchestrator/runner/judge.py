@@ -55,6 +55,7 @@ def judge(task: Task, evidence: Evidence, *, oom: bool = False, midway: bool = F
             has_passes = any(case.is_proof for case in tally.cases)
             failure = tally.failure() or (None if failure and failure[0] == "no-tests" and has_passes else failure)
     reason, detail = failure or (None, "")
+    crashed_now = {case.id for case in trial.cases if case.crashed}
     is_absent = reason == "no-report" and task.hosts > 1 and not trial.state.get("reports") and not tally.cases
     return Judgement(
         reason,
@@ -65,7 +66,7 @@ def judge(task: Task, evidence: Evidence, *, oom: bool = False, midway: bool = F
         is_idle=trial.code == 0 and (reason == "no-tests" or is_absent),
         follows_peer=reason == "crash" and bool(trial.state.get("peer_failed")),
         may_retry=may_retry,
-        has_new_crash=any(case.crashed and not case.failures and case in trial.cases for case in tally.cases),
+        has_new_crash=any(case.crashed and not case.failures and case.id in crashed_now for case in tally.cases),
     )
 
 
@@ -180,8 +181,9 @@ class _Trial:
         return ("mismatch", proof.listed(wrong) + advice) if wrong else None
 
     def cut_short(self) -> Failure | None:
-        whole = self.code == 0 and not self.running and not any(case.is_bad for case in self.cases)
-        if self.oom and not (whole and all(session.closed for session in self.sessions)):
+        has_passed = self.code == 0 and not self.running and not any(case.is_bad for case in self.cases)
+        is_proved = {"devices", "after"} <= self.state.keys() and all(session.closed for session in self.sessions)
+        if self.oom and not (has_passed and is_proved):
             limit = f"at {_amount(self.task.memory)}" if self.task.memory else "for lack of memory"
             return "oom", self._with_stacks(f"killed {limit}{self._where()}")
         if self.state.get("timed_out"):

@@ -50,10 +50,10 @@ def read_report(path: Path) -> list[Case]:
 
 def _seconds(text: str) -> float:
     try:
-        seconds = float(text.replace(",", "" if "." in text else "."))
+        seconds = float(text.replace(",", "" if "." in text else ".") if "," in text else text)
     except ValueError:
         return 0.0
-    return seconds if math.isfinite(seconds) and seconds > 0 else 0.0
+    return seconds if 0 < seconds < math.inf else 0.0
 
 
 def _apply_status(case: Case, attributes: dict[str, str]) -> None:
@@ -66,15 +66,18 @@ def _apply_status(case: Case, attributes: dict[str, str]) -> None:
 
 
 class _Element:
-    def __init__(self, tag: str, attributes: dict[str, str], case: Case | None, is_pytests: bool) -> None:
-        self.tag, self.attributes, self.case, self.is_pytests = tag, attributes, case, is_pytests
+    """Any open element but a <testcase>, which stands on the stack as its Case, since there may be a million."""
+
+    def __init__(self, tag: str, attributes: dict[str, str], is_pytests: bool) -> None:
+        self.tag, self.attributes, self.is_pytests = tag, attributes, is_pytests
         self.text = ""
 
 
 class _Reader:
     def __init__(self) -> None:
         self.cases: list[Case] = []
-        self.open: list[_Element] = []
+        self.open: list[_Element | Case] = []
+        self.statuses: dict[int, dict[str, str]] = {}  # the attributes of the open cases that have one, by depth
         self.from_pytest: dict[str, Case] = {}
 
     def read(self, document: bytes | str) -> list[Case]:
@@ -91,52 +94,58 @@ class _Reader:
         raise UnreadableReport("it declares XML entities, which are never expanded")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        tag = tag.rpartition(":")[2]
-        if not self.open and tag not in _ROOTS:
+        stack = self.open
+        if ":" in tag:
+            tag = tag.rpartition(":")[2]
+        if not stack and tag not in _ROOTS:
             raise UnreadableReport(f"its root is <{tag}>, so it is not a JUnit report")
-        if len(self.open) >= MAX_DEPTH or len(self.cases) >= MAX_CASES:
+        if len(stack) >= MAX_DEPTH or len(self.cases) >= MAX_CASES:
             raise UnreadableReport(f"it is beyond the limits of {MAX_DEPTH} levels and {MAX_CASES:,} tests")
-        if tag == "testcase":
-            self.open.append(_Element(tag, attributes, self._case(attributes), False))
-        else:
-            is_pytests = attributes.get("name") in ("pytest", "pytest tests") and len(self.open) < 2
-            self.open.append(_Element(tag, attributes, None, is_pytests or any(e.is_pytests for e in self.open[-1:])))
-
-    def _case(self, attributes: dict[str, str]) -> Case:
+        in_pytests = bool(stack) and getattr(stack[-1], "is_pytests", False)
+        if tag != "testcase":
+            is_named = attributes.get("name") in ("pytest", "pytest tests") and len(stack) < 2
+            stack.append(_Element(tag, attributes, is_named or in_pytests))
+            return
         classname, name = attributes.get("classname", ""), attributes.get("name", "")
         case = Case(f"{classname}::{name}" if classname and name else classname or name, classname, name)
-        if self.open[-1].is_pytests:
-            if not name:
-                case.absorb("errored", "pytest was interrupted during this test")
-            elif self.from_pytest.setdefault(case.id, case) is not case:
-                case = self.from_pytest[case.id]  # a rerun, or a teardown error after a failure
-                case.flaky = True
+        if in_pytests:
+            case = self._pytest_case(case)
         if not case.flaky:
             self.cases.append(case)
         case.time += _seconds(attributes.get("time", ""))
-        return case
+        if "status" in attributes or "result" in attributes:
+            self.statuses[len(stack)] = attributes
+        stack.append(case)
+
+    def _pytest_case(self, case: Case) -> Case:
+        """pytest repeats a case for a rerun, and for a teardown error after a failure."""
+        if not case.name:
+            case.absorb("errored", "pytest was interrupted during this test")
+            return case
+        first = self.from_pytest.setdefault(case.id, case)
+        first.flaky |= first is not case
+        return first
 
     def _text(self, text: str) -> None:
         element = self.open[-1]
-        element.text += text[: MAX_TEXT - len(element.text)]
+        if isinstance(element, _Element):
+            element.text += text[: MAX_TEXT - len(element.text)]
 
     def _end(self, _: str) -> None:
-        element = self.open.pop()
-        if element.case:
-            if "status" in element.attributes or "result" in element.attributes:
-                _apply_status(element.case, element.attributes)
+        closed = self.open.pop()
+        if isinstance(closed, Case):
+            if self.statuses and len(self.open) in self.statuses:
+                _apply_status(closed, self.statuses.pop(len(self.open)))
             return
         parent = self.open[-1] if self.open else None
-        message, text = element.attributes.get("message", "")[:2000], element.text.strip()
-        if parent and parent.case:
-            if element.tag in _RESULTS:
-                parent.case.absorb(_RESULTS[element.tag], message or text.split("\n")[0], text)
-            elif element.tag in ("flakyFailure", "flakyError"):
-                parent.case.flaky = True
-                outcome = "failed" if element.tag == "flakyFailure" else "errored"
-                parent.case.failures.append({"outcome": outcome, "message": message, "text": text})
-            elif element.tag in ("system-out", "system-err"):
-                parent.case.output = (parent.case.output + element.text)[:MAX_TEXT]
-        elif parent and parent.tag in _ROOTS and element.tag in ("error", "failure"):
+        message, text = closed.attributes.get("message", "")[:2000], closed.text.strip()
+        if isinstance(parent, Case):
+            if closed.tag in _RESULTS:
+                parent.absorb(_RESULTS[closed.tag], message or text.split("\n")[0], text)
+            elif closed.tag in ("flakyFailure", "flakyError"):
+                parent.note_failure("failed" if closed.tag == "flakyFailure" else "errored", message, text)
+            elif closed.tag in ("system-out", "system-err"):
+                parent.output = (parent.output + closed.text)[:MAX_TEXT]
+        elif parent and parent.tag in _ROOTS and closed.tag in ("error", "failure"):
             name = parent.attributes.get("name", "suite")
-            self.cases.append(Case(name, name, name, _RESULTS[element.tag], message, text))
+            self.cases.append(Case(name, name, name, _RESULTS[closed.tag], message, text))

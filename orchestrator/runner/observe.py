@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, Container
 
 from .hooks.mlmatrix_probe import MARK
 from .proof import framework_of
@@ -63,9 +63,9 @@ class Observer:
             raise NoAnswer("it ended without an answer")
         return dict(json.loads(answer.split("\n")[0]))
 
-    def files(self, plan: Plan) -> tuple[dict[str, Any], list[str]]:
-        """The facts about files that the judge needs, and the project's installed files."""
-        answer = self.ask("files", *plan.frameworks, plan.project)
+    def survey(self, plan: Plan) -> tuple[dict[str, Any], list[str]]:
+        """The facts about Python and its files that the judge needs, and the project's installed files."""
+        answer = self.ask("survey", *plan.frameworks, plan.project)
         project_files = answer["owned"].get(plan.project, {}).get("files", [])
         owned = {
             name: {"home": facts["home"], "modules": main_module_first(name, facts)}
@@ -75,15 +75,14 @@ class Observer:
         for first, second, paths in answer["clashes"]:
             samples = {path.split("/")[0]: path for path in reversed(paths)}
             clashes.append([first, second, len(paths), sorted(samples.values())[:20]])
-        return {"owned": owned, "clashes": clashes}, project_files
+        return {"observed": answer["observed"], "owned": owned, "clashes": clashes}, project_files
 
-    def devices(self, plan: Plan, packages: dict[str, str]) -> dict[str, dict[str, Any]]:
-        seen = {}
-        for framework in sorted(set(filter(None, map(framework_of, packages)))):
-            try:
-                seen[framework] = self.ask("device", framework, plan.accelerator)
-            except NoAnswer as error:
-                seen[framework] = {"names": [], "error": f"importing it failed: {error}"}
+    def devices(self, plan: Plan, frameworks: list[str], deviceless: Container[str] = ()) -> dict[str, dict[str, Any]]:
+        """What each framework or tool sees. The `deviceless` have answered already, in the tests' own process."""
+        seen = {
+            name: {"names": [], "error": None} if name in deviceless else self._framework(name, plan.accelerator)
+            for name in frameworks
+        }
         if plan.check:
             seen["check"] = self._tool(plan.check, r"\A\s*(.{1,200})")
         elif not seen and plan.accelerator in _VENDOR_TOOLS:
@@ -93,6 +92,12 @@ class Observer:
             if plan.accelerator == "cuda" and visible is not None:  # which nvidia-smi does not obey
                 del seen[command[0]]["names"][len([each for each in visible.split(",") if each not in ("", "-1")]) :]
         return seen
+
+    def _framework(self, name: str, accelerator: str) -> dict[str, Any]:
+        try:
+            return self.ask("device", name, accelerator)
+        except NoAnswer as error:
+            return {"names": [], "error": f"importing it failed: {error}"}
 
     def _tool(self, command: str | list[str], pattern: str) -> dict[str, Any]:
         try:

@@ -114,20 +114,26 @@ def _shortfall(plan: Plan, name: str, seen: dict[str, Any], host: str) -> str | 
     return f"{name} sees only the CPU on {host}. Is the {runtime} runtime installed there?"
 
 
+def _cpu_problems(devices: dict[str, dict[str, Any]]) -> Iterator[str]:
+    """No framework may see a device. A check, as for an instruction set, must succeed whatever it prints."""
+    for name, seen in devices.items():
+        if name == "check" and seen["error"]:
+            yield f"accelerators.cpu.check failed: {seen['error']}"
+        elif name != "check" and seen["names"]:
+            yield f"{name} sees {seen['names'][0]} in a cpu cell"
+
+
 def objection(plan: Plan, state: dict[str, Any]) -> tuple[str, str] | None:
-    """The reason and detail with which the checks before the tests fail the task."""
+    """The reason and detail with which the checks of the environment fail the task."""
     observed = state["observed"]
     wrong = [*plan.unmet, *differences(plan, observed), *overwritten(plan, state)[0]]
-    devices = state.get("devices")
     if plan.accelerator == "cpu":
-        wrong += [
-            f"{name} sees {seen['names'][0]} in a cpu cell" for name, seen in (devices or {}).items() if seen["names"]
-        ]
+        wrong += _cpu_problems(state.get("devices", {}))
     if wrong:
         return "mismatch", listed(wrong)
-    problem = (
-        device_problem(plan, devices, observed["host"]) if plan.accelerator != "cpu" and devices is not None else None
-    )
+    if plan.accelerator == "cpu" or "devices" not in state:
+        return None
+    problem = device_problem(plan, state["devices"], observed["host"])
     return ("no-accelerator", problem) if problem else None
 
 

@@ -42,7 +42,7 @@ class Tally:
         for key, case in by_occurrence(later.cases).items():
             old = cases.get(key)
             if old is None or not old.is_bad:
-                cases[key] = replace(case, failures=old.failures + case.failures, flaky=old.flaky) if old else case
+                cases[key] = replace(case, failures=[*old.failures, *case.failures], flaky=old.flaky) if old else case
             elif case.outcome != "skipped" and len(old.failures) < retries:
                 cases[key] = replace(case, failures=[*old.failures, old.as_failure(), *case.failures], flaky=True)
         reached = {case.id for case in later.cases}

@@ -5,11 +5,16 @@ import json
 import os
 import shutil
 import stat
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
+
+# Held while thousands of files are visited. Threads that do so side by side pass the GIL on at every system call,
+# which takes several times as long as taking turns.
+MANY_FILES = threading.RLock()
 
 
 def digest_of(*values: Any) -> str:
@@ -49,6 +54,14 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def remove_tree(path: Path) -> None:

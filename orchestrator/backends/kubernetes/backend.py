@@ -13,6 +13,7 @@ from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.api import Api, ApiError, Json
 from orchestrator.backends.kubernetes.fetch import Fetcher
 from orchestrator.backends.kubernetes.follow import TICK_SECONDS, Follower
+from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.manifests import RUN_LABEL
 from orchestrator.backends.kubernetes.watch import Pods
 from orchestrator.backends.protocol import Attempt, Busy, Ending, Notify
@@ -99,7 +100,10 @@ class KubernetesBackend:
         return not self.rendered or attempt.number > 1
 
     def _pods(self, run: str) -> Pods:
-        return self._once(run, lambda: Pods(self.api, run))
+        return self._once(("pods", run), lambda: Pods.watching(self.api, run))
+
+    def _jobs(self, run: str) -> Jobs:
+        return self._once(("jobs", run), lambda: Jobs(self.api, run))
 
     def submit(self, attempt: Attempt) -> None:
         """The policy comes first, so that no pod runs without it. The Secret comes last, so that it has an owner."""
@@ -139,9 +143,9 @@ class KubernetesBackend:
             raise CellError(error.reason, f"the {manifest['kind']} was not created: {error}. {advice}") from None
 
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
-        watch = self._pods(attempt.order.run)
+        watch, jobs = self._pods(attempt.order.run), self._jobs(attempt.order.run)
         try:
-            follower = Follower(self.api, watch, attempt, is_ours=self._is_ours(attempt))
+            follower = Follower(self.api, watch, jobs, attempt, is_ours=self._is_ours(attempt))
             ended = follower.wait(notify, lambda: self._end_turn(attempt))
             notify("fetching results")
             return [Fetcher(self.api, watch, attempt, *pair).fetch() for pair in zip(ended, evidence, strict=True)]

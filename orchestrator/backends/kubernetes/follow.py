@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from orchestrator.backends.kubernetes import manifests, pods
 from orchestrator.backends.kubernetes.api import Api, ApiError, Json
+from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.watch import Pods
 from orchestrator.backends.protocol import Attempt, Incomplete, Notify, NotSubmitted
 from orchestrator.errors import CellError
@@ -15,11 +16,11 @@ TICK_SECONDS = 0.25
 
 
 class Follower:
-    def __init__(self, api: Api, watch: Pods, attempt: Attempt, *, is_ours: bool) -> None:
+    def __init__(self, api: Api, watch: Pods, jobs: Jobs, attempt: Attempt, *, is_ours: bool) -> None:
         """`is_ours` is false for a Job that kubectl was to create."""
-        self.api, self.watch, self.attempt, self.is_ours = api, watch, attempt, is_ours
+        self.api, self.watch, self.jobs, self.attempt, self.is_ours = api, watch, jobs, attempt, is_ours
         self._absent = pods.Wait("submitted")
-        self._next_look, self._interval = time.monotonic() + 2, 1.0
+        self._last_look, self._interval = time.monotonic(), 2.0
 
     def wait(self, notify: Notify, placed: Callable[[], None]) -> list[Json]:
         """The pods by rank. `placed` is called whenever all of them are on a node."""
@@ -74,9 +75,9 @@ class Follower:
             label = manifests.ATTEMPT_LABEL
             others = (each for each in self.watch.all() if each["metadata"]["labels"].get(label) != self.attempt.name)
             return pods.waiting(pod, others)
-        if time.monotonic() > self._next_look:
-            self._absent, self._interval = self._without_pod(), min(self._interval * 1.5, 15)
-            self._next_look = time.monotonic() + self._interval
+        if time.monotonic() > self._last_look + self._interval:
+            self._absent = self._without_pod()
+            self._last_look, self._interval = time.monotonic(), min(self._interval * 1.5, 15)
         return self._absent
 
     def _events(self, uid: str) -> list[Json]:
@@ -95,20 +96,15 @@ class Follower:
 
     def _without_pod(self) -> pods.Wait:
         name = self.attempt.name
-        try:
-            job = self.api.call("GET", self.api.path("jobs", name))
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        job, refusals = self.jobs.find(name, since=self._last_look)
+        if job is None:
             if self.is_ours:
-                raise CellError("lost", "the Job was deleted. Does something clean this namespace?") from None
+                raise CellError("lost", "the Job was deleted. Does something clean this namespace?")
             advice = "Apply the manifests from `render`, and collect before kubernetes.keep has passed."
-            raise NotSubmitted(
-                "lost", f"there is no Job {name} in the namespace {self.api.namespace}. {advice}"
-            ) from None
+            raise NotSubmitted("lost", f"there is no Job {name} in the namespace {self.api.namespace}. {advice}")
         if any(each["type"] in ("Complete", "Failed") for each in job["status"].get("conditions", [])):
             return pods.Wait("the Job has ended and its pod is gone", "lost", "Does something clean this namespace?", 3)
-        wait = pods.without_pod(job, self._events(job["metadata"]["uid"]))
+        wait = pods.without_pod(job, refusals)
         is_ours_alone = all(pod["metadata"]["labels"].get(manifests.ATTEMPT_LABEL) == name for pod in self._live())
         # A quota that holds only some of the hosts, and nothing else of this run, may never hold them all.
         return pods.Wait(wait.text, "unschedulable") if not wait.reason and self._live() and is_ours_alone else wait

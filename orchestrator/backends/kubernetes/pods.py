@@ -136,15 +136,13 @@ def _holds_what_is_short(own_pods: Iterable[Json], words: str) -> bool:
     return False
 
 
-def without_pod(job: Json, events: Iterable[Json]) -> Wait:
+def without_pod(job: Json, refusals: Iterable[Json]) -> Wait:
     """The API server accepts a Job whose pods it will refuse, and only an event says so."""
     if job["spec"].get("suspend"):
         return Wait(f"waiting in the queue {job['metadata']['labels'].get('kueue.x-k8s.io/queue-name', '')}".strip())
-    refusals = sorted(
-        (each for each in events if each.get("reason") == "FailedCreate"),
-        key=lambda each: each.get("lastTimestamp") or "",
-    )
-    message = refusals[-1]["message"].partition("forbidden: ")[2] or refusals[-1]["message"] if refusals else ""
+    events = sorted(refusals, key=lambda event: event.get("lastTimestamp") or "")
+    latest = events[-1]["message"] if events else ""
+    message = latest.partition("forbidden: ")[2] or latest
     if "exceeded quota" in message and not _can_never_fit(message):
         return Wait(f"waiting for quota: {message}")
     if message and not re.search(r"status unknown for quota|connection refused|timeout|deadline exceeded", message):

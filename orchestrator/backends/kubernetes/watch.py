@@ -23,8 +23,13 @@ class Pods:
         self._pods: dict[tuple[str, int], Json] = {}  # a pod that is gone stays, marked as deleted
         self._failure: ApiError | None = None
         self.is_current = True  # False while the API server is away, when no clock may run
-        version = self._list()
-        threading.Thread(target=self._follow, args=[version], daemon=True).start()
+
+    @classmethod
+    def watching(cls, api: Api, run: str) -> "Pods":
+        """Lists the run's pods, and follows them until this process ends."""
+        pods = cls(api, run)
+        threading.Thread(target=pods._follow, args=[pods._list()], daemon=True).start()
+        return pods
 
     def next(self, attempt: str, seen: list[Json | None], seconds: float) -> list[Json | None]:
         """The attempt's pods by rank, as soon as they differ from `seen` or the time is up."""

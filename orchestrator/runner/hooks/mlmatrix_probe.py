@@ -1,4 +1,4 @@
-"""Observes a Python from the inside. As a script: `describe`, `files DISTRIBUTION...` or `device FRAMEWORK KIND`.
+"""Observes a Python from the inside. As a script, it calls the function that its first argument names.
 
 The answer is JSON on a line that starts with MARK, since imports may print too.
 """
@@ -105,6 +105,11 @@ def files(*wanted: str) -> dict[str, Any]:
     return {"clashes": [[*pair, paths] for pair, paths in clashes.items()], "owned": owned}
 
 
+def survey(*wanted: str) -> dict[str, Any]:
+    """Both answers from one process."""
+    return {"observed": describe(), **files(*wanted)}
+
+
 def _torch(kind: str) -> tuple[list[str], Any]:
     import torch
 
@@ -165,6 +170,15 @@ def device(framework: str, kind: str) -> dict[str, Any]:
     except Exception as error:
         return {"names": names, "error": f"{type(error).__name__}: {error}"[:1000]}
     return {"names": names, "error": None}
+
+
+def without_devices(frameworks: Iterable[str]) -> list[str]:
+    """Those that this process has already started, and that see no accelerator. Asking them imports nothing."""
+    started = [name for name in frameworks if name in sys.modules]
+    # A JAX that has not computed yet would start its back ends, and may wait for its peers to do so too.
+    if "jax" in started and not getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):
+        started.remove("jax")
+    return [name for name in started if device(name, "cpu") == {"names": [], "error": None}]
 
 
 if __name__ == "__main__":

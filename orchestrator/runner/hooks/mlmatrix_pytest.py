@@ -1,4 +1,7 @@
-"""A pytest plugin that appends each event to a journal at once, so that a crash loses nothing. For pytest 5 and up."""
+"""A pytest plugin that appends each event to a journal at once, so that a crash loses nothing. For pytest 5 and up.
+
+PYTEST_DONT_REWRITE: it has no assertions, and pytest would compile it again for each task.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,12 @@ import signal
 import sys
 import time
 import traceback
+import warnings
 from typing import Any, Iterator
 
 import pytest
 from mlmatrix_mask import Mask
-from mlmatrix_probe import describe, installed
+from mlmatrix_probe import describe, installed, without_devices
 from mlmatrix_select import Selection, only_lists
 
 VARIABLE = "MLMATRIX_PYTEST"
@@ -46,6 +50,7 @@ class Journal:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.pid = os.getpid()
         self.modules = settings["modules"]
+        self.unasked = settings["unasked"]  # the frameworks of a cpu cell that have yet to show that they see no device
         self.mask = Mask(settings["secrets"])
         self.paths = list(sys.path)  # before a library adds its vendored packages
         self.is_worker = "PYTEST_XDIST_WORKER" in os.environ
@@ -118,7 +123,11 @@ class Journal:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: Any) -> Iterator[None]:
         self.has_session = True
-        self.write("imports", packages=installed(self.paths), modules=self._origins())  # before xdist ends a worker
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            deviceless = without_devices(self.unasked)
+        # Before the hooks go on, since xdist ends a worker in them.
+        self.write("imports", packages=installed(self.paths), modules=self._origins(), deviceless=deviceless)
         yield
         option = session.config.option
         xml = getattr(option, "xmlpath", None)
