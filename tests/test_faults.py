@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from helpers.project import HELD, wait_for
+from helpers.project import HELD, TRIVIAL, wait_for
 from helpers.proxy import Proxy
 
 
@@ -46,6 +46,15 @@ def test_a_full_quota_means_waiting(project, cluster, resource):
     started.wait_until_it_says("waiting for quota")
     cluster.apply(quota(**{resource: "5"}))
     assert started.finish().code == 0
+
+
+def test_tasks_without_a_pod_share_their_questions(project, cluster):
+    cluster.apply(quota(pods="0"))
+    project.spec(suites={f"s{number}": TRIVIAL for number in range(12)})
+    started = project.start_run()
+    started.wait_until_it_says("waiting for quota", times=12)
+    asked = [each for each in cluster.audit() if (each["verb"], each["objectRef"]["resource"]) == ("list", "events")]
+    assert 0 < len(asked) < 12
 
 
 def test_a_queue_means_waiting(project, cluster):

@@ -64,6 +64,40 @@ def test_a_cpu_cell_that_sees_a_device_is_a_mismatch(project, index):
     assert (cell["reason"], cell["detail"]) == ("mismatch", "jax sees Made-up GPU in a cpu cell")
 
 
+def test_a_cpu_cell_imports_a_framework_again_unless_the_tests_own_process_has_cleared_it(project, index):
+    torch = """
+        import os, types
+        print(file=open(os.environ["IMPORTS"], "a"))
+        count = lambda: int(os.environ["GPUS"])
+        cuda = types.SimpleNamespace(is_available=count, device_count=count, get_device_name=lambda _: "Made-up GPU")
+    """
+    index.add("torch", "1.0.0+cpu", files={"torch.py": torch})
+    project.write("test_imports.py", "def test_it(): import torch")
+    project.write("test_idle.py", "def test_it(): pass")
+    project.write("test_mocks.py", "import os, torch\ndef test_it(): os.environ['GPUS'] = '1'")
+    cases = {"clear": ("imports", 0), "idle": ("idle", 0), "mocks": ("mocks", 0), "sees": ("imports", 1)}
+    cases["unseen"] = ("idle", 1)
+    project.spec(
+        requirements=["torch", "pytest"],
+        accelerators={"cpu": {"index": index.url}},
+        suites={
+            name: {"run": f"pytest test_{test}.py", "env": {"GPUS": gpus, "IMPORTS": str(project.home / name)}}
+            for name, (test, gpus) in cases.items()
+        },
+    )
+    ran = project.run()
+    assert [ran.suite(name)["reason"] for name in cases] == [None, None, None, "mismatch", "mismatch"], ran
+    assert [len((project.home / name).read_text()) for name in cases] == [1, 1, 2, 2, 1]
+
+
+def test_a_cpu_cells_check_must_succeed_whatever_it_prints(project):
+    suites = {"works": TRIVIAL, "broken": {**TRIVIAL, "env": {"BROKEN": "1"}}}
+    project.spec(accelerators={"cpu": {"check": 'echo avx2; test -z "$BROKEN"'}}, suites=suites)
+    ran = project.run()
+    assert [ran.suite(name)["reason"] for name in suites] == [None, "mismatch"]
+    assert ran.suite("broken")["detail"] == "accelerators.cpu.check failed: exit code 1. avx2"
+
+
 def test_a_cell_without_a_framework_asks_the_vendors_tool_or_its_check(project):
     tool = project.write("bin/nvidia-smi", '#!/bin/sh\n[ -n "$BROKEN" ] || echo "GPU 0: Made-up GPU (UUID: GPU-1)"')
     tool.chmod(0o755)

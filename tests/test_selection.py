@@ -102,3 +102,16 @@ def test_reuse_skips_only_what_passed_unchanged(project, change):
     ran = project.run("--reuse")
     assert (ran.suite("unit")["reused_from"], ran.printed("unit")) == (None if change else first, ["out"])
     assert ((project.home / "runs").read_text().count("ran") == 1) == ("was reused" in ran.stdout) == (not change)
+
+
+def test_reuse_keeps_the_split_in_which_shards_have_passed(project):
+    tests = "".join(f"def test_{n}(): time.sleep({n} / 100)\n" for n in range(6))
+    project.write(
+        "test_it.py", f"import os, time\n{tests}def test_last(): assert os.path.exists('{project.home}/fixed')"
+    )
+    project.spec(requirements="pytest", suites={"unit": {"run": "pytest", "shards": 3}})
+    assert project.run().code == 1
+    (project.home / "fixed").touch()
+    for reused in (2, 3):
+        ran = project.run("--reuse")
+        assert (ran.code, ran.cell["counts"]["passed"], ran.stderr.count(", reused")) == (0, 7, reused), ran

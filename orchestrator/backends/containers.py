@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends.protocol import MOUNT_ROOT, Attempt, Ending, Order
+from orchestrator.backends.protocol import MOUNT_ROOT, Attempt, Ending, Json, Order
 from orchestrator.environments import layout
 from orchestrator.environments.engine import LABEL
 from orchestrator.errors import CellError
@@ -18,7 +18,6 @@ from orchestrator.support.text import last_lines
 
 EVIDENCE = f"{layout.ROOT}/evidence"
 RUN_LABEL = f"{LABEL}.run"
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

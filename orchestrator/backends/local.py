@@ -192,6 +192,7 @@ def _move_plain_files(source: Path, target: Path) -> None:
     for folder, _, names in os.walk(source):
         destination = target / Path(folder).relative_to(source)
         destination.mkdir(exist_ok=True)
-        for path in (Path(folder, name) for name in names):
+        for name in names:
+            path = Path(folder, name)
             if path.is_file() and not path.is_symlink():
-                shutil.move(path, destination / path.name)
+                shutil.move(path, destination / name)

@@ -30,11 +30,9 @@ def nvidia_gpus() -> list[str]:
     listing = processes.run(["nvidia-smi", "-L"]).stdout if shutil.which("nvidia-smi") else ""
     ids = re.findall(r"^GPU (\d+):", listing, re.MULTILINE)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (
-        ids
-        if visible is None or not ids
-        else [each for each in visible.split(",") if each in ids or each[:4] in ("GPU-", "MIG-")]
-    )
+    if visible is None or not ids:
+        return ids
+    return [each for each in visible.split(",") if each in ids or each.startswith(("GPU-", "MIG-"))]
 
 
 class _Share(NamedTuple):

@@ -19,6 +19,7 @@ DEFAULT_CPU_REQUEST = 0.5
 MOUNT_ROOT = "/mnt/mlmatrix"
 SERVICE_LOG_LINES = 100_000  # the most that are kept of a service from an image
 
+Json = dict[str, Any]
 Notify = Callable[[str], None]  # tells the user what a task is doing or waiting for
 
 
@@ -61,6 +62,8 @@ class Order:
 
 @dataclass(frozen=True)
 class Attempt:
+    """One try at an order, counted from 1."""
+
     order: Order
     number: int
     environment: Environment = field(default_factory=Environment)

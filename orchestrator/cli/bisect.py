@@ -3,6 +3,7 @@
 import copy
 import re
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -29,50 +30,53 @@ from orchestrator.support.text import counted, printable
 
 def bisect(options: Options, test: str, package: str | None) -> ExitCode:
     space = Workspace(options)
+    good, bad, suites = _lock_both(space)
+    trials = _Trials(replace(options, cell=None, backend=space.backend_name, test=test), space.spec, test)
+    trials.find_suite(bad, suites)
+    base, name = trials.find_package(good, bad, package)
+    releases = _releases(space, base, name, good.lock.versions[name], bad.lock.versions[name])
+    last_good, culprit = first_bad(len(releases), lambda index: trials.fails(base, name, releases[index]))
+
+    passing, failing = releases[last_good], releases[culprit]
+    print(printable(f"In {base.settings.cell.id}, {test} passes with {name} {passing} and fails with {failing}."))
+    if untested := releases[last_good + 1 : culprit]:
+        print(f"The first bad release is that or one that cannot be tested: {', '.join(untested)}.")
+    else:
+        print(f"The first bad release is {name} {failing}.")
+    old = trials.installed.get((name, passing), good.lock.versions)
+    new = trials.installed.get((name, failing), bad.lock.versions)
+    if others := [f"{each} {old[each]} -> {new[each]}" for each in _differing(old, new) if each != name]:
+        print(f"These changed with it, and --package searches one of them: {', '.join(others)}.")
+    print(printable(f"{counted(trials.count, 'run')} for {counted(len(releases), 'release')}. Logs: {trials.home}"))
+    return ExitCode.PASSED
+
+
+def _lock_both(space: Workspace) -> tuple[Locked, Locked, list[str]]:
+    """The good cell, the bad cell, and the bad one's suites."""
     space.refuse_idle_flags(space.backend_name)
     backend, maker = space.backend(space.backend_name), space.maker(space.backend_name)
     with space.working():
         planned = {each.cell.id: each for each in space.plan(maker.target_of, backend.check, backend.offered())}
-    for each in (each for each in planned.values() if each.record.outcome):
-        raise UsageError(f"{each.cell.id} cannot run: {each.record.outcome}. Name two cells that do.")
-    good, bad = (planned[name].locked if name in planned else None for name in options.cell or [])
+    for each in planned.values():
+        if each.record.outcome:
+            raise UsageError(f"{each.cell.id} cannot run: {each.record.outcome}. Name two cells that do.")
+    good, bad = (planned[name].locked if name in planned else None for name in space.options.cell or [])
     if good is None or bad is None or good is bad:
         raise UsageError("--good and --bad must name two different cells that both have the suite.")
+    return good, bad, planned[bad.settings.cell.id].record.suites
 
-    trials = _Trials(replace(options, cell=None, backend=space.backend_name, test=test), space.spec, test)
-    trials.find_suite(bad, planned[bad.settings.cell.id].record.suites)
-    base, name = trials.find_package(good, bad, package)
-    ends = [Version(each.lock.versions[name]).public for each in (good, bad)]
-    low, high = sorted(map(Version, ends))
-    files = matching(
-        space.locker.listing.files(name, base.request.sources), f">{low},<{high}", base.request.cutoff(name)
-    )
-    between = sorted(
-        {Version(file.version.public) for file in files if not (file.yanked or file.version.is_prerelease)}
-    )
-    releases = [ends[0], *map(str, between if Version(ends[0]) == low else reversed(between)), ends[1]]
 
-    last_good, culprit = first_bad(len(releases), lambda index: trials.fails(base, name, releases[index]))
-    print(
-        printable(
-            f"In {base.settings.cell.id}, {test} passes with {name} {releases[last_good]} "
-            f"and fails with {releases[culprit]}."
-        )
-    )
-    if untested := releases[last_good + 1 : culprit]:
-        print(f"The first bad release is that or one that cannot be tested: {', '.join(untested)}.")
-    else:
-        print(f"The first bad release is {name} {releases[culprit]}.")
-    old, new = (
-        trials.installed.get((name, releases[index]), each.lock.versions)
-        for index, each in ((last_good, good), (culprit, bad))
-    )
-    if others := [
-        f"{each} {old[each]} -> {new[each]}" for each in old if each != name and new.get(each, old[each]) != old[each]
-    ]:
-        print(f"These changed with it, and --package searches one of them: {', '.join(others)}.")
-    print(printable(f"{counted(trials.count, 'run')} for {counted(len(releases), 'release')}. Logs: {trials.home}"))
-    return ExitCode.PASSED
+def _releases(space: Workspace, base: Locked, name: str, good: str, bad: str) -> list[str]:
+    """From the good one to the bad one, which may be the older."""
+    first, last = (Version(Version(each).public) for each in (good, bad))
+    offered = space.locker.listing.files(name, base.request.sources)
+    files = matching(offered, f">{min(first, last)},<{max(first, last)}", base.request.cutoff(name))
+    between = {Version(file.version.public) for file in files if not (file.yanked or file.version.is_prerelease)}
+    return list(map(str, [first, *sorted(between, reverse=first > last), last]))
+
+
+def _differing(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
 
 
 @dataclass
@@ -89,8 +93,8 @@ class _Trials:
         self.home = History(self.options.file).new_folder(f"{new_run_id()}-bisect").path
 
     def find_suite(self, bad: Locked, suites: list[str]) -> None:
-        for self.suite in suites:
-            self.fails_itself = len(suites) > 1
+        for suite in suites:
+            self.suite, self.fails_itself = suite, len(suites) > 1
             if self.fails(bad):
                 return
         raise UsageError(
@@ -101,12 +105,11 @@ class _Trials:
         """A cell, and a package whose version alone decides there whether the test passes. Frameworks come first."""
         old, new = good.lock.versions, bad.lock.versions
         axes = {each.distribution for each in bad.settings.frameworks}
-        differing = sorted(
-            (name for name in old.keys() & new.keys() if old[name] != new[name]), key=lambda n: (n not in axes, n)
-        )
+        differing = sorted(_differing(old, new), key=lambda name: name not in axes)
         if wanted and canonicalize_name(wanted) not in differing:
             raise UsageError(f"--package {wanted}: these cells differ only in {', '.join(differing) or 'no package'}.")
-        for name in [canonicalize_name(wanted)] if wanted else differing:
+        suspects = [str(canonicalize_name(wanted))] if wanted else differing
+        for name in suspects:
             answer = self.fails(bad, name, old[name])
             if answer is False:
                 return bad, name
@@ -135,13 +138,8 @@ class _Trials:
         self.installed[package, version] = folder.locks().entries[0].lock.versions
         own = [case for case in folder.cases(cell.id, self.suite) if self.test in (case.id, case.id.partition("[")[0])]
         has_broken = result.outcome.reason in ("tests", "crash", "timeout", "oom") and not own and not self.fails_itself
-        answer = (
-            True
-            if has_broken or any(case.is_bad for case in own)
-            else False
-            if any(case.is_proof for case in own)
-            else None
-        )
+        has_failed = has_broken or any(case.is_bad for case in own)
+        answer = has_failed if has_failed or any(case.is_proof for case in own) else None
         self.fails_itself |= bool(own) and not package
         words = {True: "fails", False: "passes", None: f"stepped over, as {result.outcome}"}[answer]
         Board().say(f"{base.settings.cell.id}{f' with {package} {version}' if package else ''}: {words}")
@@ -159,10 +157,9 @@ class _Trials:
                 axes, framework.rpartition(".")[2], version if version.count(".") > 1 else f"=={version}"
             )
         elif package:
-            for keys, key in (
-                (keys, key) for keys in (data, *rules) for key in ("requirements", "constraints") if keys.get(key)
-            ):
-                keys[key] = [_unpinned(line, package) for line in as_list(keys[key])]
+            for keys, key in product((data, *rules), ("requirements", "constraints")):
+                if keys.get(key):
+                    keys[key] = [_unpinned(line, package) for line in as_list(keys[key])]
             rules.append({"when": {}, "constraints": f"{package}=={version}"})
         block = Block(("matrix",), include=[(("matrix",), axes)])
         return replace(self.spec, document=replace(self.spec.document, data=data, problems=[]), blocks=[block])
@@ -173,10 +170,8 @@ class NoCulprit(MlmatrixError):
 
 
 def _with_value(axes: dict[str, Any], name: str, new: str) -> dict[str, Any]:
-    return {
-        key: new if axis_name(key) == name else _with_value(value, name, new) if isinstance(value, dict) else value
-        for key, value in axes.items()
-    }
+    inner = {key: _with_value(value, name, new) for key, value in axes.items() if isinstance(value, dict)}
+    return axes | inner | {key: new for key in axes if axis_name(key) == name}
 
 
 def _unpinned(line: str, package: str) -> str:

@@ -44,4 +44,6 @@ def exit_code_of(space: Workspace, planned: list[Planned]) -> ExitCode:
     for record, outcome in outcomes:
         space.board.say(f"{record.id}: {outcome}: {outcome.detail}")
     statuses = {outcome.status for record, outcome in outcomes if not record.optional}
-    return ExitCode.FAILED if "failed" in statuses else ExitCode.NO_VERDICT if "error" in statuses else ExitCode.PASSED
+    if "failed" in statuses:
+        return ExitCode.FAILED
+    return ExitCode.NO_VERDICT if "error" in statuses else ExitCode.PASSED

@@ -9,13 +9,15 @@ from pathlib import Path
 from orchestrator.cli.history import RUNS
 from orchestrator.cli.kubectl import places_of
 from orchestrator.cli.options import Options
-from orchestrator.cli.workspace import Places
+from orchestrator.cli.places import Places
 from orchestrator.environments.engine import Engine, EngineError
 from orchestrator.errors import ExitCode, MlmatrixError, UsageError
 from orchestrator.results.folder import RunFolder
 from orchestrator.spec.model import RunKeys
 from orchestrator.spec.units import parse_duration
 from orchestrator.support.text import counted
+
+_OWN_TAG = re.compile(r"mlmatrix/[^/:]+:[0-9a-f]{20,}")
 
 
 def clean_run(out: Path, namespace: str | None = None, context: str | None = None) -> ExitCode:
@@ -57,12 +59,8 @@ def clean_all(older_than: str | None) -> ExitCode:
 def _prune_images(engine: Engine, cutoff: float) -> int:
     """By our own tags alone: an image that a user built on one of ours, or tagged, has our label too."""
     removed = 0
-    for tag in (
-        tag
-        for image in engine.images()
-        for tag in image["RepoTags"] or []
-        if re.fullmatch(r"mlmatrix/[^/:]+:[0-9a-f]{20,}", tag)
-    ):
+    tags = [tag for image in engine.images() for tag in image["RepoTags"] or []]
+    for tag in filter(_OWN_TAG.fullmatch, tags):
         tagged = (engine.inspect(tag) or {}).get("Metadata", {}).get("LastTagTime") or "2000-01-01T00:00:00Z"
         try:
             if datetime.fromisoformat(tagged).timestamp() < cutoff:

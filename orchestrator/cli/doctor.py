@@ -9,9 +9,10 @@ from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.kubernetes.rbac import PERMISSIONS
 from orchestrator.backends.machine import nvidia_gpus
+from orchestrator.backends.protocol import Json
 from orchestrator.backends.ray.backend import RayBackend
 from orchestrator.cli.options import DEFAULT_FILE, Options
-from orchestrator.cli.workspace import Places
+from orchestrator.cli.places import Places
 from orchestrator.environments.images import repository_for
 from orchestrator.environments.pythons import Pythons
 from orchestrator.environments.registry import Repository
@@ -52,7 +53,10 @@ def doctor(options: Options) -> ExitCode:
     if backend == "ray":
         checks[-1] = ("ray", lambda: _ray(places.ray), True)
     levels = set()
-    for subject, check, is_needed in checks[: {"local": 1, "docker": 3}.get(backend or "")]:
+    irrelevant = {"local": ("engine", "registry", "cluster"), "docker": ("cluster",)}.get(backend or "", ())
+    for subject, check, is_needed in checks:
+        if subject in irrelevant:
+            continue
         for finding in _findings(check):
             level = "note" if finding.level == "problem" and not is_needed else finding.level
             print(printable(f"{level:8}{subject:10}{finding.text}"))
@@ -134,6 +138,11 @@ def _cluster(api: Api) -> Iterator[Finding]:
             yield Finding(
                 "problem", f"there is no namespace {api.namespace}. Run `kubectl create namespace {api.namespace}`."
             )
+    yield from _permissions(api)
+    yield _nodes(KubernetesBackend(api).nodes)
+
+
+def _permissions(api: Api) -> Iterator[Finding]:
     for each in PERMISSIONS:
         if denied := [verb for verb in each.verbs if not api.may(verb, each.group, each.resource)]:
             advice = f"Bind the Role in deploy/role.yaml to this login in {api.namespace}."
@@ -143,24 +152,18 @@ def _cluster(api: Api) -> Iterator[Finding]:
             )
         else:
             yield Finding("ok", f"may {', '.join(each.verbs)} {each.resource}")
-    nodes = KubernetesBackend(api).nodes
+
+
+def _nodes(nodes: list[Json] | None) -> Finding:
     if nodes is None:
-        yield Finding(
+        return Finding(
             "note", "may not list nodes, so a cell whose accelerator the cluster lacks waits for start-timeout."
         )
-        return
     offers: Counter[str] = Counter()
     for node in nodes:
-        offers.update(
-            {
-                name: int(count)
-                for name, count in node["status"].get("allocatable", {}).items()
-                if "/" in name and count.isdigit()
-            }
-        )
-    listed = ", ".join(f"{count} {name}" for name, count in sorted(offers.items()) if count)
-    text = (
-        f"{counted(len(nodes), 'node')} with "
-        f"{listed or 'no accelerators. GPU cells need the device plugin of their vendor.'}"
-    )
-    yield Finding("ok" if listed else "note", text)
+        amounts = node["status"].get("allocatable", {}).items()
+        offers.update({name: int(count) for name, count in amounts if "/" in name and count.isdigit()})
+    if listed := ", ".join(f"{count} {name}" for name, count in sorted(offers.items()) if count):
+        return Finding("ok", f"{counted(len(nodes), 'node')} with {listed}")
+    advice = "GPU cells need the device plugin of their vendor."
+    return Finding("note", f"{counted(len(nodes), 'node')} with no accelerators. {advice}")

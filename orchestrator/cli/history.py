@@ -16,6 +16,8 @@ RUNS = Path(".mlmatrix/runs")
 
 @dataclass(frozen=True)
 class History:
+    """The latest run and the tests' durations, for the spec at this path."""
+
     spec: Path
 
     def _file(self, suffix: str) -> Path:

@@ -93,8 +93,9 @@ def _from_workflow(path: Path, name: str | None, needs: list[Requirement]) -> di
         raise UsageError(f"{path}: this matrix is computed by an expression. Write its values out in a copy.")
     values: dict[str, list[Any]] = {}
     for entry in (matrix, *as_list(matrix.get("include"))):
-        for axis in (axis for axis in entry if axis not in ("include", "exclude")):
-            values.setdefault(axis, []).extend(as_list(entry[axis]))
+        for axis, value in entry.items():
+            if axis not in ("include", "exclude"):
+                values.setdefault(axis, []).extend(as_list(value))
     known = {*_FRAMEWORKS, *(canonicalize_name(each.name) for each in needs)}
     stems = {axis: canonicalize_name(re.sub(r"[-_]?ver(sion)?$", "", axis, flags=re.IGNORECASE)) for axis in values}
     packages = {axis: _ALIASES.get(stem, stem) for axis, stem in stems.items()}
@@ -108,8 +109,8 @@ def _from_workflow(path: Path, name: str | None, needs: list[Requirement]) -> di
         if all(re.fullmatch(r"matrix\.[\w.-]+", each) for each in references_in(item[1]))
     )
     env = dict(usable)
-    for axis in (axis for axis in values if axis_name(axis) not in SPECIAL and axis not in frameworks):
-        if f"matrix.{axis}" not in references_in(env):
+    for axis in values:
+        if axis_name(axis) not in SPECIAL and axis not in frameworks and f"matrix.{axis}" not in references_in(env):
             env[re.sub(r"\W", "_", axis).upper()] = f"${{{{ matrix.{axis} }}}}"
     labels = [label for axis in values if axis_name(axis) == "os" for label in values[axis] if isinstance(label, str)]
     others = sorted({system_of(label.lower()) for label in labels} - {"linux"})

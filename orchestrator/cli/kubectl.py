@@ -9,11 +9,13 @@ import yaml
 
 from orchestrator.backends.kubernetes import manifests
 from orchestrator.backends.kubernetes.backend import check_platform
-from orchestrator.backends.protocol import Attempt, Order
+from orchestrator.backends.protocol import Attempt, Json, Order
 from orchestrator.cli.build import exit_code_of
 from orchestrator.cli.options import Options
-from orchestrator.cli.run import begin, build_and_queue, clean_up, conclude, new_run_id, prepare
-from orchestrator.cli.workspace import Places, Workspace
+from orchestrator.cli.places import Places
+from orchestrator.cli.run import new_run_id
+from orchestrator.cli.stages import begin, build_and_queue, clean_up, conclude, prepare
+from orchestrator.cli.workspace import Workspace
 from orchestrator.environments.environment import Environment
 from orchestrator.errors import ExitCode, MlmatrixError, UsageError
 from orchestrator.report.progress import Board
@@ -40,8 +42,9 @@ def render(options: Options, out: Path) -> ExitCode:
     check_stop()
 
     orders = _stored_orders(folder, plan)
-    objects: list[manifests.Json] = []
-    for attempt in (Attempt(order, 1) for order in orders):
+    objects: list[Json] = []
+    for order in orders:
+        attempt = Attempt(order, 1)
         objects += manifests.companions(attempt, space.namespace).values()
         objects.append(manifests.job(attempt, space.namespace, manifests.run_secret_name(plan.run)))
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, explicit_start=True, width=1 << 20)

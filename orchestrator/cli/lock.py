@@ -86,16 +86,8 @@ def _describe(space: Workspace, planned: Planned) -> None:
         f"; {name} is {each.version}" + (f", as {each.capped.rstrip('.')}" if each.capped else "")
         for name, each in found.floating.items()
     )
-    print(
-        printable(
-            f"{record.id}: "
-            + (
-                f"infeasible: {found.infeasible}"
-                if found.infeasible
-                else counted(len(found.packages), "package") + floating
-            )
-        )
-    )
+    text = f"infeasible: {found.infeasible}" if found.infeasible else counted(len(found.packages), "package") + floating
+    print(printable(f"{record.id}: {text}"))
     for warning in found.warnings:
         space.board.warn(warning)
 

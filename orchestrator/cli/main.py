@@ -4,7 +4,6 @@ import errno
 import gc
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -68,7 +67,8 @@ def _list(
     """Expand the matrix into its cells."""
     from orchestrator.cli.listing import list_cells
 
-    list_cells(Options(file, only, cell, var, profile=profile, sample=sample), as_json=json)
+    options = Options(file=file, only=only, cell=cell, profile=profile, sample=sample, var=var)
+    list_cells(options, as_json=json)
 
 
 @app.command("lock")
@@ -88,13 +88,18 @@ def _lock(
     """Resolve every cell and write matrix.lock."""
     from orchestrator.cli.lock import lock
 
-    raise typer.Exit(
-        lock(
-            Options(
-                file, only, cell, var, project=project, backend=backend, locked=check, upgrade=upgrade, profile=profile
-            )
-        )
+    options = Options(
+        file=file,
+        only=only,
+        cell=cell,
+        profile=profile,
+        var=var,
+        project=project,
+        backend=backend,
+        locked=check,
+        upgrade=upgrade,
     )
+    raise typer.Exit(lock(options))
 
 
 @app.command("build")
@@ -114,23 +119,19 @@ def _build(
     """Make each cell's image: in the registry, or else in the engine."""
     from orchestrator.cli.build import build
 
-    raise typer.Exit(
-        build(
-            Options(
-                file,
-                only,
-                cell,
-                var,
-                project=project,
-                registry=registry,
-                locked=locked,
-                upgrade=upgrade,
-                profile=profile,
-                sample=sample,
-            ),
-            as_json=json,
-        )
+    options = Options(
+        file=file,
+        only=only,
+        cell=cell,
+        profile=profile,
+        sample=sample,
+        var=var,
+        project=project,
+        registry=registry,
+        locked=locked,
+        upgrade=upgrade,
     )
+    raise typer.Exit(build(options, as_json=json))
 
 
 @app.command("run", options_metavar="[OPTIONS] [-- PYTEST_ARGS]")
@@ -163,9 +164,24 @@ def _run(
     from orchestrator.cli.run import run
 
     options = Options(
-        file, only, cell, var, suite, project, backend, registry, namespace, context, locked, upgrade, invocation.obj
+        file=file,
+        only=only,
+        cell=cell,
+        profile=profile,
+        sample=sample,
+        suite=suite,
+        var=var,
+        project=project,
+        backend=backend,
+        registry=registry,
+        namespace=namespace,
+        context=context,
+        locked=locked,
+        upgrade=upgrade,
+        fail_fast=fail_fast,
+        reuse=reuse,
+        args=invocation.obj,
     )
-    options = replace(options, profile=profile, sample=sample, fail_fast=fail_fast, reuse=reuse)
     raise typer.Exit(run(options, out, jobs, resume=resume, failed=failed))
 
 
@@ -191,9 +207,23 @@ def _render(
     from orchestrator.cli.kubectl import render
 
     options = Options(
-        file, only, cell, var, suite, project, "kubernetes", registry, namespace, context, locked, upgrade
+        file=file,
+        only=only,
+        cell=cell,
+        profile=profile,
+        sample=sample,
+        suite=suite,
+        var=var,
+        project=project,
+        backend="kubernetes",
+        registry=registry,
+        namespace=namespace,
+        context=context,
+        locked=locked,
+        upgrade=upgrade,
+        args=invocation.obj,
     )
-    raise typer.Exit(render(replace(options, args=invocation.obj, profile=profile, sample=sample), out))
+    raise typer.Exit(render(options, out))
 
 
 @app.command("collect")
@@ -249,7 +279,15 @@ def _bisect(
     from orchestrator.cli.bisect import bisect
 
     options = Options(
-        file, None, [good, bad], var, [suite] if suite else None, project, backend, registry, namespace, context
+        file=file,
+        cell=[good, bad],
+        suite=[suite] if suite else None,
+        var=var,
+        project=project,
+        backend=backend,
+        registry=registry,
+        namespace=namespace,
+        context=context,
     )
     raise typer.Exit(bisect(options, test, package))
 
@@ -267,9 +305,10 @@ def _shell(
     """Open a cell's environment, or run a command in it."""
     from orchestrator.cli.shell import shell
 
-    raise typer.Exit(
-        shell(Options(file, None, [cell], var, [suite] if suite else None, project, backend), invocation.obj)
+    options = Options(
+        file=file, cell=[cell], suite=[suite] if suite else None, var=var, project=project, backend=backend
     )
+    raise typer.Exit(shell(options, invocation.obj))
 
 
 @app.command("doctor")
@@ -284,9 +323,8 @@ def _doctor(
     """Check the engine, the registry, the cluster and the accelerators."""
     from orchestrator.cli.doctor import doctor
 
-    raise typer.Exit(
-        doctor(Options(file, var=var, backend=backend, registry=registry, namespace=namespace, context=context))
-    )
+    options = Options(file=file, var=var, backend=backend, registry=registry, namespace=namespace, context=context)
+    raise typer.Exit(doctor(options))
 
 
 @app.command("clean")

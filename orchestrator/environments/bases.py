@@ -31,6 +31,8 @@ DOCKERFILES = _PACKAGE / "images" if (_PACKAGE / "images").is_dir() else _PACKAG
 
 @dataclass(frozen=True)
 class Base:
+    """An image to build on. Only one that the engine has can run anything here."""
+
     name: str  # with its digest
     arch: str
     config: Mapping[str, Any]
@@ -150,9 +152,9 @@ class Bases:
             if (platform.get("os"), platform.get("architecture")) == ("linux", docker_arch(arch)):
                 manifest = (repository.manifest(entry["digest"]) or found)[1]
                 break
-        config = (
-            json.loads(self._fetched(name, manifest["config"]["digest"]).read_bytes()) if "config" in manifest else {}
-        )
+        config = {}
+        if blob := manifest.get("config"):
+            config = json.loads(self._fetched(name, blob["digest"], blob["size"]).read_bytes())
         if config.get("architecture") != docker_arch(arch):
             raise CellError("no-platform", f"{name.name} {name.version} has no image for linux/{docker_arch(arch)}.")
         diff_ids = tuple(config["rootfs"]["diff_ids"])
@@ -167,17 +169,17 @@ class Bases:
         )
         return Base(f"{name.name}@{digest}", arch, config.get("config") or {}, diff_ids, None, name, layers)
 
-    def _fetched(self, origin: ImageName, digest: str) -> Path:
+    def _fetched(self, origin: ImageName, digest: str, size: int) -> Path:
         if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
             raise CellError("image", f"{origin.name} names a blob by {digest!r}, which is not a SHA-256 digest.")
         path = self.layers.blob(digest)
         with self.layers.cache.exclusive(path.name):
-            if not path.exists():
+            if not path.exists() or path.stat().st_size != size:
                 self._repository(origin).download(digest, path)
         return path
 
     def blob(self, base: Base, layer: Layer) -> Path:
-        return self._fetched(base.origin, layer.digest) if base.origin else self.layers.blob(layer.digest)
+        return self._fetched(base.origin, layer.digest, layer.size) if base.origin else self.layers.blob(layer.digest)
 
     def layers_of(self, base: Base) -> Sequence[Layer]:
         """As a registry has them where possible, so that they need not be sent at all."""
@@ -211,7 +213,9 @@ class Bases:
         path = self.layers.cache.folder("bases") / f"{key}.json"
 
         def find() -> Facts:
-            facts = read_json(path) or (self._ask(base, names) if base.engine_id else self._scan(base, names))
+            facts = read_json(path)
+            if not isinstance(facts, dict):
+                facts = self._ask(base, names) if base.engine_id else self._scan(base, names)
             if not facts:
                 raise CellError(
                     "no-interpreter",

@@ -19,7 +19,7 @@ from orchestrator.environments import pythons
 from orchestrator.environments.entries import Entry, under
 from orchestrator.environments.sourcetree import SourceTree, git
 from orchestrator.environments.store import Tree
-from orchestrator.environments.workshops import HostWorkshop, Job, ToolFailed, Workshop
+from orchestrator.environments.workshops import HostWorkshop, ToolCall, ToolFailed, Workshop
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve.listing import Listing
 from orchestrator.resolve.lock import Package
@@ -60,11 +60,14 @@ class Source:
             top = self.folder
         above = [parent for parent in self.folder.parents if parent.is_relative_to(top)]
         links = [child for parent in above for child in parent.iterdir() if child != self.folder and child not in above]
-        links += [top / ".git"] if top == self.folder and (top / ".git").exists() else []
+        if top == self.folder and (top / ".git").exists():
+            links.append(top / ".git")
         return str(self.folder.relative_to(top)), [Entry(str(path.relative_to(top)), link=str(path)) for path in links]
 
 
 class Builder:
+    """Builds each wheel once for its source, its Python and the frameworks that it is compiled against."""
+
     def __init__(self, cache: Cache, listing: Listing, unpacked: Callable[[Package, Request], Tree]) -> None:
         self.cache, self.listing, self.unpacked = cache, listing, unpacked
         self._once = Once()
@@ -160,20 +163,20 @@ class Builder:
         requires = list(system["requires"])
         for ask in (True, False):
             packages = self._build_tools(source, requires, request, workshop)
-            job = Job("build_project", json.dumps({**order, "ask": ask}), [*links, *files], packages, compiles)
-            self._run(source, job, workshop, out)
+            call = ToolCall("build_project", json.dumps({**order, "ask": ask}), [*links, *files], packages, compiles)
+            self._run(source, call, workshop, out)
             if not (out / "requires.json").exists():
                 return
             requires += read_json(out / "requires.json")
             shutil.rmtree(out)
 
-    def _run(self, source: Source, job: Job, workshop: Workshop, out: Path) -> None:
+    def _run(self, source: Source, call: ToolCall, workshop: Workshop, out: Path) -> None:
         try:
-            workshop.run(job, out)
+            workshop.run(call, out)
         except ToolFailed as failure:
-            if not job.needs_compiler and re.search(r"\b(gcc|cc|g\+\+|c\+\+)\b", str(failure)):
+            if not call.needs_compiler and re.search(r"\b(gcc|cc|g\+\+|c\+\+)\b", str(failure)):
                 remove_tree(out)
-                return self._run(source, replace(job, needs_compiler=True), workshop, out)
+                return self._run(source, replace(call, needs_compiler=True), workshop, out)
             lines = [line for line in str(failure).splitlines() if not re.match(r'  File "|    \S|\s+[~^]+$', line)]
             text = last_lines("\n".join(lines))
             raise CellError(

@@ -31,6 +31,8 @@ from orchestrator.support.processes import cpu_count
 
 @dataclass(frozen=True)
 class Installed:
+    """One package, ready to go into an environment."""
+
     wheel: Tree
     bytecode: Tree | None
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
+from operator import eq
 
 from orchestrator.environments.bases import Base, Bases
 from orchestrator.environments.engine import Engine, EngineError
@@ -70,6 +72,8 @@ def _manifest(config: bytes, layers: Sequence[Layer]) -> dict[str, object]:
 
 
 class ToEngine:
+    """Loads images into the engine, as mlmatrix/NAME:TAG."""
+
     def __init__(self, name: str, bases: Bases) -> None:
         self.name, self.bases = name, bases
         self._loading = threading.Lock()  # one at a time, so that each can build on the layers of the last
@@ -101,13 +105,12 @@ class ToEngine:
 
     def _longest_prefix(self, engine: Engine, chain: list[str]) -> int:
         longest = 0
-        for image_id in (image["Id"] for image in engine.images()):
+        for image in engine.images():
+            image_id = image["Id"]
             if image_id not in self._chains:
                 self._chains[image_id] = (engine.inspect(image_id) or {}).get("RootFS", {}).get("Layers", [])
-            pairs = list(zip(chain, self._chains[image_id], strict=False))
-            longest = max(
-                longest, next((index for index, (one, other) in enumerate(pairs) if one != other), len(pairs))
-            )
+            are_same = map(eq, chain, self._chains[image_id])
+            longest = max(longest, sum(takewhile(bool, are_same)))
         return longest
 
     def _send(self, engine: Engine, name: str, image: Image, chain: list[str], layers: Sequence[Layer]) -> None:

@@ -12,6 +12,8 @@ from orchestrator.spec.settings import Settings
 
 @dataclass(frozen=True)
 class ImageOrVenv:
+    """Makes the image at once, and a virtual environment's files only if a worker asks for them."""
+
     images: Images | None  # None where no worker has an engine
     venvs: VirtualEnvironments
     fetches: bool = False  # the wheels now, even where the image exists, so that a later run needs no index

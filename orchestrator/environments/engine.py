@@ -204,7 +204,8 @@ def _build_with_command(dockerfile: Path, arguments: Mapping[str, str], tag: str
         f"--label={LABEL}=base",
         *(f"--build-arg={name}" for name in arguments),
     ]
-    flags += [f"--platform={platform}"] if platform else []
+    if platform:
+        flags.append(f"--platform={platform}")
     result = processes.run(
         ["docker", "build", *flags, dockerfile.parent], env={**os.environ, **arguments, "DOCKER_BUILDKIT": "1"}
     )

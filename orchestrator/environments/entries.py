@@ -33,6 +33,10 @@ class Entry:
         return self.content is None and not self.link
 
 
+def mode_of(executable: bool) -> int:
+    return 0o755 if executable else 0o644
+
+
 def under(folder: str, entries: Iterable[Entry]) -> list[Entry]:
     return [replace(entry, path=f"{folder}/{entry.path}") for entry in entries]
 
@@ -81,7 +85,7 @@ def tar_chunks(entries: Iterable[Entry]) -> Iterator[bytes]:
         header = tarfile.TarInfo(entry.path)
         header.mtime = EPOCH
         header.uid = header.gid = 0 if entry.path.partition("/")[0] == "etc" else UID
-        header.mode = (0o755 if entry.executable or entry.content is None else 0o644) | (0o022 if entry.for_all else 0)
+        header.mode = mode_of(entry.executable or entry.content is None) | (0o022 if entry.for_all else 0)
         if entry.content is None:
             header.type, header.linkname = tarfile.SYMTYPE if entry.link else tarfile.DIRTYPE, entry.link
         else:
@@ -118,7 +122,7 @@ def write_folder(entries: Iterable[Entry], root: Path, *, link: bool) -> None:
                 shutil.copyfile(entry.content, target)
             else:
                 Path(target).write_bytes(entry.content or b"")
-            os.chmod(target, 0o755 if entry.executable else 0o644)
+            os.chmod(target, mode_of(entry.executable))
             os.utime(target, (EPOCH, EPOCH))
 
 

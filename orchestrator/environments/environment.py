@@ -17,6 +17,8 @@ Files = Callable[[str, Facts | None], tuple[Sequence[Entry], Sequence[Entry]]]
 
 @dataclass(frozen=True)
 class Environment:
+    """A cell's image, or the files of its virtual environment, or both."""
+
     image: str | None = None  # in the registry by digest, or else in the engine
     runs_as: str | None = None  # the same image, as the back end should name it
     digest: str | None = None  # the SHA-256 of its manifest in the registry, or else its id in the engine

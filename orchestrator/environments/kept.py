@@ -38,14 +38,14 @@ class KeptFolder:
         kept: set[str] = set()
         try:
             self._sweep_folder("", keeps, kept)
-        except OSError:  # as where a test has taken the rights to a folder away
+        except OSError:  # as where a test has removed the folder itself
             remove_tree(self.root)
             return set()
         return kept
 
     def _sweep_folder(self, prefix: str, keeps: Keeps, kept: set[str]) -> None:
         folder = f"{self.root}/{prefix}"
-        if os.stat(folder).st_mode & stat.S_IRWXU != stat.S_IRWXU:
+        if stat.S_IMODE(os.stat(folder).st_mode) != 0o755:
             os.chmod(folder, 0o755)
         for child in list(os.scandir(folder)):
             path, is_folder = prefix + child.name, child.is_dir(follow_symlinks=False)

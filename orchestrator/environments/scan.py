@@ -4,6 +4,7 @@ import posixpath
 import re
 import tarfile
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -17,6 +18,8 @@ _READ = re.compile(
 
 
 class Filesystem:
+    """The few files of an image that say which Python and packages it has."""
+
     def __init__(self, layers: Iterable[Path]) -> None:
         self.files: dict[str, bytes] = {}  # programs are present and empty
         self.links: dict[str, str] = {}
@@ -60,7 +63,8 @@ class Filesystem:
         return self.files.get(self.resolve(path), b"").decode(errors="replace")
 
     def describe(self, search_path: str, names: Sequence[str], arch: str) -> Facts | None:
-        for executable in (f"{folder}/{name}" for name in names for folder in search_path.split(":")):
+        for name, folder in product(names, search_path.split(":")):
+            executable = f"{folder}/{name}"
             real = self.resolve(executable)
             if real in self.files and (minor := re.search(r"python(3\.\d+)", posixpath.basename(real))):
                 return self._facts(executable, real, minor[1], arch)
@@ -73,7 +77,8 @@ class Filesystem:
         homes = (
             [prefix] if configuration and "system-site-packages = true" not in configuration else [prefix, base_prefix]
         )
-        homes += ["/usr/local"] if "/usr" in homes else []
+        if "/usr" in homes:  # where Debian's Python puts what pip installs
+            homes.append("/usr/local")
         headers = "".join(self.text(f"{base_prefix}/include/python{minor}{abi}/patchlevel.h") for abi in ("", "m"))
         release = re.search(r'PY_VERSION\s+"([^"]+)"', headers)
         libraries = b"".join(data for path, data in self.files.items() if re.match(r"(/usr)?/lib.*/libc[.-]", path))

@@ -101,12 +101,14 @@ def _unignored(folder: Path, skipped: _Skipped, prefix: str = "") -> Iterator[st
     if not listed:  # no repository, or one that ignores this whole folder
         yield from _walk(folder, prefix, [], skipped)
         return
-    for name in (name.rstrip("/") for name in listed.split("\0") if name):
+    for line in filter(None, listed.split("\0")):
+        name = line.rstrip("/")
         path = folder / name
-        if path.is_dir() and not path.is_symlink() and path != folder:  # a submodule
-            yield from () if skipped.holds(prefix + name) else _unignored(path, skipped, f"{prefix}{name}/")
-        else:
+        is_submodule = path.is_dir() and not path.is_symlink() and path != folder
+        if not is_submodule:
             yield prefix + name
+        elif not skipped.holds(prefix + name):
+            yield from _unignored(path, skipped, f"{prefix}{name}/")
 
 
 def _walk(folder: Path, prefix: str, rules: list[tuple[str, GitIgnoreSpec]], skipped: _Skipped) -> Iterator[str]:

@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.environments import layout
-from orchestrator.environments.entries import EPOCH, Entry
-from orchestrator.environments.workshops import Job, ToolFailed, Workshop
+from orchestrator.environments.entries import EPOCH, Entry, mode_of
+from orchestrator.environments.workshops import ToolCall, ToolFailed, Workshop
 from orchestrator.errors import CellError
 from orchestrator.resolve import uv
 from orchestrator.resolve.explain import uv_error
@@ -28,7 +28,7 @@ _ABOUT_THIS_MACHINE = ("direct_url.json", "uv_cache.json", "uv_build.json")
 _TEST_MODULE = re.compile(r"(^|/)(tests/|test_[^/]*$)|_test\.py$")  # pytest compiles these its own way
 
 
-Index = tuple[tuple[str, int, bool], ...]  # each file's path, its size, and whether it is executable
+FileList = tuple[tuple[str, int, bool], ...]  # each file's path, its size, and whether it is executable
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Tree:
     name: str
     key: str
     folder: Path
-    files: Index
+    files: FileList
     inodes: tuple[int, ...]  # of those files
     home: str = "env"  # the folder of an environment that they go into
 
@@ -58,13 +58,13 @@ class Tree:
         return _inodes_of(self.folder, self.files) == self.inodes
 
 
-def _inodes_of(folder: Path, files: Index) -> tuple[int, ...] | None:
+def _inodes_of(folder: Path, files: FileList) -> tuple[int, ...] | None:
     """None unless each file is as the index has it."""
     inodes = []
     with MANY_FILES, suppress(OSError), _opened(folder) as descriptor:
         for path, size, executable in files:
             stat = os.stat(path, dir_fd=descriptor)
-            if (stat.st_size, stat.st_mtime, bool(stat.st_mode & 0o100)) != (size, EPOCH, executable):
+            if (stat.st_size, stat.st_mtime, stat.st_mode & 0o7777) != (size, EPOCH, mode_of(executable)):
                 return None
             inodes.append(stat.st_ino)
         return tuple(inodes)
@@ -129,7 +129,7 @@ class Store:
     def _compiled(self, name: str, key: str, sources: Callable[[], list[Entry]], workshop: Workshop) -> Tree:
         def compile_into(folder: Path) -> None:
             entries, out = sources(), folder.with_name("out")
-            workshop.run(Job("compile_sources", layout.ROOT, entries), out)
+            workshop.run(ToolCall("compile_sources", layout.ROOT, entries), out)
             with suppress(FileNotFoundError):  # none of them compiles
                 (out / entries[0].path.partition("/")[0]).rename(folder)
 
@@ -187,14 +187,15 @@ def _install_error(name: str, output: str) -> CellError:
     return CellError("install", f"the wheel of {name} cannot be installed: {uv_error(output)}")
 
 
-def _sealed(folder: Path) -> tuple[Index, tuple[int, ...]]:
-    """Gives each file the one time by which a later write shows. Returns their index and their inodes."""
+def _sealed(folder: Path) -> tuple[FileList, tuple[int, ...]]:
+    """Gives each file a time and a mode by which a later change shows. Returns their index and their inodes."""
     paths = sorted(f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
     files, inodes = [], []
     for path in paths:
         os.utime(path, (EPOCH, EPOCH))
         stat = os.stat(path)
-        files.append((path.removeprefix(f"{folder}/"), stat.st_size, bool(stat.st_mode & 0o100)))
+        os.chmod(path, mode_of(executable := bool(stat.st_mode & 0o100)))
+        files.append((path.removeprefix(f"{folder}/"), stat.st_size, executable))
         inodes.append(stat.st_ino)
     return tuple(files), tuple(inodes)
 

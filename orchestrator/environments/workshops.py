@@ -17,7 +17,9 @@ from orchestrator.support.text import without_logins
 
 
 @dataclass(frozen=True)
-class Job:
+class ToolCall:
+    """A tool with all that it is given."""
+
     tool: str  # a script in runner/tools, called with the source folder, the output folder and `argument`
     argument: str
     source: Sequence[Entry]
@@ -30,6 +32,8 @@ class ToolFailed(Exception):
 
 
 class Workshop(Protocol):
+    """Where a cell's Python can compile bytecode or build a wheel."""
+
     @property
     def facts(self) -> Facts: ...
 
@@ -37,24 +41,24 @@ class Workshop(Protocol):
     def identity(self) -> str:
         """Equal for workshops whose compiled wheels can stand in for each other."""
 
-    def run(self, job: Job, out: Path) -> None: ...
+    def run(self, call: ToolCall, out: Path) -> None: ...
 
 
-def _environment(root: str | Path, facts: Facts, job: Job) -> list[Entry]:
+def _environment(root: str | Path, facts: Facts, call: ToolCall) -> list[Entry]:
     return [
         *layout.virtual_environment(root, facts["base_executable"], facts["python"]),
-        *job.packages,
+        *call.packages,
         *layout.runner_entries(),
     ]
 
 
-def _command(root: str | Path, job: Job, out: str | Path) -> list[str]:
+def _command(root: str | Path, call: ToolCall, out: str | Path) -> list[str]:
     return [
         f"{root}/env/bin/python",
-        f"{root}/{layout.RUNNER}/tools/{job.tool}.py",
+        f"{root}/{layout.RUNNER}/tools/{call.tool}.py",
         f"{root}/source",
         str(out),
-        job.argument,
+        call.argument,
     ]
 
 
@@ -70,17 +74,17 @@ class HostWorkshop:
     def identity(self) -> str:
         return " ".join(self.facts[key] for key in ("base_executable", "python", "os_release", "arch"))
 
-    def run(self, job: Job, out: Path) -> None:
+    def run(self, call: ToolCall, out: Path) -> None:
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "UV_", "PIP_"))
         }
         out.mkdir(parents=True)
         with self.cache.scratch() as root:
             write_folder(
-                layout.with_interpreter(_environment(root, self.facts, job), f"{root}/env/bin/python"), root, link=True
+                layout.with_interpreter(_environment(root, self.facts, call), f"{root}/env/bin/python"), root, link=True
             )
-            write_folder(job.source, root / "source", link=job.tool == "compile_sources")
-            result = processes.run(_command(root, job, out), env={**inherited, **_VARIABLES})
+            write_folder(call.source, root / "source", link=call.tool == "compile_sources")
+            result = processes.run(_command(root, call, out), env={**inherited, **_VARIABLES})
         if result.returncode:
             raise ToolFailed(without_logins(result.stdout + result.stderr))
 
@@ -92,11 +96,16 @@ class ContainerWorkshop:
     facts: Facts
     with_compiler: Callable[[], str]  # that image, with a compiler added where it has none
 
-    def run(self, job: Job, out: Path) -> None:
-        image = self.with_compiler() if job.needs_compiler else self.identity
-        source = [entry for entry in job.source if not os.path.isabs(entry.link)]  # links to this machine
-        entries = [*_environment(layout.ROOT, self.facts, job), *under("source", source), Entry("source"), Entry("out")]
-        command = _command(layout.ROOT, job, f"{layout.ROOT}/out")
+    def run(self, call: ToolCall, out: Path) -> None:
+        image = self.with_compiler() if call.needs_compiler else self.identity
+        source = [entry for entry in call.source if not os.path.isabs(entry.link)]  # links to this machine
+        entries = [
+            *_environment(layout.ROOT, self.facts, call),
+            *under("source", source),
+            Entry("source"),
+            Entry("out"),
+        ]
+        command = _command(layout.ROOT, call, f"{layout.ROOT}/out")
         with self.engine.container(image, command, user="0", environment=_VARIABLES) as container:
             container.put(tar_chunks(under(layout.ROOT[1:], entries)))
             code, output = container.run()

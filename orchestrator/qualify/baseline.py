@@ -1,10 +1,11 @@
 """Compares the gate's cells with an earlier run."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from orchestrator.qualify.dossier import Run, Standing, Violation
 from orchestrator.qualify.waivers import Waivers
+from orchestrator.results.model import CellResult
 from orchestrator.runner.cases import Case
 from orchestrator.support.text import first_few
 
@@ -19,37 +20,51 @@ _REMEDIES = {
 def compare(standings: Sequence[Standing], baseline: Run, waivers: Waivers) -> tuple[list[Violation], list[str]]:
     """What blocks, and what is only shown."""
     changes: dict[tuple[str, str], list[str]] = defaultdict(list)  # the cells in which a test has changed so
-    violations = []
+    violations, notes = [], []
     for standing in standings:
-        name, now, before = standing.cell.id, standing.result, baseline.cells.get(standing.cell.id)
+        now, before = standing.result, baseline.cells.get(standing.cell.id)
         if now is None or before is None:
             continue
-        if now.outcome.status == "infeasible" and before.tasks:
-            detail = f"{name} has become infeasible: {now.outcome.detail}"
-            violations.append(Violation("baseline", detail, "Restore what it needs, or take it out of the matrix."))
-        elif before.outcome.status == "passed" and now.outcome.status == "failed" and not now.counts["total"]:
-            violations.append(Violation("baseline", f"{name} passed, and has now {now.outcome}", "Mend it."))
-        for suite in (task.suite for task in before.tasks if standing.tasks):
-            is_judged = suite in standing.tasks and standing.tasks[suite][1].counts["total"]
-            if not is_judged and suite in standing.suites:
-                continue
-            cases = {case.id: case for case in sorted(standing.cases(suite), key=lambda case: case.is_bad)}
-            old = {case.id: case for case in baseline.folder.cases(name, suite)}
-            for test in {**old, **cases} if is_judged or suite not in standing.all_suites else ():
-                change = _change(old.get(test), cases.get(test))
-                if change and not (change in _REMEDIES and waivers.cover(standing, suite, test)):
-                    changes[test, change].append(name)
-
-    notes = []
+        violations += _cell_changes(now, before)
+        for suite, test, change in _test_changes(standing, before, baseline):
+            if not (change in _REMEDIES and waivers.cover(standing, suite, test)):
+                changes[test, change].append(standing.cell.id)
     for (test, change), cells in changes.items():
         text = f"{test} {change}, in {first_few(cells)}"
-        violations += [Violation("baseline", text, _REMEDIES[change])] if change in _REMEDIES else []
-        notes += [] if change in _REMEDIES else [text]
+        if change in _REMEDIES:
+            violations.append(Violation("baseline", text, _REMEDIES[change]))
+        else:
+            notes.append(text)
     if not any(standing.cell.id in baseline.cells for standing in standings):
-        violations.append(
-            Violation("baseline", "the baseline has none of the gate's cells", "Name a run of this matrix.")
-        )
+        detail = "the baseline has none of the gate's cells"
+        violations.append(Violation("baseline", detail, "Name a run of this matrix."))
     return violations, notes
+
+
+def _cell_changes(now: CellResult, before: CellResult) -> list[Violation]:
+    """Those that no single test shows."""
+    name = now.record.id
+    if now.outcome.status == "infeasible" and before.tasks:
+        detail = f"{name} has become infeasible: {now.outcome.detail}"
+        return [Violation("baseline", detail, "Restore what it needs, or take it out of the matrix.")]
+    if before.outcome.status == "passed" and now.outcome.status == "failed" and not now.counts["total"]:
+        return [Violation("baseline", f"{name} passed, and has now {now.outcome}", "Mend it.")]
+    return []
+
+
+def _test_changes(standing: Standing, before: CellResult, baseline: Run) -> Iterator[tuple[str, str, str]]:
+    """The suite, the test and how it has changed, in the suites that have results now or have left the spec."""
+    for task in before.tasks:
+        suite = task.suite
+        has_results = suite in standing.tasks and standing.tasks[suite][1].counts["total"]
+        was_removed = standing.tasks and suite not in standing.all_suites
+        if not (has_results or was_removed):
+            continue
+        new = {case.id: case for case in sorted(standing.cases(suite), key=lambda case: case.is_bad)}
+        old = {case.id: case for case in baseline.folder.cases(standing.cell.id, suite)}
+        for test in old | new:
+            if change := _change(old.get(test), new.get(test)):
+                yield suite, test, change
 
 
 def _change(old: Case | None, new: Case | None) -> str | None:

@@ -17,6 +17,8 @@ _SUBJECTS = {"files": "other test files", "artifact": "another artifact", "image
 
 @dataclass(frozen=True)
 class Violation:
+    """Why a release may not ship, and what would clear that."""
+
     rule: str
     detail: str
     remedy: str
@@ -80,14 +82,18 @@ class Dossier:
             so_far = standing.result
             if so_far is None or _weight(result.outcome.status) < _weight(so_far.outcome.status):
                 standing.record = result.record
-            for task in (task for task in result.tasks if task.suite in standing.suites):
-                known = standing.tasks.get(task.suite)
-                if known is None or _weight(task.outcome.status) < _weight(known[1].outcome.status):
-                    standing.tasks[task.suite] = run, task
-                elif task.outcome.status == "failed" and not _repeats(run, task, standing):
-                    what = f"run {run.result.plan.run} failed suite {task.suite} in another way"
-                    key = ("cells", what, "Qualify it by itself to see how.")
-                    self.objections.setdefault(key, []).append(standing.cell.id)
+            for task in result.tasks:
+                if task.suite in standing.suites:
+                    self._add_task(run, task, standing)
+
+    def _add_task(self, run: Run, task: TaskResult, standing: Standing) -> None:
+        known = standing.tasks.get(task.suite)
+        if known is None or _weight(task.outcome.status) < _weight(known[1].outcome.status):
+            standing.tasks[task.suite] = run, task
+        elif task.outcome.status == "failed" and not _repeats(run, task, standing):
+            what = f"run {run.result.plan.run} failed suite {task.suite} in another way"
+            key = ("cells", what, "Qualify it by itself to see how.")
+            self.objections.setdefault(key, []).append(standing.cell.id)
 
     def _compare(self, run: Run, record: CellRecord, standing: Standing) -> None:
         def object_(rule: str, what: str, remedy: str) -> None:
@@ -106,10 +112,11 @@ class Dossier:
         if locked.lock.packages != run.packages.get(record.id) or bool(locked.lock.infeasible) != bool(record.outcome):
             object_("lock", "installed other packages than matrix.lock has", "Run it again with --locked.")
         today = {} if record.outcome else self.subject_of(locked)
-        for key in (key for key, digest in record.subject.items() if today.get(key, digest) != digest):
-            what = _SUBJECTS.get(key) or f"another definition of {key}"
-            advice = "Run it again, or qualify with the checkout, --project and --var that it had."
-            object_("cells", f"tested {what} than the spec has now", advice)
+        for key, digest in record.subject.items():
+            if today.get(key, digest) != digest:
+                what = _SUBJECTS.get(key) or f"another definition of {key}"
+                advice = "Run it again, or qualify with the checkout, --project and --var that it had."
+                object_("cells", f"tested {what} than the spec has now", advice)
         return None
 
     def violations(self) -> Iterator[Violation]:

@@ -65,23 +65,20 @@ class Qualification:
             {"name": "source", "digest": {"gitCommit": commit}, "annotations": {"dirty": dirty}}
             for commit, dirty in commits.items()
         ]
-        configuration += [{"name": self.lock.name, "digest": {"sha256": answer["lock"]}}] if answer["lock"] else []
-        for each in (each for each in self.standings if each.record and each.record.image_digest):
-            assert each.record is not None
-            digest = {"sha256": each.record.image_digest}
-            configuration.append({"name": each.record.image, "digest": digest, "annotations": {"cell": each.cell.id}})
+        if answer["lock"]:
+            configuration.append({"name": self.lock.name, "digest": {"sha256": answer["lock"]}})
+        configuration += [
+            {"name": record.image, "digest": {"sha256": record.image_digest}, "annotations": {"cell": record.id}}
+            for each in self.standings
+            if (record := each.record) and record.image_digest
+        ]
         tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
         for each in self.standings:
+            otherwise = "warnedTests" if each.is_cleared or not each.is_required else "failedTests"
             for suite, (_, task) in each.tasks.items():
-                kind = (
-                    "passed"
-                    if task.outcome.reason is None
-                    else "warned"
-                    if each.is_cleared or not each.is_required
-                    else "failed"
-                )
-                tests[f"{kind}Tests"].append(f"{each.cell.id}/{suite}")
-        result = "FAILED" if self.violations else "WARNED" if tests["warnedTests"] else "PASSED"
+                tests[otherwise if task.outcome.reason else "passedTests"].append(f"{each.cell.id}/{suite}")
+        if_qualified = "WARNED" if tests["warnedTests"] else "PASSED"
+        result = "FAILED" if self.violations else if_qualified
         return {
             "_type": "https://in-toto.io/Statement/v1",
             "subject": [{"name": each["name"], "digest": {"sha256": each["sha256"]}} for each in answer["artifacts"]],
@@ -94,10 +91,8 @@ class Qualification:
         words, cells = {}, []
         for each in self.standings:
             if result := each.result:
-                status, record = result.outcome.status, result.record
-                known = {"passed": "yes", "failed": "no", "infeasible": "does not install"}.get(status, "not tested")
-                words[record.id] = "yes, with known issues" if each.is_cleared and status != "passed" else known
-                words[record.id] = "not tested" if status == "passed" and not each.is_cleared else words[record.id]
+                record = result.record
+                words[record.id] = _compatibility_word(result.outcome.status, is_cleared=each.is_cleared)
                 axes = {
                     axis: record.floating.get(axis.lower(), {}).get("version", value)
                     for axis, value in record.axes.items()
@@ -106,3 +101,10 @@ class Qualification:
         grid = grid_of(RunResult(self.runs[0].result.plan, cells))
         rows = [[*values, *(words[cell.record.id] if cell else "" for cell in row)] for values, row in grid.rows]
         return "\n".join(table(grid.headings, rows)) + "\n"
+
+
+def _compatibility_word(status: str, *, is_cleared: bool) -> str:
+    """A cell that has passed and is not cleared lacks a suite."""
+    if is_cleared:
+        return "yes" if status == "passed" else "yes, with known issues"
+    return {"failed": "no", "infeasible": "does not install"}.get(status, "not tested")

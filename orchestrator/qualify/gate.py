@@ -79,7 +79,8 @@ def _exceeds(number: int, total: int, limit: str) -> bool:
 
 def check_counts(gate: Gate, standings: Sequence[Standing], census: Census) -> Iterator[Violation]:
     results = [result for each in standings if each.is_required and each.tasks and (result := each.result)]
-    for name, counts in ((result.record.id, result.counts) for result in results):
+    for result in results:
+        name, counts = result.record.id, result.counts
         executed, skipped = counts["total"] - counts["skipped"], counts["skipped"]
         if executed < (gate.min_tests or 0):
             detail = f"{name} executed {counted(executed, 'test')}, fewer than {gate.min_tests}"

@@ -25,9 +25,10 @@ class Waivers:
         return False
 
     def violations(self) -> Iterator[Violation]:
-        for waiver in (waiver for waiver in self.waivers if waiver.until < self.today):
-            detail = f"the waiver for {waiver.test} ({waiver.reason}) ended on {waiver.until}"
-            yield Violation("waivers", detail, "Mend the test and remove the waiver, or give it a later `until`.")
+        for waiver in self.waivers:
+            if waiver.until < self.today:
+                detail = f"the waiver for {waiver.test} ({waiver.reason}) ended on {waiver.until}"
+                yield Violation("waivers", detail, "Mend the test and remove the waiver, or give it a later `until`.")
 
     def notes(self) -> Iterator[str]:
         for number, waiver in enumerate(self.waivers):

@@ -16,6 +16,8 @@ _ODDS = 20  # a pair of clauses is sure only if cells that fail at random would 
 
 @dataclass(frozen=True)
 class Clause:
+    """A condition on one axis or package, the cells in which it holds, and how unlikely a cause it is."""
+
     feature: str
     text: str
     cells: int

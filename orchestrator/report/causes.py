@@ -132,14 +132,10 @@ class _Finder:
         if explanation:
             pythons = self._every_python(explanation, failing, passing)
             scope = f"where {explanation}{pythons} ({count} of {counted(count, 'cell')})"
-            doubts = ["These cells cannot tell that apart from: " + "; ".join(explanation.alternatives[:3])]
-            lines += (
-                []
-                if explanation.is_sure
-                else doubts
-                if explanation.alternatives
-                else ["So few cells may fit by chance."]
-            )
+            if explanation.alternatives:
+                lines.append("These cells cannot tell that apart from: " + "; ".join(explanation.alternatives[:3]))
+            elif not explanation.is_sure:
+                lines.append("So few cells may fit by chance.")
         elif passing:
             scope = f"in {count} of {(failing | passing).bit_count()} cells, and no axis or package explains it"
         else:

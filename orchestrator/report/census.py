@@ -17,6 +17,8 @@ def members(cells: int) -> Iterator[int]:
 
 @dataclass(slots=True)
 class TestRow:
+    """The cells in which one test had each outcome."""
+
     __test__ = False
 
     passed: int = 0
@@ -29,6 +31,8 @@ class TestRow:
 
 
 class Census:
+    """A row for each test of each suite."""
+
     def __init__(self) -> None:
         self.suites: dict[str, dict[str, TestRow]] = {}
         self._texts: dict[str, str] = {}

@@ -12,7 +12,7 @@ from string import Template
 from typing import Any
 
 from orchestrator.report.causes import Cause
-from orchestrator.report.census import Census
+from orchestrator.report.census import Census, TestRow
 from orchestrator.report.wording import label, verdict_line
 from orchestrator.results.model import CellResult, RunPlan, RunResult
 from orchestrator.spec.axes import as_text
@@ -45,20 +45,7 @@ def report_html(run: RunResult, census: Census, causes: list[Cause], notes: list
             for each in causes
         ],
         "tests": [
-            {
-                "suite": suite,
-                "id": printable(test),
-                "neverRun": (suite, test) in never_run,
-                **{key: f"{getattr(row, key):x}" for key in ("passed", "skipped", "bad", "flaky")},
-                "skipReason": texts(row.skip_reason),
-                "attempts": {
-                    cell: [
-                        texts(each["text"] or each["message"])
-                        for each in (*case.failures, *[case.as_failure()] * case.is_bad)
-                    ]
-                    for cell, case in row.cases.items()
-                },
-            }
+            {"suite": suite, "id": printable(test), "neverRun": (suite, test) in never_run, **_test(row, texts)}
             for suite, test, row in census.rows()
         ],
         "notes": notes,
@@ -76,6 +63,16 @@ def report_html(run: RunResult, census: Census, causes: list[Cause], notes: list
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )
+
+
+def _test(row: TestRow, texts: _Texts) -> dict[str, Any]:
+    """Sets of cells travel in hexadecimal, since JavaScript's numbers hold only 53 of them."""
+    attempts = {}
+    for cell, case in row.cases.items():
+        failures = [*case.failures, case.as_failure()] if case.is_bad else case.failures
+        attempts[cell] = [texts(each["text"] or each["message"]) for each in failures]
+    sets = {key: f"{getattr(row, key):x}" for key in ("passed", "skipped", "bad", "flaky")}
+    return {**sets, "skipReason": texts(row.skip_reason), "attempts": attempts}
 
 
 def _cell(cell: CellResult, plan: RunPlan, folder: Path, log_bytes: int, texts: _Texts) -> dict[str, Any]:
@@ -112,9 +109,11 @@ def _cell(cell: CellResult, plan: RunPlan, folder: Path, log_bytes: int, texts: 
 
 def reproduction(plan: RunPlan, cell: str) -> str:
     words = ["mlmatrix", "run", "--cell", cell]
-    words += ["--file", plan.file] if plan.file != "matrix.yaml" else []
+    if plan.file != "matrix.yaml":
+        words += ["--file", plan.file]
     for name in ("backend", "registry", "namespace", "project"):
-        words += [f"--{name}", value] if (value := plan.options.get(name)) else []
+        if value := plan.options.get(name):
+            words += [f"--{name}", value]
     words += [word for text in plan.options.get("var") or [] for word in ("--var", text)]
     return shlex.join([*words, *(["--", *args] if (args := plan.options.get("args")) else [])])
 

@@ -72,8 +72,8 @@ class Board:
             active = sorted(self._active.items(), key=lambda item: (item[1][1], item[0]))
         shown = active[: max(1, min(20, self.console.height - 3))]
         table = Table.grid(padding=(0, 2))
-        for justify in ("left", "right", "left"):
-            table.add_column(no_wrap=True, overflow="ellipsis", justify="right" if justify == "right" else "left")
+        for is_time in (False, True, False):
+            table.add_column(no_wrap=True, overflow="ellipsis", justify="right" if is_time else "left")
         for name, (activity, since) in shown:
             minutes, seconds = divmod(int(time.monotonic() - since), 60)
             room = max(10, self.console.width - max(len(each) for each, _ in shown) - 10)

@@ -1,6 +1,7 @@
 """The content of a run's summary, which the terminal, summary.md and report.html each lay out in their own way."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.report.census import Census, members
@@ -46,7 +47,8 @@ def label(cell: CellResult) -> str:
     outcome, counts = cell.outcome, cell.counts
     text = str(outcome)
     if outcome.status == "passed":
-        text = f"passed ({counts['passed']}{f', {counts_flaky} flaky' if (counts_flaky := counts['flaky']) else ''})"
+        flaky = f", {counts['flaky']} flaky" if counts["flaky"] else ""
+        text = f"passed ({counts['passed']}{flaky})"
     elif outcome.reason == "tests" and (bad := counts["failed"] + counts["errored"]):
         text = f"failed ({bad} of {counts['total']})"
     return text + (" *" if cell.record.optional and outcome.status != "passed" else "")
@@ -64,36 +66,37 @@ def notes_of(run: RunResult, census: Census) -> list[str]:
         for number in members(row.flaky & ~row.bad):
             notes.setdefault(_flaky_note(row.cases[number]), []).append(run.cells[number])
     for cell in run.cells:
-        typed = {axis_name(axis): value for axis, value in cell.record.axes.items()}
-        for axis, facts in cell.record.floating.items():
-            capped = f"; capped, as {facts['capped']}" if facts["capped"] else ""
-            notes.setdefault(
-                f"{axis} {typed.get(axis, 'here')} is {facts['version']}, locked {facts['date']}{capped}", []
-            ).append(cell)
-        for fault in (fault for task in cell.tasks for fault in task.faults):
-            notes.setdefault(f"started again after being {fault['reason']}", []).append(cell)
-        for task in (task for task in cell.tasks if task.reused_from):
-            notes.setdefault(f"suite {task.suite} was reused from run {task.reused_from}", []).append(cell)
-        for warning in cell.warnings:
-            notes.setdefault(f"warning: {warning}", []).append(cell)
+        for text in _cell_notes(cell):
+            notes.setdefault(text, []).append(cell)
     sampled = (
         [left_out_note(run.plan.options.get("sample") or "profile's", run.plan.left_out)] if run.plan.left_out else []
     )
     return [*sampled, *(printable(f"{text.rstrip('.')} ({names(cells, 2)})") for text, cells in notes.items())]
 
 
+def _cell_notes(cell: CellResult) -> Iterator[str]:
+    typed = {axis_name(axis): value for axis, value in cell.record.axes.items()}
+    for axis, facts in cell.record.floating.items():
+        capped = f"; capped, as {facts['capped']}" if facts["capped"] else ""
+        yield f"{axis} {typed.get(axis, 'here')} is {facts['version']}, locked {facts['date']}{capped}"
+    for task in cell.tasks:
+        yield from (f"started again after being {fault['reason']}" for fault in task.faults)
+        if task.reused_from:
+            yield f"suite {task.suite} was reused from run {task.reused_from}"
+    yield from (f"warning: {warning}" for warning in cell.warnings)
+
+
 def _flaky_note(case: Case) -> str:
     causes = dict.fromkeys(failure["message"].partition("\n")[0][:200] for failure in case.failures)
-    return f"flaky: {case.id} passed after {counted(len(case.failures) or 1, 'failure')}: {'; '.join(causes)}".rstrip(
-        ": "
-    )
+    text = f"flaky: {case.id} passed after {counted(len(case.failures) or 1, 'failure')}: {'; '.join(causes)}"
+    return text.rstrip(": ")
 
 
 def verdict_line(run: RunResult) -> str:
     statuses = Counter(cell.outcome.status for cell in run.cells)
     parts = ", ".join(f"{statuses[status]} {status}" for status in ("passed", *STATUSES[:-1]) if statuses[status])
     remarks = ["* optional"] if any(label(cell).endswith("*") for cell in run.cells) else []
-    remarks += ["partial run"] if run.plan.partial else []
-    return f"{run.verdict.upper()}: {counted(len(run.cells), 'cell')}: {parts}" + (
-        f" ({'; '.join(remarks)})" if remarks else ""
-    )
+    if run.plan.partial:
+        remarks.append("partial run")
+    line = f"{run.verdict.upper()}: {counted(len(run.cells), 'cell')}: {parts}"
+    return f"{line} ({'; '.join(remarks)})" if remarks else line

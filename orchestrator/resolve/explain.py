@@ -111,6 +111,10 @@ def _explain(
             return Infeasible(f"{name} has no release {specifier.removeprefix('==')}".strip() + f"{when}.")
         if name not in request.options.build and (obstacle := _obstacle(name, chosen, request.target)):
             return obstacle
+    return _explain_dependencies(output, reasoning, request, listing)
+
+
+def _explain_dependencies(output: str, reasoning: str, request: Request, listing: Listing) -> Infeasible | UsageError:
     buildable = []
     for name, specifiers in _without_usable_wheels(reasoning).items():
         files = listing.files(name, request.sources)
@@ -120,7 +124,8 @@ def _explain(
         )
         if chosen and not has_other_faults and not any(file.is_wheel for file in chosen):
             return _source_only(name, chosen)
-        buildable += [name] if any(not file.is_wheel for file in chosen) else []
+        if any(not file.is_wheel for file in chosen):
+            buildable.append(name)
     advice = f" To try the source, add to resolve.build: [{', '.join(buildable)}]." if buildable else ""
     return Infeasible(_shortened(reasoning, output) + advice)
 
@@ -139,10 +144,9 @@ def allows_python(requires_python: str, target: Target) -> bool:
 def _without_usable_wheels(reasoning: str) -> dict[str, list[str]]:
     ranges: dict[str, list[str]] = {}
     for several, one in _NO_WHEELS.findall(reasoning):
-        for name, specifier in (
-            match.groups() for word in (several or one).split() if (match := re.match(_RANGE, word))
-        ):
-            ranges.setdefault(canonicalize_name(name), []).append(specifier)
+        for word in (several or one).split():
+            if match := re.match(_RANGE, word):
+                ranges.setdefault(canonicalize_name(match[1]), []).append(match[2])
     return ranges
 
 

@@ -7,7 +7,7 @@ from orchestrator.errors import CellError, SpecError, UsageError
 from orchestrator.resolve.explain import matching
 from orchestrator.resolve.listing import Listing
 from orchestrator.resolve.lock import Floating, Lock
-from orchestrator.resolve.lockfile import Entry, LockFile, read_lock_file
+from orchestrator.resolve.lockfile import LockEntry, LockFile, read_lock_file
 from orchestrator.resolve.request import Request, Requests
 from orchestrator.resolve.solver import solve
 from orchestrator.resolve.target import Target
@@ -27,9 +27,11 @@ class StaleLock(UsageError):
 
 @dataclass(frozen=True)
 class Locked:
+    """A cell with its lock, and the request that the lock answers."""
+
     settings: Settings  # of the cell with its floating versions pinned
     request: Request
-    entry: Entry
+    entry: LockEntry
 
     @property
     def lock(self) -> Lock:
@@ -127,7 +129,7 @@ class Locker:
             settings = self.spec.settle(settings.cell.pinned(_versions(settings, lock)))
             request = self.requests.make(settings, target_of(settings))
         digests = "+".join(dict.fromkeys([first.digest, request.digest]))
-        entry = Entry(request.target.platform, digests, (settings.cell.id,), lock)
+        entry = LockEntry(request.target.platform, digests, (settings.cell.id,), lock)
         return Locked(settings, request, entry)
 
     def _lock_existing(self, settings: Settings, target: Target) -> Locked:
@@ -148,7 +150,7 @@ class Locker:
         lock = next((entry.lock for entry in self._recorded.entries if (entry.platform, entry.input) == key), None)
         if lock is None or not lock.fits(target):
             lock = self._solve(settings.cell, request)
-        return Locked(settings, request, Entry(*key, (settings.cell.id,), lock))
+        return Locked(settings, request, LockEntry(*key, (settings.cell.id,), lock))
 
     def _solve(self, cell: Cell, request: Request) -> Lock:
         if self.frozen:

@@ -19,7 +19,7 @@ _HEADER = "# Written by `mlmatrix lock`. Commit it, and review what changes unde
 
 
 @dataclass(frozen=True)
-class Entry:
+class LockEntry:
     platform: str
     input: str  # the request's digest; two, joined by "+", where floating versions brought more rules in
     cells: tuple[str, ...]
@@ -28,10 +28,10 @@ class Entry:
 
 @dataclass
 class LockFile:
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[LockEntry] = field(default_factory=list)
     releases: dict[str, list[str]] = field(default_factory=dict)  # the values of `last` and `range` axes
 
-    def for_cell(self, cell: str, platform: str) -> Entry | None:
+    def for_cell(self, cell: str, platform: str) -> LockEntry | None:
         """The cell's entry on this platform, or else on another."""
         entries = sorted((entry for entry in self.entries if cell in entry.cells), key=lambda e: e.platform != platform)
         return next(iter(entries), None)
@@ -54,9 +54,9 @@ class LockFile:
         write_text(path, self.text())
 
 
-def merged(entries: Iterable[Entry]) -> list[Entry]:
+def merged(entries: Iterable[LockEntry]) -> list[LockEntry]:
     """Cells with the same input share an entry."""
-    by_input: dict[tuple[str, str], Entry] = {}
+    by_input: dict[tuple[str, str], LockEntry] = {}
     for entry in entries:
         first = by_input.setdefault((entry.platform, entry.input), entry)
         by_input[entry.platform, entry.input] = replace(first, cells=tuple(sorted({*first.cells, *entry.cells})))
@@ -67,7 +67,7 @@ def _quoted(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _entry_lines(entry: Entry) -> Iterator[str]:
+def _entry_lines(entry: LockEntry) -> Iterator[str]:
     lock = entry.lock
     yield f"- cells: {_quoted(entry.cells)}"
     yield f"  input: {_quoted(entry.input)}"
@@ -100,14 +100,14 @@ def read_lock_file(path: Path) -> LockFile | None:
         raise UsageError(f"{path} is damaged, perhaps by a merge. {advice}") from None
 
 
-def _entry(platform: str, keys: dict[str, Any]) -> Entry:
+def _entry(platform: str, keys: dict[str, Any]) -> LockEntry:
     lock = Lock(
         packages=tuple(map(_package, keys.get("packages", []))),
         floating={name: Floating(**facts) for name, facts in keys.get("floating", {}).items()},
         infeasible=keys.get("infeasible", ""),
         warnings=tuple(keys.get("warnings", [])),
     )
-    return Entry(platform, keys["input"], tuple(keys["cells"]), lock)
+    return LockEntry(platform, keys["input"], tuple(keys["cells"]), lock)
 
 
 def _package(line: str) -> Package:

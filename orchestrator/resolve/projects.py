@@ -35,7 +35,9 @@ class Metadata:
         found = (re.fullmatch(r"Programming Language :: Python :: 3\.(\d+)", each) for each in self.classifiers)
         allowed = parse_specifier(self.requires_python) or SpecifierSet()
         minors = [minor for minor in range(50) if f"3.{minor}.0" in allowed or f"3.{minor}.99" in allowed]
-        bounds = (minors if 49 not in minors else minors[:1]) if lower_bound(allowed) else []
+        is_open_ended = 49 in minors
+        bounded = minors[:1] if is_open_ended else minors
+        bounds = bounded if lower_bound(allowed) else []
         return [f"3.{minor}" for minor in sorted({*bounds, *(int(each[1]) for each in found if each)} & set(minors))]
 
     @classmethod
@@ -53,6 +55,8 @@ class Metadata:
 
 @dataclass(frozen=True)
 class Local:
+    """A folder or a wheel on the user's disk."""
+
     path: Path
     metadata: Metadata
 

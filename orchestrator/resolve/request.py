@@ -25,6 +25,8 @@ from orchestrator.support.text import suggestion, without_logins
 
 @dataclass(frozen=True)
 class Request:
+    """What uv is asked for one cell."""
+
     target: Target
     sources: Sources
     requirements: tuple[str, ...]
@@ -80,12 +82,7 @@ class Requests:
             if framework.distribution in locals_:
                 message = f"{framework.distribution} is also a local package. Set project: false to test its releases."
                 raise SpecError([self.spec.document.describe(("frameworks", framework.axis), message)])
-        cell = settings.cell
-        own = {framework.distribution for framework in settings.frameworks}
-        if cell.accelerator != "cpu" and not settings.is_existing:
-            requirements += [
-                build_of(name, cell.accelerator, cell.os, cell.arch) for name in settings.on_device if name not in own
-            ]
+        requirements += _device_builds(settings)
 
         torch_for, index, named = settings.torch_build
         if index and named:
@@ -104,7 +101,11 @@ class Requests:
             torch_for=torch_for,
             preset_index=index if not named and target.os == "linux" and not sources.is_mirror else None,
             build_python=self.find_python(target.minor) if settings.keys.resolve.build else None,
-            identity=(cell.python, lines.typed_options, without_logins(index or "") if named else index is None),
+            identity=(
+                settings.cell.python,
+                lines.typed_options,
+                without_logins(index or "") if named else index is None,
+            ),
         )
 
     def _problem(self, keys: tuple[str, ...], text: str, error: Exception) -> SpecError:
@@ -150,19 +151,17 @@ class Requests:
     def sources(self, settings: Settings, lines: Requirements) -> Sources:
         keys, folder, options = settings.keys.resolve, self.spec.folder, lines.options
         sources = self.user_sources
-        if (
-            default := location(keys.index, folder)
-            if keys.index
-            else next(reversed(options.get("--index-url", [])), None)
-        ):
-            sources = Sources(Index(default, "default"), transport=sources.transport, certificates=sources.certificates)
+        if defaults := [location(keys.index, folder)] if keys.index else options.get("--index-url"):
+            default = Index(defaults[-1], "default")
+            sources = Sources(default, transport=sources.transport, certificates=sources.certificates)
         extras = [Index(url) for url in options.get("--extra-index-url", [])]
         pinned: dict[str, Index] = {}
         for name, entry in keys.indexes.items():
             if entry:
                 index = Index(location(entry.url, folder), name)
                 pinned.update(dict.fromkeys(entry.packages, index))
-                extras += [] if entry.packages else [index]
+                if not entry.packages:
+                    extras.append(index)
         transport: Mapping[str, object] = sources.transport
         if hosts := options.get("--trusted-host"):
             transport = {
@@ -184,6 +183,14 @@ class Requests:
         )
 
 
+def _device_builds(settings: Settings) -> list[str]:
+    """For the frameworks under `on-device` that are no axis."""
+    cell, axes = settings.cell, {framework.distribution for framework in settings.frameworks}
+    if cell.accelerator == "cpu" or settings.is_existing:
+        return []
+    return [build_of(name, cell.accelerator, cell.os, cell.arch) for name in settings.on_device if name not in axes]
+
+
 def _with_locals(
     named: list[tuple[Local, tuple[str, ...]]], lines: list[str], target: Target
 ) -> tuple[dict[str, Local], list[str]]:
@@ -192,8 +199,9 @@ def _with_locals(
     pending = applicable(lines, target.markers)
     for local, extras in named:
         locals_.setdefault(local.metadata.name, local)
-        for extra in set(extras) - local.metadata.extras:
-            raise UsageError(f'{local.metadata.name} has no extra "{extra}".{suggestion(extra, local.metadata.extras)}')
+        if unknown := min(set(extras) - local.metadata.extras, default=None):
+            advice = suggestion(unknown, local.metadata.extras)
+            raise UsageError(f'{local.metadata.name} has no extra "{unknown}".{advice}')
         pending.append(Requirement(f"{local.metadata.name}[{','.join(extras)}]"))
     requirements: dict[str, None] = {}
     while pending:

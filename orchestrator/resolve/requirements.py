@@ -131,7 +131,7 @@ def parse_local(text: str, folder: Path) -> tuple[Path, tuple[str, ...]]:
     with_extras = re.fullmatch(r"(.*)\[([^\[\]/]*)\]", text.strip())
     name, extras = with_extras.groups() if with_extras else (text.strip(), "")
     path = folder / Path(name or ".").expanduser()
-    found = sorted(path.parent.glob(path.name)) if "*" in path.name else [path] if path.exists() else []
+    found = sorted(path.parent.glob(path.name) if "*" in path.name else filter(Path.exists, [path]))
     if len(found) != 1:
         raise BadRequirement(
             f"{name} matches {len(found)} files, and must match one." if found else f"{path} does not exist."

@@ -105,11 +105,8 @@ class _Solver:
                 raise Infeasible(
                     f"{name} has no pre-release that is newer than {solution[name].version} and installs here."
                 )
-            specifiers = (
-                {**specifiers, name: f"=={Version(solution[name].version).public}"}
-                if framework.wanted.floats
-                else specifiers
-            )
+            if framework.wanted.floats:  # so that settling the next one cannot move it
+                specifiers = {**specifiers, name: f"=={Version(solution[name].version).public}"}
         solution = self._right_torch(specifiers, solution)
         twins = {each.stands_for for each in frameworks}
         packages = tuple(self._wheel_if_any(package) for name, package in sorted(solution.items()) if name not in twins)

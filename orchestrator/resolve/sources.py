@@ -137,7 +137,8 @@ def _uv_sources(configurations: Iterable[tuple[dict[str, Any], Path]]) -> Source
     no_index = best_match = False
     for keys, place in configurations:
         entries = [*keys.get("index", []), *({"url": url} for url in keys.get("extra-index-url", []))]
-        entries += [{"url": keys["index-url"], "default": True}] if keys.get("index-url") else []
+        if keys.get("index-url"):
+            entries.append({"url": keys["index-url"], "default": True})
         for entry in entries:
             index = Index(location(entry["url"], place), entry.get("name"))
             if entry.get("format") == "flat":

@@ -18,9 +18,10 @@ def deciding_host(hosts: Sequence[Judgement]) -> int:
     """The rank of the host whose judgement is the task's."""
 
     def weight(rank: int) -> tuple[int, ...]:
+        """A failure of its own comes first, then one that followed it, then a pass, then a host that ran nothing."""
         host = hosts[rank]
-        kind = 3 if host.is_idle else 2 if host.reason is None else 1 if host.follows_peer else 0
-        return kind, _CAUSES.index(host.reason) if host.reason in _CAUSES else len(_CAUSES)
+        cause = _CAUSES.index(host.reason) if host.reason in _CAUSES else len(_CAUSES)
+        return host.is_idle, host.reason is None, host.follows_peer, cause
 
     return min(range(len(hosts)), key=weight)
 
@@ -52,8 +53,9 @@ def join_hosts(hosts: Sequence[Judgement]) -> Judgement:
 def join_shards(folder: RunFolder) -> None:
     """Writes the result of each sharded suite from those of its shards. One that has none counts as cancelled."""
     for record in map(folder.record, folder.plan().cells):
-        for suite in [] if record.outcome else record.shards:
-            folder.write_result(record.id, suite, *_joined(folder, record, suite))
+        if not record.outcome:
+            for suite in record.shards:
+                folder.write_result(record.id, suite, *_joined(folder, record, suite))
 
 
 def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResult, list[Case]]:
@@ -70,6 +72,7 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
     if repeated:
         warnings.append(f"suite {suite} ran {repeated[0]} in several shards. Does its runner read MLMATRIX_SHARD?")
     origins = [result.reused_from for result in results]
+    missed = _missed(cases, collections) if worst.reason else []  # where all have passed, the audit has said so
     result = TaskResult(
         suite,
         outcome,
@@ -78,11 +81,8 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
         warnings=list(dict.fromkeys(warnings)),
         seconds=round(sum(result.seconds for result in results), 1),
         faults=[{**fault, "shard": number} for number, result in enumerate(results, 1) for fault in result.faults],
-        unreached=sum(result.unreached for result in results)
-        + (len(_missed(cases, collections)) if worst.reason else 0),
-        is_waivable=all(result.is_waivable for result in results)
-        and not _missed(cases, collections)
-        and bool(worst.reason),
+        unreached=sum(result.unreached for result in results) + len(missed),
+        is_waivable=bool(worst.reason) and not missed and all(result.is_waivable for result in results),
         logs=[f"shard-{index + 1}/{log}" for index in order for log in results[index].logs],
         spans={name: spans for result in results for name, spans in result.spans.items()},
         reused_from=next(filter(None, origins), None),
@@ -98,7 +98,8 @@ def _without_repeats(shards: list[list[Case]], collections: list[dict[str, int]]
     for cases, collected in zip(shards, collections, strict=True):
         kept += [case for case in cases if case.id in collected]
         for key, case in by_occurrence(case for case in cases if case.id not in collected).items():
-            repeated += [case.id] if key in others and case.outcome == "passed" else []
+            if key in others and case.outcome == "passed":
+                repeated.append(case.id)
             others[key] = max(others.get(key, case), case, key=lambda each: (each.is_bad, each.is_proof))
     return [*others.values(), *kept], repeated
 

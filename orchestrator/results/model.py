@@ -34,6 +34,8 @@ EXIT_CODES = {"passed": ExitCode.PASSED, "failed": ExitCode.FAILED, "incomplete"
 
 @dataclass(frozen=True)
 class Outcome:
+    """A reason, from which the status follows. Without one, it is a pass."""
+
     reason: str | None = None
     detail: str = ""
 
@@ -65,6 +67,8 @@ CANCELLED = Outcome("cancelled", "the run was stopped before this had finished")
 
 @dataclass(frozen=True)
 class TaskResult:
+    """Of one task, or of a suite's shards together."""
+
     suite: str
     outcome: Outcome
     counts: dict[str, int] = field(default_factory=lambda: count([]))
@@ -206,7 +210,9 @@ class RunResult:
             return "failed"
         if required & unjudged or any(cell.outcome.reason == "cancelled" for cell in self.cells):
             return "incomplete"
-        return "passed" if "passed" in every else "incomplete" if every & unjudged else "failed"
+        if "passed" in every:
+            return "passed"
+        return "incomplete" if every & unjudged else "failed"
 
     def as_json(self) -> dict[str, Any]:
         plan = self.plan

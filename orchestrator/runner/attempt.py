@@ -133,8 +133,9 @@ class _Attempt:
     def _set_up(self) -> bool:
         self.evidence.record(phase="setup")
         os.chdir(self.task.workdir)
-        for service in [] if self.group.shares_localhost else self.task.services:
-            self.services.start(service)
+        if not self.group.shares_localhost:
+            for service in self.task.services:
+                self.services.start(service)
         if self.task.services:
             self.group.exchange("services", {}, sum(each.timeout for each in self.task.services), self.supervisor.pause)
         code = self._command(self.task.setup, self.env) if self.task.setup else 0

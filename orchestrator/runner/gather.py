@@ -32,8 +32,12 @@ def stamps(patterns: list[str]) -> dict[str, Stamp]:
     return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
 
 
+def _changed(patterns: list[str], before: dict[str, Stamp]) -> list[str]:
+    return [path for path, stamp in stamps(patterns).items() if before.get(path) != stamp]
+
+
 def gather_reports(patterns: list[str], before: dict[str, Stamp], evidence: Evidence, mask: Mask) -> dict[str, Any]:
-    fresh = {os.path.realpath(path): path for path, stamp in stamps(patterns).items() if before.get(path) != stamp}
+    fresh = {os.path.realpath(path): path for path in _changed(patterns, before)}
     problems = []
     for pattern in patterns:
         found = _matches(pattern)
@@ -65,7 +69,7 @@ def coverage_globs(env: dict[str, str]) -> list[str]:
 
 
 def gather_coverage(patterns: list[str], before: dict[str, Stamp], evidence: Evidence) -> None:
-    for path in (path for path, stamp in stamps(patterns).items() if before.get(path) != stamp):
+    for path in _changed(patterns, before):
         with suppress(OSError):
             evidence.coverage.mkdir(exist_ok=True)
             shutil.copyfile(path, evidence.coverage / f"{len(os.listdir(evidence.coverage))}.db")

@@ -109,6 +109,7 @@ class Group:
 
     def _listen(self, link: socket.socket) -> None:
         gone = range(len(self.hosts)) if self.rank else range(0)  # without the first, nothing is heard of any
+        take = self._note if self.rank else self._pass_on  # the first host relays
         with suppress(OSError, ValueError), link.makefile("rb") as lines:
             if self.rank == 0:
                 name, _, rank = lines.readline(200).decode().partition(" ")
@@ -119,10 +120,9 @@ class Group:
                     link.sendall(b"".join(self._history))
                     self._links.append(link)
             for line in lines:
-                self._note(line) if self.rank else self._pass_on(line)
+                take(line)
         for number in set(gone) - {self.rank}:
-            line = json.dumps([END, number, None]).encode() + b"\n"
-            self._note(line) if self.rank else self._pass_on(line)
+            take(json.dumps([END, number, None]).encode() + b"\n")
 
     def _pass_on(self, line: bytes) -> None:
         with self._guard:

@@ -12,6 +12,8 @@ from .cases import Case
 
 @dataclass
 class Session:
+    """One pytest process, as far as its journal goes."""
+
     path: Path
     pid: int = 0
     is_worker: bool = False

@@ -24,6 +24,8 @@ _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(
 
 @dataclass
 class Judgement:
+    """What one host's evidence proves."""
+
     reason: str | None  # None: passed
     detail: str
     tally: Tally
@@ -77,7 +79,9 @@ def _amount(size: int) -> str:
 
 def _signal_name(code: int | None) -> str | None:
     """The signal behind an exit code, as Python or as a shell reports it."""
-    number = 0 if code is None else -code if code < 0 else code - 128
+    if code is None:
+        return None
+    number = -code if code < 0 else code - 128
     return signal.Signals(number).name if 0 < number < 32 else None
 
 
@@ -170,7 +174,8 @@ class _Trial:
                 own = seen["prefix"] == self.state["observed"]["prefix"]
                 where = "in pytest" if own else f"in {seen['prefix']}, where pytest ran,"
                 wrong += [f"{where} {text}" for text in proof.differences(self.plan, seen, own_environment=own)]
-                wrong += proof.shadowed(self.plan, self.state, session.modules) if own else []
+                if own:
+                    wrong += proof.shadowed(self.plan, self.state, session.modules)
         if not wrong and self.state.get("after"):
             wrong = [f"after the command {text}" for text in proof.differences(self.plan, self.state["after"])]
         advice = (
@@ -208,7 +213,8 @@ class _Trial:
         if self.running or any(not session.closed for session in self.sessions):
             how = f"killed by {cause}" if cause else f"pytest ended abruptly (exit code {self.code})"
             return "crash", self._with_stacks(how + self._where())
-        for case in (case for session in self.sessions for case in session.crashed):
+        case = next((case for session in self.sessions for case in session.crashed), None)
+        if case:
             case.absorb("errored", text=self.stacks())
             case.crashed = True
             return "crash", self._with_stacks(f"an xdist worker crashed while running {case.id}")
@@ -218,9 +224,10 @@ class _Trial:
         return None
 
     def tests(self) -> Failure | None:
-        if self.code and not self.cases and not self.sessions:
-            for raised in list(_TRACEBACK.finditer(self.output + "\n"))[-1:]:
-                self.cases.append(Case(self.task.suite, "mlmatrix", self.task.suite, "errored", raised[1], raised[0]))
+        tracebacks = list(_TRACEBACK.finditer(self.output + "\n"))
+        if tracebacks and self.code and not self.cases and not self.sessions:  # as when a runner fails to import
+            text, message = tracebacks[-1].group(0, 1)
+            self.cases.append(Case(self.task.suite, "mlmatrix", self.task.suite, "errored", message, text))
         if any(case.is_bad for case in self.cases):
             return Tally(self.cases).failure()
         for session in self.sessions:

@@ -28,7 +28,9 @@ def mirror_project(owned: dict[str, Any], files: list[str], roots: Iterable[Path
                     path.unlink()
                 elif path.is_dir() and not path.is_symlink() and not os.listdir(path):  # or it would still import
                     path.rmdir()
-        for name in (name for name in files if name.split("/")[0] in present):
+        for name in files:
+            if name.split("/")[0] not in present:
+                continue
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(folder / name):
                 (folder / name).unlink()

@@ -23,6 +23,8 @@ def by_occurrence(cases: Iterable[Case]) -> dict[tuple[str, int], Case]:
 
 @dataclass
 class Tally:
+    """The results so far, and the tests that are still without one."""
+
     cases: list[Case] = field(default_factory=list)
     collected: dict[str, int] = field(default_factory=dict)  # by how many pytest calls, before any was left out
     unreached: list[str] = field(default_factory=list)
@@ -52,8 +54,9 @@ class Tally:
 
     def failure(self) -> tuple[str, str] | None:
         bad = [case for case in self.cases if case.is_bad]
-        for case in (case for case in bad if case.crashed):
-            return "crash", case.message.replace("did not finish: ", "", 1)
+        for case in bad:
+            if case.crashed:
+                return "crash", case.message.replace("did not finish: ", "", 1)
         if bad:
             first = f"{bad[0].id}: {(bad[0].message.strip() or bad[0].outcome).splitlines()[0]}"
             return "tests", first if len(bad) == 1 else f"{len(bad)} tests failed, first {first}"

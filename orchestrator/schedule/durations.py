@@ -49,7 +49,9 @@ class Durations:
         run = folder.run_result()
         seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for cell in run.cells:
-            for task in (task for task in cell.tasks if task.counts["total"] and not task.unreached):
+            for task in cell.tasks:
+                if task.unreached or not task.counts["total"]:
+                    continue
                 self.tasks.setdefault(cell.record.id, {})[task.suite] = task.seconds
                 if task.suite in cell.record.shards or task.suite in self.tests or cell is run.cells[0]:
                     for case in folder.cases(cell.record.id, task.suite):

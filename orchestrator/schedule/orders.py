@@ -71,8 +71,9 @@ def orders_for(
     durations: Durations,
 ) -> Iterator[Order]:
     settings = spec.settle(locked.settings.cell, environment.vendor_image or environment.image or "", args)
-    cell, root, accelerator = settings.cell, settings.root, settings.accelerator
-    for suite in (suite for suite in settings.suites if suite.name in suites):
+    for suite in settings.suites:
+        if suite.name not in suites:
+            continue
         task = _task(locked, settings, suite, environment, args)
         if locked.request.project and (source := locked.request.locals[0].path).is_relative_to(spec.folder):
             task.plan.project_folder = str(source.relative_to(spec.folder)) if source.is_dir() else "."
@@ -81,36 +82,43 @@ def orders_for(
             raise UsageError(
                 f"suite {suite.name}: its commands and env are beyond the limit of 120 kB. Move long text into a file."
             )
-        order = Order(
-            run=run,
-            cell=cell.id,
-            task=task,
-            axes={axis: value for axis, value in cell.values.items() if isinstance(value, str)},
-            arch=cell.arch,
-            image=environment.image,
-            user=environment.user,
-            python=environment.python,
-            cpu=suite.keys.resources.cpu,
-            shm=suite.keys.resources.shm,
-            accelerator={
-                **accelerator.model_dump(include={"resource", "node_selector", "runtime_class", "devices"}),
-                "tolerations": [each.model_dump(by_alias=True, exclude_none=True) for each in accelerator.tolerations],
-            },
-            mounts={
-                name: {**mount.model_dump(), "host": mount.host and _host_path(spec, mount.host)}
-                for name, mount in root.mounts.items()
-            },
-            optional_secrets=[name[:-1] for name in root.secrets if name.endswith("?")],
-            network=suite.keys.network,
-            needs_container=bool(
-                settings.keys.image.model_dump(exclude_defaults=True)
-                or not suite.keys.network
-                or any(service.image for service in task.services)
-                or any(mount.read_only for mount in root.mounts.values())
-            ),
-            cluster=root.kubernetes.model_dump(),
-        )
+        order = _order(spec, run, settings, suite, task, environment)
         yield from (replace(order, task=replace(task, shard=shard)) for shard in range(1, task.shards + 1))
+
+
+def _order(
+    spec: Spec, run: str, settings: Settings, suite: SuiteSettings, task: Task, environment: Environment
+) -> Order:
+    cell, root, accelerator = settings.cell, settings.root, settings.accelerator
+    return Order(
+        run=run,
+        cell=cell.id,
+        task=task,
+        axes={axis: value for axis, value in cell.values.items() if isinstance(value, str)},
+        arch=cell.arch,
+        image=environment.image,
+        user=environment.user,
+        python=environment.python,
+        cpu=suite.keys.resources.cpu,
+        shm=suite.keys.resources.shm,
+        accelerator={
+            **accelerator.model_dump(include={"resource", "node_selector", "runtime_class", "devices"}),
+            "tolerations": [each.model_dump(by_alias=True, exclude_none=True) for each in accelerator.tolerations],
+        },
+        mounts={
+            name: {**mount.model_dump(), "host": mount.host and _host_path(spec, mount.host)}
+            for name, mount in root.mounts.items()
+        },
+        optional_secrets=[name[:-1] for name in root.secrets if name.endswith("?")],
+        network=suite.keys.network,
+        needs_container=bool(
+            settings.keys.image.model_dump(exclude_defaults=True)
+            or not suite.keys.network
+            or any(service.image for service in task.services)
+            or any(mount.read_only for mount in root.mounts.values())
+        ),
+        cluster=root.kubernetes.model_dump(),
+    )
 
 
 def _task(
@@ -170,7 +178,8 @@ def _plan(locked: Locked, settings: Settings, suite: SuiteSettings) -> Plan:
                 f"{name or framework.stands_for or framework.distribution} is {version or 'not installed'}, "
                 f"not {cell.values[framework.axis]}"
             )
-        frameworks += [name] if name else []
+        if name:
+            frameworks.append(name)
     return Plan(
         python=cell.python if "python" in values_of(cell.axes) or not settings.is_existing else "",
         os=cell.os,

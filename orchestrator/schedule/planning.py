@@ -119,6 +119,6 @@ def _check_python(settings: Settings) -> None:
 def _without_repeats(problems: list[str]) -> list[str]:
     """Many cells can meet one mistake. The first speaks for them all."""
     first: dict[str, str] = {}
-    for line in (line for problem in problems for line in problem.splitlines()):
+    for line in "\n".join(problems).splitlines():
         first.setdefault(re.sub(r"cell [a-z0-9][\w.-]*", "cell", line), line)
     return list(first.values())

@@ -17,6 +17,8 @@ _OWN_RUN = ("order.json", "attempts.json", "result.json", ".evidence")
 
 @dataclass(frozen=True)
 class Passes:
+    """Every run keeps its passes, so that the first run with --reuse already finds them."""
+
     cache: Cache
     folder: RunFolder
 
@@ -24,12 +26,24 @@ class Passes:
         """`environment` stands for the image or the virtual environment. Secrets and mounts count by name only."""
         return self.cache.folder("passes") / digest_of(replace(order, run="").as_json(), environment)
 
+    def _split_file(self, order: Order, environment: str) -> Path:
+        """One for all shards of a suite."""
+        whole = replace(order, task=replace(order.task, shard=0, durations=""))
+        return self._entry(whole, environment).with_suffix(".json")
+
+    def with_last_split(self, order: Order, environment: str) -> Order:
+        """Each run measures other durations, and so would deal the tests out to other shards than have passed."""
+        durations = read_json(self._split_file(order, environment)) if order.task.shards > 1 else None
+        return replace(order, task=replace(order.task, durations=durations)) if isinstance(durations, str) else order
+
     def keep(self, order: Order, environment: str, result: TaskResult) -> None:
         """A later failure of the same task withdraws its pass."""
         entry, home = self._entry(order, environment), self.folder.task(order.cell, order.part)
         with self.cache.exclusive(entry.name), self.cache.scratch() as scratch:
             if result.outcome.status in ("passed", "failed"):
                 remove_tree(entry)
+                if order.task.shards > 1:
+                    write_json(self._split_file(order, environment), order.task.durations)
             size = sum(path.stat().st_size for path in home.rglob("*"))
             if result.outcome.status == "passed" and size <= MAX_KEPT_BYTES:
                 shutil.copytree(

@@ -13,5 +13,8 @@ def first_bad(count: int, fails: Callable[[int], bool | None]) -> tuple[int, int
         index = candidates[len(candidates) // 2]
         untried.remove(index)
         answer = fails(index)
-        good, bad = (good, index) if answer else (good, bad) if answer is None else (index, bad)
+        if answer:
+            bad = index
+        elif answer is not None:
+            good = index
     return good, bad

@@ -78,9 +78,8 @@ class TaskRunner:
         is_absent, is_free = isinstance(error, NotSubmitted), isinstance(error, Incomplete) and not error.counts
         may_pass = isinstance(error, Incomplete) or (error.reason in RETRIED and not is_absent)
         if is_free or (may_pass and len(state["faults"]) + 1 < MAX_ATTEMPTS):
-            state["faults"] += (
-                [] if is_free else [{"attempt": attempt.number, "reason": error.reason, "detail": detail}]
-            )
+            if not is_free:
+                state["faults"].append({"attempt": attempt.number, "reason": error.reason, "detail": detail})
             state["number"] += 1
             self.folder.write_note(order.cell, order.part, "attempts", state)
             self.progress.warn(f"{order.name}: {error.reason}, so it starts again: {detail}")
@@ -102,7 +101,8 @@ class TaskRunner:
         running: list[float] = []
 
         def notify(activity: str) -> None:
-            running.extend([time.time()] if activity.startswith("running") and not running else [])
+            if activity.startswith("running") and not running:
+                running.append(time.time())
             self.progress.doing(order.name, activity)
 
         try:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -73,9 +74,8 @@ def check_names(document: Document) -> None:
             (("profiles", name, "suites"), "suite", each) for each in as_list(mapping_at(profiles, name).get("suites"))
         ]
     for index, waiver in enumerate(as_list(gate.get("waivers"))):
-        named += (
-            [(("gate", "waivers", index, "suite"), "suite", waiver.get("suite"))] if isinstance(waiver, dict) else []
-        )
+        if isinstance(waiver, dict):
+            named.append((("gate", "waivers", index, "suite"), "suite", waiver.get("suite")))
     for location, kind, name in named:
         known = mapping_at(data, f"{kind}s")
         if isinstance(name, str) and "${{" not in name and name not in known:
@@ -120,13 +120,11 @@ def _reference_problem(name: str, location: Location, axes: Collection[str], var
         return "a variable's default is plain text."
     if kind != "vars" and any(location[: len(key)] == key for key in _WHOLE_RUN):
         return "this key holds for the whole run, so only vars work in it."
-    at_run_time = (location[0] in ("suites", "env", "kubernetes") and location[2:3] != ("when",)) or location[2:3] in (
-        ("env",),
-        ("check",),
-    )
+    section, inner = location[0], location[2] if len(location) > 2 else None  # as in suites.NAME.run or rules[0].env
+    at_run_time = inner in ("env", "check") or (section in ("suites", "env", "kubernetes") and inner != "when")
     if name == "cell.image" and not at_run_time:
         return "the image is not known yet here. It works in suites and env."
-    if name == "args" and not (location[0] == "suites" and location[2:3] in (("run",), ("setup",), ("env",))):
+    if name == "args" and not (section == "suites" and inner in ("run", "setup", "env")):
         return "works only in a suite's run, setup and env."
     return None
 
@@ -141,18 +139,21 @@ def check_frameworks(document: Document, blocks: list[Block], axes: Collection[s
         for _, text in strings_in(builds):
             if not _is_package(text):
                 document.complain(("frameworks", axis), f'"{text}" is not a package such as jax or jax[cuda12].')
-    names = {axis_name(axis) for axis in frameworks}
     for block in blocks:
-        for axis, values in block.axes.items():
-            if isinstance(values, Series) and values.axis not in names:
-                document.complain((*block.location, axis), "last and range work for the axes under frameworks only.")
-        for location, axis, value in block.values():
-            for name, version in values_of({axis: value}).items():
-                try:
-                    if name in names and version != "":
-                        Wanted.parse(version)
-                except ValueError as error:
-                    document.complain(location, str(error))
+        _check_versions(document, block, set(map(axis_name, frameworks)))
+
+
+def _check_versions(document: Document, block: Block, frameworks: Collection[str]) -> None:
+    for axis, values in block.axes.items():
+        if isinstance(values, Series) and values.axis not in frameworks:
+            document.complain((*block.location, axis), "last and range work for the axes under frameworks only.")
+    for location, axis, value in block.values():
+        for name, version in values_of({axis: value}).items():
+            try:
+                if name in frameworks and version != "":
+                    Wanted.parse(version)
+            except ValueError as error:
+                document.complain(location, str(error))
 
 
 def _is_package(text: str) -> bool:
@@ -166,7 +167,7 @@ def _is_package(text: str) -> bool:
 def check_accelerators(document: Document, blocks: list[Block]) -> None:
     defined = mapping_at(document.data, "accelerators")
     known = {*ACCELERATORS, *(canonical("accelerator", name) for name in defined)}
-    for location, axis, value in (each for block in blocks for each in block.values()):
+    for location, axis, value in chain.from_iterable(block.values() for block in blocks):
         for name, accelerator in flattened({axis: value}):
             if name.rpartition(".")[2] == "accelerator" and as_text(accelerator) not in known:
                 advice = suggestion(as_text(accelerator), known)

@@ -122,9 +122,8 @@ def _syntax_problem(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
 
 def _pod_scalar(location: Location, text: str) -> str | int | bool:
     """The pod overlay goes to Kubernetes as it is, and there numbers and booleans are not text, except in these."""
-    if {"labels", "annotations", "nodeSelector", "command", "args", "value", "values", "limits", "requests"} & set(
-        location
-    ):
+    always_text = {"labels", "annotations", "nodeSelector", "command", "args", "value", "values", "limits", "requests"}
+    if always_text.intersection(location):
         return text
     if re.fullmatch(r"-?\d+", text):
         return int(text, 8 if re.fullmatch(r"0[0-7]+", text) else 10)

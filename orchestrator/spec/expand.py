@@ -16,7 +16,7 @@ from orchestrator.support.text import suggestion
 MAX_CELLS = 10_000
 MAX_COMPARISONS = 5_000_000  # combinations times exclude and include entries
 
-Entry = tuple[Location, Axes]
+PlacedAxes = tuple[Location, Axes]
 
 
 @dataclass
@@ -25,8 +25,8 @@ class Block:
 
     location: Location
     axes: dict[str, list[Any] | Series] = field(default_factory=dict)
-    exclude: list[Entry] = field(default_factory=list)
-    include: list[Entry] = field(default_factory=list)
+    exclude: list[PlacedAxes] = field(default_factory=list)
+    include: list[PlacedAxes] = field(default_factory=list)
 
     def values(self) -> Iterator[tuple[Location, str, Any]]:
         """Every value that is typed here and can reach a cell, with its place and its axis."""
@@ -40,6 +40,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Combination:
+    """A cell's axes, before it has an id and defaults."""
+
     axes: Axes
     declared: frozenset[str]  # the axes of the product that it came from
 
@@ -82,7 +84,11 @@ def _read_block(document: Document, location: Location, mapping: dict[str, Any])
             document.complain(here, "this axis has no values.")
         else:
             block.axes[key] = as_list(_as_typed(document, here, value))
-    known = {axis_name(axis) for axis in mapping} - {"exclude", "include"}
+    _check_block(document, block, set(map(axis_name, mapping)) - {"exclude", "include"})
+    return block
+
+
+def _check_block(document: Document, block: Block, known: set[str]) -> None:
     for place, entry in block.exclude:
         for key in entry:
             if axis_name(key) not in known:
@@ -90,7 +96,6 @@ def _read_block(document: Document, location: Location, mapping: dict[str, Any])
     for place, _, value in block.values():
         if "${{" in json.dumps(value):
             document.complain(place, "references do not work inside matrix. Write the values out.")
-    return block
 
 
 def _refuse_two_spellings(document: Document, location: Location, mapping: dict[str, Any]) -> None:

@@ -151,7 +151,8 @@ def check_spec(document: Document, overrides: Mapping[str, str] | None = None) -
     checks.check_names(document)
     document.raise_problems()
 
-    for name in (overrides or {}).keys() - defaults.keys():
+    if unknown := (overrides or {}).keys() - defaults.keys():
+        name = min(unknown)
         raise UsageError(f"--var {name}: {path} has no such variable under vars.{suggestion(name, defaults)}")
     variables = {**{name: value or "" for name, value in defaults.items()}, **(overrides or {})}
     return Spec(document, blocks, variables, _run_keys(document, variables))

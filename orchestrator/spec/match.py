@@ -37,13 +37,25 @@ def problem_with(wanted: Any) -> str | None:
 
 
 def matches(conditions: Mapping[str, Any], cell: Cell) -> Answer:
-    answers = [axis in cell.values and _matches(axis, wanted, cell) for axis, wanted in conditions_in(conditions)]
-    return False if False in answers else None if None in answers else True
+    return all_of(axis in cell.values and _matches(axis, wanted, cell) for axis, wanted in conditions_in(conditions))
+
+
+def all_of(answers: Iterable[Answer]) -> Answer:
+    seen = set(answers)
+    if False in seen:
+        return False
+    return None if None in seen else True
 
 
 def any_of(answers: Iterable[Answer]) -> Answer:
     seen = set(answers)
-    return True if True in seen else None if None in seen else False
+    if True in seen:
+        return True
+    return None if None in seen else False
+
+
+def negated(answer: Answer) -> Answer:
+    return None if answer is None else not answer
 
 
 def _matches(axis: str, wanted: Any, cell: Cell) -> Answer:
@@ -53,8 +65,7 @@ def _matches(axis: str, wanted: Any, cell: Cell) -> Answer:
     if isinstance(wanted, list):
         return any_of(_matches(axis, item, cell) for item in wanted)
     if isinstance(wanted, dict):
-        answer = _matches(axis, wanted["not"], cell)
-        return None if answer is None else not answer
+        return negated(_matches(axis, wanted["not"], cell))
     if not isinstance(actual, str):
         return False
     if axis == "os":

@@ -46,8 +46,9 @@ def _edges(rows: Mapping[Cell, dict[str, str]]) -> dict[Cell, set[Hashable]]:
         cell: {(axis, value) for axis, value in row.items() if value in (orders[axis][0], orders[axis][-1])}
         for cell, row in rows.items()
     }
-    for corner in (min(rows, key=height), max(rows, key=height)) if rows else ():
-        covers[corner].add(corner.id)
+    if rows:
+        for corner in (min(rows, key=height), max(rows, key=height)):
+            covers[corner].add(corner.id)
     return covers
 
 

@@ -7,7 +7,7 @@ from orchestrator.errors import UsageError
 from orchestrator.spec.axes import as_text, axis_name
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec
-from orchestrator.spec.match import Answer, any_of, matches, problem_with
+from orchestrator.spec.match import Answer, all_of, any_of, matches, negated, problem_with
 from orchestrator.spec.model import Profile
 from orchestrator.spec.sample import SAMPLES
 from orchestrator.spec.versions import parse_specifier
@@ -53,8 +53,10 @@ class Selection:
 
     def __str__(self) -> str:
         flags = [f"--only {axis}={value}" for axis, values in self.only.items() for value in values]
-        flags += [f"--profile {self.profile_name}"] if self.profile_name else []
-        flags += ["--failed"] if self.tasks else []
+        if self.profile_name:
+            flags.append(f"--profile {self.profile_name}")
+        if self.tasks:
+            flags.append("--failed")
         return " ".join(flags + [f"--cell {id}" for id in self.ids] + [f"--suite {name}" for name in self.suites])
 
     def takes(self, spec: Spec, cell: Cell) -> Answer:
@@ -63,9 +65,8 @@ class Selection:
         if (self.suites or self.profile.suites) and not any(self.runs(cell, name) for name in spec.suites_of(cell)):
             return False
         is_skipped = any_of(matches(conditions, cell) for conditions in self.profile.skip)
-        answers = [matches(self.only, cell), None if is_skipped is None else not is_skipped]
-        answers.append(any_of(matches(conditions, cell) for conditions in self.profile.only or [{}]))
-        return False if False in answers else None if None in answers else True
+        is_named = any_of(matches(conditions, cell) for conditions in self.profile.only or [{}])
+        return all_of([matches(self.only, cell), is_named, negated(is_skipped)])
 
     def runs(self, cell: Cell, suite: str) -> bool:
         lists = (self.suites, self.profile.suites, (self.tasks or {}).get(cell.id))
@@ -73,14 +74,14 @@ class Selection:
 
     def candidates(self, spec: Spec, cells: Sequence[Cell]) -> list[Cell]:
         """The cells that are selected, or may be once their floating versions are known."""
-        for flag, asked, known in (
-            ("--only", self.only, {axis for cell in cells for axis in cell.values}),
-            ("--cell", self.ids, {cell.id for cell in cells}),
-            ("--suite", self.suites, set(spec.suites)),
+        for flag, noun, asked, known in (
+            ("--only", "axis", self.only, {axis for cell in cells for axis in cell.values}),
+            ("--cell", "cell", self.ids, {cell.id for cell in cells}),
+            ("--suite", "suite", self.suites, set(spec.suites)),
         ):
-            for name in (name for name in asked if name not in known):
-                noun = {"--only": "axis"}.get(flag, flag[2:])
-                raise UsageError(f"{spec.document.path}: {flag} {name}: no such {noun}.{suggestion(name, known)}")
+            for name in asked:
+                if name not in known:
+                    raise UsageError(f"{spec.document.path}: {flag} {name}: no such {noun}.{suggestion(name, known)}")
         chosen = [cell for cell in cells if self.takes(spec, cell) is not False]
         if not chosen:
             raise self.empty(spec, cells)

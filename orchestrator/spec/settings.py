@@ -27,6 +27,8 @@ from orchestrator.spec.versions import Wanted
 
 @dataclass(frozen=True)
 class Framework:
+    """A framework axis in one cell: the build to install, and which release."""
+
     axis: str
     distribution: str
     extras: tuple[str, ...]
@@ -91,17 +93,8 @@ def settle(document: Document, scope: Scope) -> Settings:
     """A rule or suite whose condition needs a version that is not resolved yet does not apply."""
     cell = scope.cell
     assert cell is not None
-    raw = document.data
-    rules: list[Any] = [
-        rule if matches(scope.fill(rule["when"]), cell) else {"when": {}} for rule in as_list(raw.get("rules"))
-    ]
-    suites = [name for name, suite in raw["suites"].items() if matches(scope.fill(suite.get("when") or {}), cell)]
-    others = {name: {"run": "true"} for name in raw["suites"] if name not in suites}
-    root = _validated(
-        document,
-        scope,
-        {**raw, "matrix": "", "profiles": None, "gate": None, "rules": rules, "suites": {**raw["suites"], **others}},
-    )
+    data, suites = _for_cell(document.data, scope, cell)
+    root = _validated(document, scope, data)
 
     name, given = _accelerator_keys(root, cell.accelerator)
     accelerator = accelerator_preset(cell.accelerator).overridden(given)
@@ -129,6 +122,16 @@ def settle(document: Document, scope: Scope) -> Settings:
         check=_command(document, scope, ("accelerators", name, "check")) if name and given.check else None,
         suites=tuple(_suite(document, scope, root, name) for name in suites),
     )
+
+
+def _for_cell(raw: dict[str, Any], scope: Scope, cell: Cell) -> tuple[dict[str, Any], list[str]]:
+    """The spec's data and the cell's suites. What is for other cells is blanked, so that the rest keeps its place."""
+    rules: list[Any] = [
+        rule if matches(scope.fill(rule["when"]), cell) else {"when": {}} for rule in as_list(raw.get("rules"))
+    ]
+    own = [name for name, suite in raw["suites"].items() if matches(scope.fill(suite.get("when") or {}), cell)]
+    suites = {name: suite if name in own else {"run": "true"} for name, suite in raw["suites"].items()}
+    return {**raw, "matrix": "", "profiles": None, "gate": None, "rules": rules, "suites": suites}, own
 
 
 def _validated(document: Document, scope: Scope, data: dict[str, Any]) -> Root:

@@ -70,8 +70,8 @@ def remove_tree(path: Path) -> None:
     if not path.exists():
         return
     for folder, names, _ in os.walk(path):
-        for child in (Path(folder, name) for name in names):
-            if not child.is_symlink():
+        for name in names:
+            if not (child := Path(folder, name)).is_symlink():
                 with suppress(OSError):
                     child.chmod(stat.S_IRWXU)
     shutil.rmtree(path, ignore_errors=True)

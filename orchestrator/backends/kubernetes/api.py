@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import __version__
+from orchestrator.backends.protocol import Json
 from orchestrator.errors import CellError, MlmatrixError, UsageError
 from orchestrator.support.processes import STOP
 
@@ -21,8 +22,6 @@ _PASSING = (401, 429, 500, 502, 503, 504)
 _TOKEN_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _STDOUT = b"\x01"
 _GROUPS = {"jobs": "/apis/batch/v1", "networkpolicies": "/apis/networking.k8s.io/v1"}
-
-Json = dict[str, Any]
 
 
 class ApiError(CellError):
@@ -57,23 +56,28 @@ def _load(context: str | None) -> tuple[Any, str | None, str]:
 
 
 class Api:
-    def __init__(self, context: str | None, namespace: str | None) -> None:
+    def __init__(self, context: str | None, namespace: str) -> None:
         logging.getLogger("urllib3").setLevel(logging.ERROR)
         self._login_lock = threading.Lock()  # the client refreshes tokens without one
         self._has_answered = False
         self._last_outage = -math.inf
-        self._wanted_context = context
-        self.context, default = self._log_in()
-        self.namespace = namespace or default
+        self.context, self.namespace = context, namespace
 
-    def _log_in(self) -> tuple[str | None, str]:
+    @classmethod
+    def connect(cls, context: str | None, namespace: str | None) -> "Api":
+        """Reads the kubeconfig, whose current context and namespace are the defaults. It sends no request."""
+        api = cls(context, namespace or "")
+        api._log_in()
+        return api
+
+    def _log_in(self) -> None:
         from kubernetes import client
 
-        configuration, context, namespace = _load(self._wanted_context)
-        self._wanted_context = context  # a later `kubectl config use-context` must not move the run
+        # Both are kept from the first time, since a later `kubectl config use-context` must not move the run.
+        configuration, self.context, namespace = _load(self.context)
+        self.namespace = self.namespace or namespace
         self._client = client.ApiClient(configuration)
         self._client.user_agent = f"mlmatrix/{__version__}"
-        return context, namespace
 
     @property
     def server(self) -> str:
@@ -128,15 +132,18 @@ class Api:
             try:
                 return request()
             except ApiError as error:
-                limit = patience if self._has_answered else 2  # a wrong address should not take minutes to show
-                limit = min(
-                    limit, 30 if error.status == 401 else limit, _PATIENCE_WHEN_STOPPING if STOP.is_set() else limit
-                )
                 is_passing = error.status in (0, *_PASSING) or (error.status == 403 and self.is_recovering)
-                if not is_passing or time.monotonic() - started > limit:
+                if not is_passing or time.monotonic() - started > self._patience(error, patience):
                     raise
                 time.sleep(max(delay, error.retry_after))
                 delay = min(delay * 2, 3)
+
+    def _patience(self, error: ApiError, most: float) -> float:
+        if not self._has_answered:
+            return 2  # a wrong address should not take minutes to show
+        if STOP.is_set():
+            return min(most, _PATIENCE_WHEN_STOPPING)
+        return min(most, 30) if error.status == 401 else most
 
     @contextmanager
     def _response(

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.kubernetes import manifests
-from orchestrator.backends.kubernetes.api import Api, ApiError, Json
+from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.fetch import Fetcher
 from orchestrator.backends.kubernetes.follow import TICK_SECONDS, Follower
 from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.manifests import RUN_LABEL
 from orchestrator.backends.kubernetes.watch import Pods
-from orchestrator.backends.protocol import Attempt, Busy, Ending, Notify
+from orchestrator.backends.protocol import Attempt, Busy, Ending, Json, Notify
 from orchestrator.errors import CellError
 from orchestrator.spec.axes import canonical
 from orchestrator.spec.settings import Settings

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from orchestrator.backends import containers
 from orchestrator.backends.kubernetes import manifests, pods
-from orchestrator.backends.kubernetes.api import Api, ApiError, Json
+from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.manifests import RESULTS
 from orchestrator.backends.kubernetes.watch import Pods
-from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Ending
+from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Ending, Json
 from orchestrator.environments import layout
 from orchestrator.errors import CellError
 from orchestrator.runner import bundle
@@ -24,6 +24,8 @@ _FETCH_SECONDS = 120  # for which the node that holds a finished pod's log may b
 
 @dataclass
 class Fetcher:
+    """For one pod, into the folder `evidence`."""
+
     api: Api
     watch: Pods
     attempt: Attempt
@@ -46,7 +48,7 @@ class Fetcher:
 
     def _bundle(self) -> bool:
         """Reads it from the log of the results container. Returns whether that holds more files."""
-        tries = 0.0
+        patience = float(_FETCH_SECONDS)
         while True:
             try:
                 lines = self.api.lines(self._log, 180, container=RESULTS, follow="true")
@@ -58,8 +60,9 @@ class Fetcher:
                     raise fault from None
                 if isinstance(error, ApiError) and error.status == 403 and not self.api.is_recovering:
                     raise CellError("rejected", f"{error}. `mlmatrix doctor` checks each permission.") from None
-                tries += self.watch.is_current * (1 if isinstance(error, ApiError) else _FETCH_SECONDS / 4)
-                if tries > _FETCH_SECONDS:
+                if self.watch.is_current:  # a damaged bundle is read only a few times more
+                    patience -= 1 if isinstance(error, ApiError) else _FETCH_SECONDS / 4
+                if patience < 0:
                     said = pods.container_state(self.pod)["terminated"].get("message", "")[-500:]
                     detail = f"the results cannot be read from the pod's log: {error}. Check its node.\n{said}"
                     raise CellError("lost", detail.strip()) from None
@@ -67,15 +70,17 @@ class Fetcher:
 
     def _held_files(self) -> list[str]:
         """Files that did not fit into the log come by exec. Without them the verdict stands. Returns warnings."""
-        problem = "the pod held them for kubernetes.hold, which has passed"
-        for _ in range(3 if "terminated" not in pods.container_state(self.pod, RESULTS) else 0):
+        missing = f"the artifacts of suite {self.attempt.order.task.suite} are missing"
+        if "terminated" in pods.container_state(self.pod, RESULTS):
+            return [f"{missing}: the pod held them for kubernetes.hold, which has passed"]
+        for _ in range(3):
             try:
                 interruptible(self._copy_out)
                 return []
             except (ApiError, bundle.BadBundle) as error:
                 problem = str(error)
                 self.api.call("GET", self.api.path("jobs", self.attempt.name))  # waits for an API server that is away
-        return [f"the artifacts of suite {self.attempt.order.task.suite} are missing: {problem}"]
+        return [f"{missing}: {problem}"]
 
     def _copy_out(self) -> None:
         command = [*layout.runner_command(layout.ROOT, self.attempt.order.python), "stream", containers.EVIDENCE]

@@ -1,14 +1,15 @@
 """Follows an attempt's pods until their tests have ended, and owns the clocks of those that do not start."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.backends.kubernetes import manifests, pods
-from orchestrator.backends.kubernetes.api import Api, ApiError, Json
+from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.watch import Pods
-from orchestrator.backends.protocol import Attempt, Incomplete, Notify, NotSubmitted
+from orchestrator.backends.protocol import Attempt, Incomplete, Json, Notify, NotSubmitted
 from orchestrator.errors import CellError
 from orchestrator.support.processes import check_stop
 
@@ -25,7 +26,7 @@ class Follower:
     def wait(self, notify: Notify, placed: Callable[[], None]) -> list[Json]:
         """The pods by rank. `placed` is called whenever all of them are on a node."""
         attempt, watch = self.attempt, self.watch
-        clocks: dict[str, float] = {}  # seconds spent in each kind of waiting, while the API server was there
+        clocks: dict[object, float] = defaultdict(float)  # seconds in each kind of waiting, while the server was there
         found: list[Json | None] = [None] * attempt.order.task.hosts
         while True:
             before = time.monotonic()
@@ -44,18 +45,20 @@ class Follower:
             wait = self._waiting(late[0]) if late else self._running(present)
             notify(wait.text)
 
-            key = f"{wait.reason} {wait.patience}"
-            clocks[key] = clocks.get(key, 0) + waited
-            start_timeout = attempt.order.task.start_timeout
-            limit = start_timeout if wait.patience is None else wait.patience
-            limit = min(limit, start_timeout) if late else limit
+            key, limit = (wait.reason, wait.patience), self._limit(wait, is_late=bool(late))
+            clocks[key] += waited
             has_given_up = bool(late) and any("terminated" in state for state in states)  # a host that did come up
             if has_given_up or (wait.reason and clocks[key] >= limit):
-                is_partial = any(pod["spec"].get("nodeName") for pod in present) and wait.reason in (
-                    "",
-                    "unschedulable",
-                )
+                is_placed = any(pod["spec"].get("nodeName") for pod in present)
+                is_partial = is_placed and wait.reason in ("", "unschedulable")
                 raise self._fault(wait, late[0] if late else None, limit, is_partial=is_partial)
+
+    def _limit(self, wait: pods.Wait, *, is_late: bool) -> float:
+        """Nothing waits for longer than the start timeout to start."""
+        start_timeout = self.attempt.order.task.start_timeout
+        if wait.patience is None:
+            return start_timeout
+        return min(wait.patience, start_timeout) if is_late else wait.patience
 
     def _fault(self, wait: pods.Wait, pod: Json | None, limit: float, *, is_partial: bool) -> CellError:
         after = f" (after {limit:g}s)" if limit else ""
@@ -80,18 +83,14 @@ class Follower:
             self._last_look, self._interval = time.monotonic(), min(self._interval * 1.5, 15)
         return self._absent
 
-    def _events(self, uid: str) -> list[Json]:
-        selector = f"involvedObject.uid={uid},type=Warning"
-        return list(self.api.call("GET", self.api.path("events"), fieldSelector=selector)["items"])
-
     def _last_warning(self, pod: Json | None) -> str:
         """A volume that does not mount or a sandbox that does not start shows in the events alone."""
-        if pod and pods.container_state(pod).get("waiting", {}).get("reason") in (
-            "ContainerCreating",
-            "PodInitializing",
-        ):
+        reason = pods.container_state(pod).get("waiting", {}).get("reason") if pod else None
+        if pod and reason in ("ContainerCreating", "PodInitializing"):
+            selector = f"involvedObject.uid={pod['metadata']['uid']},type=Warning"
             with suppress(ApiError, IndexError):
-                return f"{self._events(pod['metadata']['uid'])[-1]['message'].rstrip('.')}. "
+                events = self.api.call("GET", self.api.path("events"), fieldSelector=selector)["items"]
+                return f"{events[-1]['message'].rstrip('.')}. "
         return ""
 
     def _without_pod(self) -> pods.Wait:

@@ -4,8 +4,9 @@ import math
 import threading
 import time
 
-from orchestrator.backends.kubernetes.api import Api, Json
+from orchestrator.backends.kubernetes.api import Api
 from orchestrator.backends.kubernetes.manifests import RUN_LABEL
+from orchestrator.backends.protocol import Json
 
 
 class Jobs:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.backends.containers import EVIDENCE, image_services
-from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, MOUNT_ROOT, Attempt, Order
+from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, MOUNT_ROOT, Attempt, Json, Order
 from orchestrator.environments import layout
 from orchestrator.environments.engine import docker_arch
 from orchestrator.runner import group
@@ -22,8 +22,6 @@ TESTS, RESULTS = "tests", "results"
 RANK_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 CHECK_SECONDS = 1800  # the most that the runner's checks and its clean-up add to a suite's timeout
 LOST_NODE_SECONDS = 60  # for which a node may be unreachable before its pods are given up
-
-Json = dict[str, Any]
 
 
 def label_value(text: str) -> str:
@@ -106,18 +104,14 @@ def _group(attempt: Attempt) -> Json:
     }
 
 
-def _pod(order: Order, secret_name: str) -> Json:
-    cluster, accelerator = order.cluster, order.accelerator
-    lost_node = [
-        {
-            "key": f"node.kubernetes.io/{state}",
-            "operator": "Exists",
-            "effect": "NoExecute",
-            "tolerationSeconds": LOST_NODE_SECONDS,
-        }
-        for state in ("not-ready", "unreachable")
-    ]
-    volumes = [
+def _lost_node_tolerations() -> list[Json]:
+    """In place of the five minutes that the cluster would give."""
+    keys = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": LOST_NODE_SECONDS}
+    return [{"key": f"node.kubernetes.io/{state}", **keys} for state in ("not-ready", "unreachable")]
+
+
+def _volumes(order: Order) -> list[Json]:
+    return [
         {"name": "evidence", "emptyDir": {}},
         {"name": "shm", "emptyDir": {"medium": "Memory", **({"sizeLimit": str(order.shm)} if order.shm else {})}},
         *(
@@ -128,6 +122,10 @@ def _pod(order: Order, secret_name: str) -> Json:
             for number, mount in enumerate(order.mounts.values())
         ),
     ]
+
+
+def _pod(order: Order, secret_name: str) -> Json:
+    cluster, accelerator = order.cluster, order.accelerator
     selector = {name: value for name, value in accelerator["node_selector"].items() if value is not None}
     pod = {
         "restartPolicy": "Never",
@@ -139,11 +137,11 @@ def _pod(order: Order, secret_name: str) -> Json:
         "imagePullSecrets": [{"name": name} for name in cluster["image_pull_secrets"]],
         "runtimeClassName": accelerator["runtime_class"],
         "nodeSelector": {"kubernetes.io/os": "linux", "kubernetes.io/arch": docker_arch(order.arch), **selector},
-        "tolerations": [*accelerator["tolerations"], *lost_node],
+        "tolerations": [*accelerator["tolerations"], *_lost_node_tolerations()],
         "securityContext": _pod_security(order),
         "initContainers": [_service(order, service) for service in image_services(order)],
         "containers": [_tests(order, secret_name), _results(order)],
-        "volumes": volumes,
+        "volumes": _volumes(order),
     }
     return {key: value for key, value in pod.items() if value not in (None, [])}
 
@@ -175,13 +173,15 @@ def _container(name: str, order: Order, arguments: list[str]) -> Json:
     }
 
 
+def _limits(order: Order) -> dict[str, str]:
+    limits = {"cpu": f"{round(order.cpu * 1000)}m"} if order.cpu else {}
+    return limits | ({"memory": str(order.task.memory)} if order.task.memory else {})
+
+
 def _tests(order: Order, secret_name: str) -> Json:
     container = _container(TESTS, order, ["run", EVIDENCE])
     task, resource = order.task, order.accelerator["resource"]
-    limits = {"cpu": order.cpu and f"{round(order.cpu * 1000)}m", "memory": task.memory and str(task.memory)}
-    limits = {
-        name: value for name, value in {**limits, resource: resource and str(task.plan.devices or 1)}.items() if value
-    }
+    limits = _limits(order) | ({resource: str(task.plan.devices or 1)} if resource else {})
     container["resources"] = {"requests": {"cpu": f"{round(DEFAULT_CPU_REQUEST * 1000)}m", **limits}, "limits": limits}
     if task.plan.accelerator != "cpu":
         container["env"] = []
@@ -194,7 +194,8 @@ def _tests(order: Order, secret_name: str) -> Json:
     for number, (name, mount) in enumerate(order.mounts.items()):
         path = f"{MOUNT_ROOT}/{name}"
         container["volumeMounts"].append({"name": f"mount-{number}", "mountPath": path, "readOnly": mount["read_only"]})
-        container["env"] += [{"name": mount["env"], "value": path}] if mount["env"] else []
+        if mount["env"]:
+            container["env"].append({"name": mount["env"], "value": path})
     return container
 
 
@@ -215,10 +216,6 @@ def _service(order: Order, service: Service) -> Json:
     security: Json = {"allowPrivilegeEscalation": False, "runAsNonRoot": user != "0"}
     security.update({key: int(text) for key, text in (("runAsUser", user), ("runAsGroup", group_id)) if text.isdigit()})
     key, words = ("command", ["sh", "-ec", service.run]) if isinstance(service.run, str) else ("args", service.run)
-    limits = {
-        "cpu": order.cpu and f"{round(order.cpu * 1000)}m",
-        "memory": order.task.memory and str(order.task.memory),
-    }
     return {
         "name": sidecar(service),
         "image": service.image,
@@ -226,7 +223,7 @@ def _service(order: Order, service: Service) -> Json:
         **({key: list(map(_literal, words))} if words else {}),
         "env": [{"name": name, "value": _literal(value)} for name, value in service.env.items()],
         "securityContext": {**security, **({"capabilities": {"drop": ["ALL"]}} if user != "0" else {})},
-        "resources": {"requests": {"cpu": "0", "memory": "1Mi"}, "limits": {k: v for k, v in limits.items() if v}},
+        "resources": {"requests": {"cpu": "0", "memory": "1Mi"}, "limits": _limits(order)},
     }
 
 

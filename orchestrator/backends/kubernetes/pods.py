@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from orchestrator.backends.kubernetes.manifests import TESTS
+from orchestrator.backends.protocol import Json
 from orchestrator.errors import CellError
-
-Json = dict[str, Any]
 
 _LOST_NODE = ("DeletionByTaintManager", "DeletionByPodGC")
 _HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
@@ -22,7 +20,14 @@ _BAD_IMAGE = (
 _REFUSED_PULL = re.compile(
     r"not found|unauthorized|denied|forbidden|manifest unknown|no such host|HTTP response to HTTPS", re.IGNORECASE
 )
+_RESTARTED_NODE = ("Unknown", "ContainerStatusUnknown")
 _SECOND_CHANCE_SECONDS = 30
+_UNITS = {
+    "m": 0.001,
+    "": 1,
+    **{unit: 1000**power for power, unit in enumerate("kMGTPE", 1)},
+    **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)},
+}
 
 
 @dataclass(frozen=True)
@@ -44,43 +49,45 @@ def container_state(pod: Json, name: str = TESTS) -> Json:
 
 
 def disruption(pod: Json) -> CellError | None:
-    """What the cluster did to the pod, if anything."""
+    """What the cluster did to the pod, if anything. The first row that holds is the cause of any below it."""
     status, node = pod["status"], pod["spec"].get("nodeName", "its node")
-    target = condition(pod, "DisruptionTarget")
+    target, ended = condition(pod, "DisruptionTarget"), container_state(pod).get("terminated", {})
     is_going = pod["deleted"] or "deletionTimestamp" in pod["metadata"]
-    ended = container_state(pod).get("terminated", {})
-    if target.get("status") == "True" and (is_going or status["phase"] == "Failed"):
-        if target.get("reason") in _LOST_NODE:
-            return CellError("lost", f"{node} stopped answering. Check it with `kubectl describe node {node}`.")
-        how = "preempted" if target.get("reason") == "PreemptionByScheduler" else "evicted"
-        advice = "If this goes on, ask for a higher priority or steadier nodes in kubernetes.pod."
-        return CellError(
-            "evicted", f"the pod was {how} on {node} ({target.get('message') or target.get('reason')}). {advice}"
-        )
-    if is_going:
-        return CellError(
-            "lost", "the pod was deleted before its results were read. Does something clean this namespace?"
-        )
-    if status.get("reason") == "DeadlineExceeded":
-        return CellError(
-            "lost", f"the pod passed its deadline on {node} although the runner owns the timeout. Check that node."
-        )
-    if status.get("reason"):  # Evicted, Terminated, NodeLost, OutOfcpu, UnexpectedAdmissionError
-        return CellError(
-            "evicted", f"{node} ended the pod ({status['reason']}: {status.get('message', '')}). Check that node."
-        )
-    if ended.get("reason") in ("Unknown", "ContainerStatusUnknown"):
-        return CellError("lost", f"{node} restarted under the pod. Check it with `kubectl describe node {node}`.")
-    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
-        return CellError(
+    is_target = target.get("status") == "True" and (is_going or status["phase"] == "Failed")
+    how = "preempted" if target.get("reason") == "PreemptionByScheduler" else "evicted"
+    describe = f"Check it with `kubectl describe node {node}`."
+    rows = (
+        (is_target and target.get("reason") in _LOST_NODE, "lost", f"{node} stopped answering. {describe}"),
+        (
+            is_target,
+            "evicted",
+            f"the pod was {how} on {node} ({target.get('message') or target.get('reason')}). "
+            "If this goes on, ask for a higher priority or steadier nodes in kubernetes.pod.",
+        ),
+        (is_going, "lost", "the pod was deleted before its results were read. Does something clean this namespace?"),
+        (
+            status.get("reason") == "DeadlineExceeded",
+            "lost",
+            f"the pod passed its deadline on {node} although the runner owns the timeout. Check that node.",
+        ),
+        (
+            status.get("reason"),  # Evicted, Terminated, NodeLost, OutOfcpu, UnexpectedAdmissionError
+            "evicted",
+            f"{node} ended the pod ({status.get('reason')}: {status.get('message', '')}). Check that node.",
+        ),
+        (ended.get("reason") in _RESTARTED_NODE, "lost", f"{node} restarted under the pod. {describe}"),
+        (
+            ended.get("reason") in ("StartError", "ContainerCannotRun"),
             "rejected",
             f"{node} cannot start the container: {ended.get('message')}. Check the image and the runtime class.",
-        )
-    if status["phase"] == "Failed" and not ended:
-        return CellError(
-            "rejected", "the pod failed before its tests started. Check the init containers in kubernetes.pod."
-        )
-    return None
+        ),
+        (
+            status["phase"] == "Failed" and not ended,
+            "rejected",
+            "the pod failed before its tests started. Check the init containers in kubernetes.pod.",
+        ),
+    )
+    return next((CellError(reason, detail) for holds, reason, detail in rows if holds), None)
 
 
 def waiting(pod: Json, own_pods: Iterable[Json]) -> Wait:
@@ -99,27 +106,27 @@ def waiting(pod: Json, own_pods: Iterable[Json]) -> Wait:
             "unschedulable",
             "Check the suite's resources, and the accelerator's node-selector and tolerations.",
         )
-    statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
-    for state in (each["state"].get("waiting", {}) for each in statuses):
-        reason, message = state.get("reason", ""), state.get("message", "")
-        if reason in (*_HOPELESS_IMAGE, *_BAD_IMAGE):
-            patience = (
-                0 if reason in _HOPELESS_IMAGE else _SECOND_CHANCE_SECONDS if _REFUSED_PULL.search(message) else None
-            )
-            advice = "Check that the nodes reach the registry under this name, and kubernetes.image-pull-secrets."
-            return Wait(f"{pod['spec']['nodeName']} cannot pull the image: {message}", "image", advice, patience)
-        if reason in ("CrashLoopBackOff", "RunContainerError"):  # only a service is ever started again
-            return Wait(f"a service keeps ending: {message}", "setup", "Check its run, env and user.", 0)
-        if reason.startswith("CreateContainer"):
-            return Wait(
-                f"the container cannot be created: {message}",
-                "rejected",
-                "Check the Secret and kubernetes.pod.",
-                _SECOND_CHANCE_SECONDS,
-            )
-    return Wait(
-        f"starting on {pod['spec']['nodeName']}", "image", "If the image is large, raise kubernetes.start-timeout."
-    )
+    node = pod["spec"]["nodeName"]
+    for status in (*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])):
+        state = status["state"].get("waiting", {})
+        if wait := _stuck_container(node, state.get("reason", ""), state.get("message", "")):
+            return wait
+    return Wait(f"starting on {node}", "image", "If the image is large, raise kubernetes.start-timeout.")
+
+
+def _stuck_container(node: str, reason: str, message: str) -> Wait | None:
+    advice = "Check that the nodes reach the registry under this name, and kubernetes.image-pull-secrets."
+    no_image = Wait(f"{node} cannot pull the image: {message}", "image", advice)
+    if reason in _HOPELESS_IMAGE:
+        return replace(no_image, patience=0)
+    if reason in _BAD_IMAGE:
+        return replace(no_image, patience=_SECOND_CHANCE_SECONDS) if _REFUSED_PULL.search(message) else no_image
+    if reason in ("CrashLoopBackOff", "RunContainerError"):  # only a service is ever started again
+        return Wait(f"a service keeps ending: {message}", "setup", "Check its run, env and user.", 0)
+    if reason.startswith("CreateContainer"):
+        advice = "Check the Secret and kubernetes.pod."
+        return Wait(f"the container cannot be created: {message}", "rejected", advice, _SECOND_CHANCE_SECONDS)
+    return None
 
 
 def _holds_what_is_short(own_pods: Iterable[Json], words: str) -> bool:
@@ -158,21 +165,13 @@ def without_pod(job: Json, refusals: Iterable[Json]) -> Wait:
 def _can_never_fit(message: str) -> bool:
     """Whether one pod alone asks for more than the whole quota. A quota of zero is how a namespace is paused."""
     found = re.search(r"requested: (\S+), used: \S+, limited: (\S+)", message)
-    requested, limited = (
-        (
-            {name: _quantity(text) for name, _, text in (pair.partition("=") for pair in part.split(","))}
-            for part in found.groups()
-        )
-        if found
-        else ({}, {})
-    )
+    if not found:
+        return False
+    requested, limited = map(_amounts, found.groups())
     return any(0 < limited.get(name, 0) < amount for name, amount in requested.items())
 
 
-def _quantity(text: str) -> float:
-    match = re.fullmatch(r"([\d.]+)([mkKMGTPE]?)(i?)", text)
-    return (
-        float(match[1]) * (1024 if match[3] else 1000) ** ("m kMGTPE".index(match[2].replace("K", "k") or " ") - 1)
-        if match
-        else 0
-    )
+def _amounts(text: str) -> dict[str, float]:
+    """From a list such as requests.cpu=500m,limits.memory=2Gi."""
+    found = re.findall(r"([^,=]+)=([\d.]+)([A-Za-z]*)(?=,|$)", text)
+    return {name: float(number) * _UNITS.get(unit, 0) for name, number, unit in found}

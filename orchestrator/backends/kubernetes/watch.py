@@ -5,8 +5,9 @@ import threading
 import time
 from operator import is_not
 
-from orchestrator.backends.kubernetes.api import Api, ApiError, Json
+from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.manifests import ATTEMPT_LABEL, RANK_ANNOTATION, RUN_LABEL
+from orchestrator.backends.protocol import Json
 
 _WATCH_SECONDS = 300
 
@@ -17,6 +18,8 @@ def _key(pod: Json) -> tuple[str, int]:
 
 
 class Pods:
+    """The latest state of each of a run's pods. `deleted` is a key of our own in each."""
+
     def __init__(self, api: Api, run: str) -> None:
         self.api, self._selector = api, f"{RUN_LABEL}={run}"
         self._changed = threading.Condition()

@@ -133,8 +133,9 @@ class RayBackend:
     def _start(self, attempt: Attempt, hosts: list[RemoteHost]) -> tuple[str, ...]:
         """Returns warnings. Hosts share a private network only where they share an engine."""
         order = attempt.order
-        for host in (host for host in hosts if host.facts["missing"]):
-            raise CellError("rejected", f"{host.facts['address']} has no {host.facts['missing'][0]}. Check mounts.")
+        for host in hosts:
+            if missing := host.facts["missing"]:
+                raise CellError("rejected", f"{host.facts['address']} has no {missing[0]}. Check mounts.")
         engines = {host.facts["engine"] if order.image else None for host in hosts}
         if None not in engines and len(engines) == 1:
             if len(hosts) > 1:
@@ -145,7 +146,8 @@ class RayBackend:
         addresses = [host.facts["address"] for host in hosts] if len(hosts) > 1 else ["127.0.0.1"]
         description = group.describe(attempt.name, addresses, _common_ports(hosts))
         for host in hosts:
-            host.start_process(description) if None in engines else host.start_container(description)
+            start = host.start_process if None in engines else host.start_container
+            start(description)
         is_open = not order.network and self.has_engines
         return (f"suite {order.task.suite} ran on its workers' own network",) if is_open else ()
 

@@ -19,7 +19,13 @@ _SURVEY_SECONDS = 60
 
 
 class Cluster:
-    def __init__(self, address: str | None) -> None:
+    def __init__(self, ray: Any) -> None:
+        """`ray` is the module, which only `connect` imports."""
+        self._ray = ray
+        self._agent = ray.remote(agent.Agent)
+
+    @classmethod
+    def connect(cls, address: str | None) -> "Cluster":
         """Only HOST:PORT is taken: for anything else, or nothing, Ray may start a cluster of its own."""
         found = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address or "")
         if not found:
@@ -39,13 +45,13 @@ class Cluster:
             import ray
         except ImportError:
             raise UsageError("the ray back end needs Ray. Install mlmatrix[ray], with the cluster's version.") from None
-        self._ray: Any = ray
-        self._connect(str(address))
         for module in (agent, ports):
-            self._ray.cloudpickle.register_pickle_by_value(module)
-        self._agent = self._ray.remote(agent.Agent)
+            ray.cloudpickle.register_pickle_by_value(module)
+        cluster = cls(ray)
+        cluster._join(str(address))
+        return cluster
 
-    def _connect(self, address: str) -> None:
+    def _join(self, address: str) -> None:
         options = {"log_to_driver": False, "logging_level": logging.ERROR, "ignore_reinit_error": True}
         try:  # outside the main thread, Ray leaves the signal handlers alone
             interruptible(lambda: self._ray.init(address=address, **options))

@@ -15,7 +15,8 @@ HIDDEN = "***"
 class Mask:
     def __init__(self, names: Iterable[str]) -> None:
         forms: set[str] = set()
-        for value in (os.environ.get(name, "").strip() for name in names):
+        for name in names:
+            value = os.environ.get(name, "").strip()
             raw = os.fsencode(value)
             forms.update([value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(raw, safe="")])
             forms.update([html.escape(value, quote=False), html.escape(value, quote=False).replace('"', "&quot;")])

@@ -11,7 +11,8 @@ import warnings
 def main(source: str, out: str, installed: str) -> None:
     warnings.simplefilter("ignore")
     for folder, _, names in sorted(os.walk(source)):
-        for path in (os.path.relpath(os.path.join(folder, name), source) for name in sorted(names)):
+        for name in sorted(names):
+            path = os.path.relpath(os.path.join(folder, name), source)
             with contextlib.suppress(py_compile.PyCompileError):  # such as a module for another Python
                 py_compile.compile(
                     os.path.join(source, path),
