@@ -16,6 +16,10 @@ from orchestrator.support.processes import check_stop
 TICK_SECONDS = 0.25
 
 
+def _is_placed(pod: Json | None) -> bool:
+    return bool(pod and pod["spec"].get("nodeName"))
+
+
 class Follower:
     def __init__(self, api: Api, watch: Pods, jobs: Jobs, attempt: Attempt, *, is_ours: bool) -> None:
         """`is_ours` is false for a Job that kubectl was to create."""
@@ -36,12 +40,13 @@ class Follower:
             present = [pod for pod in found if pod]
             if fault := next(filter(None, map(pods.disruption, present)), None):
                 raise fault
-            if all(pod and pod["spec"].get("nodeName") for pod in found):
+            if all(map(_is_placed, found)):
                 placed()
             states = [pods.container_state(pod) if pod else {} for pod in found]
             if all("terminated" in state for state in states):
                 return present
             late = [pod for pod, state in zip(found, states, strict=True) if not {"running", "terminated"} & set(state)]
+            late.sort(key=_is_placed)  # a host that has no room says more than one that is only slow to start
             wait = self._waiting(late[0]) if late else self._running(present)
             notify(wait.text)
 
@@ -49,8 +54,7 @@ class Follower:
             clocks[key] += waited
             has_given_up = bool(late) and any("terminated" in state for state in states)  # a host that did come up
             if has_given_up or (wait.reason and clocks[key] >= limit):
-                is_placed = any(pod["spec"].get("nodeName") for pod in present)
-                is_partial = is_placed and wait.reason in ("", "unschedulable")
+                is_partial = any(map(_is_placed, found)) and wait.reason in ("", "unschedulable")
                 raise self._fault(wait, late[0] if late else None, limit, is_partial=is_partial)
 
     def _limit(self, wait: pods.Wait, *, is_late: bool) -> float:
