@@ -5,7 +5,10 @@ from orchestrator.nox import add_sessions
 add_sessions()
 """
 
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import nox
@@ -26,7 +29,9 @@ def add_sessions(file: str | os.PathLike[str] = "matrix.yaml", *, name: str = "m
     def add(session_name: str, description: str, flags: list[str]) -> None:
         def run(session: nox.Session) -> None:
             # In this process, since nox leaves a child running when it is terminated.
-            _end(session, invoke(["run", "--file", os.fspath(file), *flags, *session.posargs]), "the matrix failed")
+            with _quiet_libraries():
+                code = invoke(["run", "--file", os.fspath(file), *flags, *session.posargs])
+            _end(session, code, "the matrix failed")
 
         run.__doc__ = description
         nox.session(name=session_name, venv_backend="none", default=not flags, tags=["cells"] if flags else [])(run)
@@ -38,7 +43,21 @@ def add_sessions(file: str | os.PathLike[str] = "matrix.yaml", *, name: str = "m
     @nox.session(name="qualify" if name == "matrix" else f"qualify-{name}", venv_backend="none", default=False)
     def qualify(session: nox.Session) -> None:
         """Build the wheel, run the whole matrix against it, and apply the gate."""
-        _end(session, qualify_release(Path(file), session.posargs), "the release is not qualified")
+        with _quiet_libraries():
+            code = qualify_release(Path(file), session.posargs)
+        _end(session, code, "the release is not qualified")
+
+
+@contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    """nox shows every library's debug messages, and those of an HTTP client can hold a login."""
+    root = logging.getLogger()
+    level = root.level
+    root.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        root.setLevel(level)
 
 
 def _end(session: nox.Session, code: int, failure: str) -> None:

@@ -1,5 +1,7 @@
 """`lock`, against a made-up index."""
 
+import re
+
 import pytest
 import yaml
 
@@ -302,3 +304,37 @@ def test_a_damaged_lock_is_refused_and_left_alone(project, lock):
     ran = lock()
     assert (ran.code, "is damaged" in ran.stderr) == (2, True)
     assert path.read_text().startswith("<<<<<<<")
+
+
+@pytest.fixture
+def respelt(project, index):
+    """A project, and a wheel of it whose metadata says the same in other words."""
+    index.add("some-lib", "1", requires=["absent; extra == 'never'", "some-lib; extra == 'an-extra'"])
+    keys = 'requires-python = ">= 3.9, <4"\ndependencies = ["Some_Lib[An_Extra] >=1RC1, <2"]'
+    project.write("pyproject.toml", f'[project]\nname = "mine"\nversion = "1"\n{keys}\n')
+    project.spec()
+    project.env["UV_DEFAULT_INDEX"] = index.url
+    assert project.cli("lock").code == 0
+    return project.write(*wheel("mine", "1", python="<4,>=3.9", requires=["some-lib[an-extra]<2,>=1rc1"]))
+
+
+def test_a_projects_lock_fits_its_wheel_however_that_spells_the_requirements(project, respelt):
+    assert project.cli("lock", "--check", "--project", respelt).code == 0
+    other = project.write(*wheel("mine", "2", python="<4,>=3.9", requires=["some-lib[an-extra]<3,>=1rc1"]))
+    assert project.cli("lock", "--check", "--project", other).code == 1
+
+
+def test_a_compatible_release_is_the_range_that_it_stands_for(project, index, lock):
+    index.add("lib", "1.2.4")
+    assert lock(requirements="lib~=1.2.3").code == 0
+    assert [lock("--check", requirements=f"lib>=1.2.3,<{end}").code for end in ("1.3.0", "2.0")] == [0, 1]
+
+
+def test_a_lock_with_a_digest_of_the_requirements_own_spelling_holds_until_it_is_renewed(project, respelt):
+    project.spec(matrix={"python": "3.11"})
+    assert project.cli("lock").code == 0
+    lock = project.path / "matrix.lock"
+    renewed = lock.read_text()
+    lock.write_text(re.sub(r'input: "\w+"', 'input: "957c419eff499263"', renewed))
+    assert project.cli("lock", "--check").code == 0
+    assert (project.cli("lock").code, lock.read_text()) == (0, renewed)

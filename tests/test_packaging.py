@@ -46,7 +46,9 @@ def test_one_call_gives_a_noxfile_the_matrix_and_a_session_for_each_cell(project
     sessions = [each["session"] for each in json.loads(project.cli("--list", "--json", "-k", "matrix").stdout)]
     assert sessions == ["matrix", "matrix-code0", "matrix-code1"]
     calls = [["matrix"], ["matrix-code0"], ["matrix", "--", "--only", "code=0"], ["matrix", "--", "--only", "no=1"]]
-    assert [project.cli("-s", *call).code for call in calls] == [1, 0, 0, 2]
+    runs = [project.cli("-s", *call) for call in calls]
+    assert [ran.code for ran in runs] == [1, 0, 0, 2]
+    assert "docker.utils" not in runs[0].stderr  # a library's debug log
 
 
 def test_the_qualify_session_tests_the_wheel_and_not_the_source(project):

@@ -39,6 +39,7 @@ def _check(settings: Settings) -> list[str]:
 
 def lock(options: Options) -> ExitCode:
     space = Workspace(options)
+    space.locker.renews = not options.locked
     path, say = space.spec.lock_path, space.board.say
     try:
         with space.working():

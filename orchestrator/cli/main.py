@@ -203,7 +203,7 @@ def _render(
     locked: flags.Locked = False,
     upgrade: flags.Upgrade = False,
 ) -> None:
-    """Build, record the run, and print its manifests for `kubectl apply -f -`."""
+    """Build, record the run, and print its Jobs for kubectl."""
     from orchestrator.cli.kubectl import render
 
     options = Options(
@@ -338,7 +338,7 @@ def _clean(
         str | None, typer.Option("--older-than", metavar="AGE", help="Keep what was used within this time, as in 7d.")
     ] = None,
 ) -> None:
-    """Remove what runs have left, and prune the cache and the engine's images."""
+    """Remove what runs have left, and prune the cache and images."""
     from orchestrator.cli.clean import clean_all, clean_run
 
     if out and older_than:

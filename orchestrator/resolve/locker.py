@@ -55,6 +55,7 @@ class Locker:
         self.requests, self.frozen, self.upgrade = requests, frozen, upgrade
         self.file = read_lock_file(self.spec.lock_path)
         self.listing = Listing()
+        self.renews = False  # whether an entry with a digest of the requirements' own spelling is replaced
         self.releases: dict[str, list[str]] = {}
         self._recorded = LockFile() if upgrade or self.file is None else self.file
         self._once = Once()
@@ -108,7 +109,7 @@ class Locker:
         target = target_of(settings)
         if target.installed is not None:
             return self._lock_existing(settings, target)
-        first = self.requests.make(settings, target)
+        first = self._request(settings, target)
         for entry in self._recorded.entries:
             if entry.platform == target.platform and entry.input.partition("+")[0] == first.digest:
                 locked = self._pinned(settings, first, entry.lock, target_of)
@@ -122,12 +123,19 @@ class Locker:
         final = replace(self._solve(cell, replace(locked.request, frameworks=pins)), floating=lock.floating)
         return replace(locked, entry=replace(locked.entry, lock=final))
 
+    def _request(self, settings: Settings, target: Target) -> Request:
+        request = self.requests.make(settings, target)
+        spelt = replace(request, as_spelt=True)
+        if self.renews or spelt.digest == request.digest:
+            return request
+        return spelt if any(spelt.digest in entry.input for entry in self._recorded.entries) else request
+
     def _pinned(self, settings: Settings, first: Request, lock: Lock, target_of: TargetOf) -> Locked:
         """Applies the rules that compare versions, now that the floating ones are known."""
         request = first
         if lock.floating:
             settings = self.spec.settle(settings.cell.pinned(_versions(settings, lock)))
-            request = self.requests.make(settings, target_of(settings))
+            request = self._request(settings, target_of(settings))
         digests = "+".join(dict.fromkeys([first.digest, request.digest]))
         entry = LockEntry(request.target.platform, digests, (settings.cell.id,), lock)
         return Locked(settings, request, entry)
@@ -145,7 +153,7 @@ class Locker:
             if (name := installed_as(framework, installed)) and parse_version(installed[name]):
                 versions[framework.axis] = installed[name]
         settings = self.spec.settle(settings.cell.pinned(versions))
-        request = self.requests.make(settings, target)
+        request = self._request(settings, target)
         key = (target.platform, request.digest)
         lock = next((entry.lock for entry in self._recorded.entries if (entry.platform, entry.input) == key), None)
         if lock is None or not lock.fits(target):

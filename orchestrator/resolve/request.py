@@ -1,12 +1,14 @@
 """Everything that decides a cell's lock, gathered from the spec, the project and the files that they name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from orchestrator.errors import SpecError, UsageError
 from orchestrator.resolve.projects import Describe, Local, applicable, is_installable, read_metadata
@@ -18,6 +20,7 @@ from orchestrator.spec.model import Resolve
 from orchestrator.spec.presets import PYTORCH_PACKAGES, build_of
 from orchestrator.spec.references import strings_in
 from orchestrator.spec.settings import Framework, Settings
+from orchestrator.spec.versions import parse_specifier
 from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once
 from orchestrator.support.text import suggestion, without_logins
@@ -41,20 +44,44 @@ class Request:
     build_python: str | None = None  # the cell's Python on this machine, for reading the metadata of sdists
     identity: tuple[object, ...] = ()  # what else decides the lock, free of this machine's paths and logins
 
+    as_spelt: bool = False  # for a matrix.lock whose digests are of the requirements' own spelling
+
     @cached_property
     def digest(self) -> str:
-        """Equal for equal input, on any machine and with any mirror."""
+        """Equal for equal input: on any machine, with any mirror, and for a project's folder as for its wheel."""
+        lines: list[Iterable[str]] = [self.requirements, self.constraints]
+        pythons = [(local.metadata.name, local.metadata.requires_python) for local in self.locals]
+        if not self.as_spelt:
+            lines = [set(map(_one_spelling, each)) for each in lines]
+            pythons = [(name, str(parse_specifier(text) or "")) for name, text in pythons]
         return digest_of(
-            [sorted(map(without_logins, lines)) for lines in (self.requirements, self.constraints)],
+            [sorted(map(without_logins, each)) for each in lines],
             [(each.distribution, each.extras, each.wanted.pick, each.wanted.specifier) for each in self.frameworks],
             without_logins(self.options.model_dump_json(exclude_defaults=True)),
-            [(local.metadata.name, local.metadata.requires_python) for local in self.locals],
+            pythons,
             [self.prereleases, self.torch_for, self.target.installed, self.identity],
         )[:16]
 
     def cutoff(self, package: str) -> str | None:
         cutoff = self.options.exclude_newer_package.get(package) or self.options.exclude_newer
         return None if cutoff == "false" else cutoff
+
+
+def _one_spelling(line: str) -> str:
+    """Build back ends respell a project's requirements, as PyYAML to pyyaml."""
+    requirement = Requirement(line)
+    requirement.name = canonicalize_name(requirement.name)
+    requirement.extras = set(map(canonicalize_name, requirement.extras))
+    requirement.specifier = SpecifierSet(",".join(map(_as_range, requirement.specifier)).lower())
+    return str(requirement)
+
+
+def _as_range(clause: Specifier) -> str:
+    """~=1.2.3 as Poetry writes it into a wheel: >=1.2.3,<1.3.0."""
+    if clause.operator != "~=":
+        return str(clause)
+    *fixed, raised, _ = Version(clause.version).release
+    return f">={clause.version},<{'.'.join(map(str, [*fixed, raised + 1, 0]))}"
 
 
 class Requests:
