@@ -4,6 +4,7 @@ import secrets
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 import requests
 from uv import find_uv_bin
@@ -20,6 +21,7 @@ ENV KERAS_BACKEND=jax
 WORKDIR /work
 COPY project/test_keras.py .
 """
+CHANGES = 5
 DOCKER = "/usr/bin/docker"  # the one with BuildKit
 
 
@@ -68,8 +70,12 @@ def run(home):
     jobs = apply_and_wait([f"{registry}/{name}/peer:{cell}" for cell in pythons], ["pytest"])
     compare("a whole run, cold", whole, theirs + jobs, "Dockerfiles and kubectl")
 
-    (project / "test_keras.py").write_text(f"{workload.TESTS}# changed\n")
-    again = measure(build, project, MLMATRIX_CACHE_DIR=home / "other").seconds
-    compare("after a change", again, with_dockerfiles(folder, pythons, f"{registry}/{name}/peer"), "Dockerfiles")
+    turns = []
+    for number in range(CHANGES):
+        (project / "test_keras.py").write_text(f"{workload.TESTS}# change {number}\n")
+        seconds = measure(build, project, MLMATRIX_CACHE_DIR=home / "other").seconds
+        turns.append((seconds, with_dockerfiles(folder, pythons, f"{registry}/{name}/peer")))
+    again, theirs_again = map(median, zip(*turns, strict=True))
+    compare(f"after a change, median of {CHANGES}", again, theirs_again, "Dockerfiles")
     sent = [size for digest, size in stored(registry, f"{name}/project").items() if digest not in before]
-    print(f"  that is {again / ours:.1%} of the cold time, and sent {len(sent)} layer of {sum(sent) * 1e6:.0f} bytes")
+    print(f"  that is {again / ours:.1%} of the cold time. In all, {len(sent)} layers of {sum(sent) * 1e3:.1f} kB went")

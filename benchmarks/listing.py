@@ -20,8 +20,8 @@ suites:
 def run(folder):
     (folder / "matrix.yaml").write_text(SPEC)
     ours, theirs = median_costs(
-        15,
+        31,
         lambda: measure([MLMATRIX, "list"], folder),
         lambda: measure([sys.executable, "-c", "import yaml, pydantic, typer"]),
     )
-    compare("1,000 cells, median of 15", ours.seconds, theirs.seconds, "the imports")
+    compare("1,000 cells, median of 31", ours.seconds, theirs.seconds, "the imports")

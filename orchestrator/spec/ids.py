@@ -36,20 +36,29 @@ def _readable(combination: Combination, frameworks: Collection[str]) -> tuple[st
         if isinstance(values[path], dict):
             exact = False
             continue
-        name, text = path.rpartition(".")[2], as_text(values[path])
-        if name == "python":
-            word = "py" + text
-        elif name in _FIRST:
-            word = text = text.replace("-", "_")
-        elif text[:1].isdigit():
-            word = re.sub(r"[-_]version$", "", name).replace("-", "_") + ("_" if name[-1:].isdigit() else "") + text
-        elif whole and path in combination.declared and name not in frameworks and text not in ("true", "false"):
-            word = text
-        else:
-            word = f"{name.replace('-', '_')}_{text}"
-        exact = exact and bool(_PLAIN.fullmatch(text) and _PLAIN.fullmatch(word))
-        words.append(slug(_OPERATOR.sub(lambda match: _OPERATORS[match[0]], word), "_"))
+        name = path.rpartition(".")[2]
+        needs_no_name = whole and path in combination.declared and name not in frameworks
+        word, is_exact = _word(name, as_text(values[path]), needs_no_name)
+        words.append(word)
+        exact = exact and is_exact
     return "-".join(filter(None, words)), exact
+
+
+@cache
+def _word(name: str, text: str, needs_no_name: bool) -> tuple[str, bool]:
+    """One axis's part of an id, and whether the value can be read back from it."""
+    if name == "python":
+        word = "py" + text
+    elif name in _FIRST:
+        word = text = text.replace("-", "_")
+    elif text[:1].isdigit():
+        word = re.sub(r"[-_]version$", "", name).replace("-", "_") + ("_" if name[-1:].isdigit() else "") + text
+    elif needs_no_name and text not in ("true", "false"):
+        word = text
+    else:
+        word = f"{name.replace('-', '_')}_{text}"
+    is_exact = bool(_PLAIN.fullmatch(text) and _PLAIN.fullmatch(word))
+    return slug(_OPERATOR.sub(lambda match: _OPERATORS[match[0]], word), "_"), is_exact
 
 
 def _rank(path: str, frameworks: Collection[str]) -> int:

@@ -20,7 +20,7 @@ class Selection:
     ids: Sequence[str] = ()
     suites: Sequence[str] = ()
     profile_name: str | None = None
-    profile: Profile = field(default_factory=Profile)
+    profile: Profile = field(default_factory=Profile.defaults)
     sample: str | None = None
     tasks: Mapping[str, Sequence[str]] | None = None  # suites by cell, where only these are to run
 
@@ -44,7 +44,7 @@ class Selection:
             raise UsageError(f"{spec.document.path}: --profile {name}: no such profile.{suggestion(name, profiles)}")
         if sample not in (None, *SAMPLES):
             raise UsageError(f"--sample {sample}: no such sample.{suggestion(str(sample), SAMPLES)}")
-        profile = profiles[name] if name else Profile()
+        profile = profiles[name] if name else Profile.defaults()
         return replace(self, profile_name=name, profile=profile, sample=sample or profile.sample)
 
     def __bool__(self) -> bool:
@@ -60,6 +60,8 @@ class Selection:
         return " ".join(flags + [f"--cell {id}" for id in self.ids] + [f"--suite {name}" for name in self.suites])
 
     def takes(self, spec: Spec, cell: Cell) -> Answer:
+        if not self:
+            return True
         if (self.ids and cell.id not in self.ids) or (self.tasks and cell.id not in self.tasks):
             return False
         if (self.suites or self.profile.suites) and not any(self.runs(cell, name) for name in spec.suites_of(cell)):

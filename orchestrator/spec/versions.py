@@ -42,15 +42,8 @@ class Wanted:
 
     @classmethod
     def parse(cls, value: object) -> "Wanted":
-        text = value.strip().lower() if isinstance(value, str) else ""
-        if text in KEYWORDS:
-            return cls(text)
-        if is_series(text):
-            return cls("latest", f"=={text.lstrip('v')}.*")
-        if version := parse_version(text):
-            return cls("exact", f"=={version}")
-        if specifier := parse_specifier(text):
-            return cls("latest", str(specifier))
+        if isinstance(value, str) and (wanted := _wanted(value.strip().lower())):
+            return wanted
         raise ValueError(
             f'"{value}" is not a version. Write 2.4.1, 2.4, a specifier such as "<2.5", latest, oldest or pre.'
         )
@@ -58,6 +51,18 @@ class Wanted:
     @property
     def floats(self) -> bool:
         return self.pick != "exact"
+
+
+@cache
+def _wanted(text: str) -> Wanted | None:
+    if text in KEYWORDS:
+        return Wanted(text)
+    if is_series(text):
+        return Wanted("latest", f"=={text.lstrip('v')}.*")
+    if version := parse_version(text):
+        return Wanted("exact", f"=={version}")
+    specifier = parse_specifier(text)
+    return Wanted("latest", str(specifier)) if specifier else None
 
 
 @dataclass(frozen=True)
