@@ -43,6 +43,14 @@ def test_no_task_can_spoil_the_environment_that_the_next_one_inherits(project, i
     assert (len(os.listdir(cache / "venvs")), list(cache.rglob("new.py"))) == (1, [])
 
 
+def test_an_environment_that_is_replaced_by_a_link_is_not_followed(project, cache):
+    mine = project.write("data/mine", "")
+    swap = f'root=$(dirname "$VIRTUAL_ENV"); mv "$root" "$root.old"; ln -s "{mine.parent}" "$root"'
+    project.spec(suites={"swaps": script(swap), "next": TRIVIAL})
+    assert project.run("--jobs", "1").suite("next")["status"] == "passed"
+    assert os.listdir(mine.parent) == ["mine"]
+
+
 def test_a_kept_environment_gets_the_projects_new_source(project, index, cache):
     project.write("pyproject.toml", '[project]\nname = "mine"\nversion = "1"\n')
     project.spec(suites={"unit": script("python -c 'import mine; print(mine.N)'")})

@@ -36,6 +36,8 @@ class KeptFolder:
     def _sweep(self, keeps: Keeps) -> set[str]:
         """Removes all but the entries' folders, and those of their files that `keeps` accepts. Returns the files."""
         kept: set[str] = set()
+        if self.root.is_symlink():  # what it leads to is not ours to sweep
+            self.root.unlink()
         try:
             self._sweep_folder("", keeps, kept)
         except OSError:  # as where a test has removed the folder itself

@@ -67,8 +67,10 @@ def remove(path: Path) -> None:
 def remove_tree(path: Path) -> None:
     """Removes a folder, also where tests have left read-only folders in it."""
     shutil.rmtree(path, ignore_errors=True)
-    if not path.exists():
+    if path.is_symlink() or not path.exists():
         return
+    with suppress(OSError):
+        path.chmod(stat.S_IRWXU)
     for folder, names, _ in os.walk(path):
         for name in names:
             if not (child := Path(folder, name)).is_symlink():
