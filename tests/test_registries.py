@@ -97,6 +97,29 @@ def test_a_refusal_says_what_to_do(push, secured, login, is_trusted, words):
     assert words in ran.stderr
 
 
+def pass_on(request, registry, body):
+    response = requests.request(request.command, f"http://{registry}{request.path}", headers=request.headers, data=body)
+    location = {"Location": response.headers["Location"]} if "Location" in response.headers else {}
+    request.reply(response.status_code, response.content, **location)
+
+
+def test_a_manifest_is_sent_again_if_another_upload_has_hidden_its_blob_for_a_moment(push, registry):
+    refusals = [b'{"errors": [{"code": "MANIFEST_BLOB_UNKNOWN"}]}']
+
+    class Racing(Handler):
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if self.command == "PUT" and "/manifests/" in self.path and refusals:
+                return self.reply(400, refusals.pop())
+            return pass_on(self, registry, body)
+
+        do_GET = do_HEAD = do_POST = do_PUT = answer
+
+    with closing(serve(Racing)) as racing:
+        ran = push(f"127.0.0.1:{racing.server_port}/{secrets.token_hex(4)}", {})
+    assert (ran.code, refusals) == (0, []), ran
+
+
 def test_tokens_are_fetched_and_fetched_again_once_they_expire(push, registry):
     issued, uses = [], []
 
@@ -111,9 +134,7 @@ def test_tokens_are_fetched_and_fetched_again_once_they_expire(push, registry):
             if self.headers.get("Authorization", "").removeprefix("Bearer ") not in issued[len(uses) > 4 :]:
                 challenge = f'Bearer realm="http://{self.headers["Host"]}/token",service="test"'
                 return self.reply(401, WWW_Authenticate=challenge)
-            response = requests.request(self.command, f"http://{registry}{self.path}", headers=self.headers, data=body)
-            location = {"Location": response.headers["Location"]} if "Location" in response.headers else {}
-            return self.reply(response.status_code, response.content, **location)
+            return pass_on(self, registry, body)
 
         do_GET = do_HEAD = do_POST = do_PUT = answer
 

@@ -138,7 +138,7 @@ class Repository:
             else:
                 if response.status_code in expected:
                     return response
-                if response.status_code not in _PASSING or not pauses:
+                if not (_may_pass(response) and pauses):
                     raise self._refusal(response)
             pause(pauses.pop(0))
 
@@ -196,6 +196,12 @@ class Repository:
         return self._error(
             f"answered {response.status_code} for {self.name.repository}: {' '.join(response.text.split())[:300]}"
         )
+
+
+def _may_pass(response: "Response") -> bool:
+    """While another run uploads the same blob, Distribution rewrites its link, and for that moment does not know it."""
+    is_race = response.status_code == 400 and re.search("BLOB_UNKNOWN|DIGEST_INVALID", response.text)
+    return bool(is_race) or response.status_code in _PASSING
 
 
 def _answers_without_tls(host: str) -> bool | None:
