@@ -1,6 +1,6 @@
 """A virtual environment's folder, which is kept in the cache for the next task with the same packages.
 
-Linking and then removing thousands of files takes as long as a quick suite does. Comparing them takes a tenth of that.
+Linking and then removing thousands of files for each task costs more than comparing them does.
 """
 
 import os

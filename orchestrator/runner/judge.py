@@ -224,8 +224,9 @@ class _Trial:
         return None
 
     def tests(self) -> Failure | None:
-        tracebacks = list(_TRACEBACK.finditer(self.output + "\n"))
-        if tracebacks and self.code and not self.cases and not self.sessions:  # as when a runner fails to import
+        has_no_results = self.code and not self.cases and not self.sessions  # as when a runner fails to import
+        tracebacks = list(_TRACEBACK.finditer(self.output + "\n")) if has_no_results else []
+        if tracebacks:
             text, message = tracebacks[-1].group(0, 1)
             self.cases.append(Case(self.task.suite, "mlmatrix", self.task.suite, "errored", message, text))
         if any(case.is_bad for case in self.cases):
