@@ -76,7 +76,8 @@ def test_a_cpu_cell_imports_a_framework_again_unless_the_tests_own_process_has_c
     project.write("test_idle.py", "def test_it(): pass")
     project.write("test_mocks.py", "import os, torch\ndef test_it(): os.environ['GPUS'] = '1'")
     cases = {"clear": ("imports", 0), "idle": ("idle", 0), "mocks": ("mocks", 0), "sees": ("imports", 1)}
-    cases["unseen"] = ("idle", 1)
+    project.write("test_hides.py", "import os, torch\ndef test_it(): os.environ['GPUS'] = '0'")
+    cases |= {"unseen": ("idle", 1), "twice": ("hides.py; pytest test_imports", 1)}
     project.spec(
         requirements=["torch", "pytest"],
         accelerators={"cpu": {"index": index.url}},
@@ -86,8 +87,8 @@ def test_a_cpu_cell_imports_a_framework_again_unless_the_tests_own_process_has_c
         },
     )
     ran = project.run()
-    assert [ran.suite(name)["reason"] for name in cases] == [None, None, None, "mismatch", "mismatch"], ran
-    assert [len((project.home / name).read_text()) for name in cases] == [1, 1, 2, 2, 1]
+    assert [ran.suite(name)["reason"] for name in cases] == [None, None, None, "mismatch", "mismatch", "mismatch"], ran
+    assert [len((project.home / name).read_text()) for name in cases] == [1, 1, 2, 2, 1, 3]
 
 
 def test_a_cpu_cells_check_must_succeed_whatever_it_prints(project):

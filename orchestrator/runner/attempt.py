@@ -225,8 +225,9 @@ class _Attempt:
             self._ask_for_devices()
 
     def _ask_for_devices(self) -> None:
-        """Only a framework that no pytest process has cleared is imported again."""
-        deviceless = {name for session in read_sessions(self.evidence.journals) for name in session.deviceless}
+        """A framework is imported again unless each pytest process that started it has cleared it."""
+        answers = {each for session in read_sessions(self.evidence.journals) for each in session.deviceless.items()}
+        deviceless = {name for name, _ in answers if (name, False) not in answers}
         devices = self.observer.devices(self.task.plan, self.unasked, deviceless)
         self.evidence.record(devices=self.mask.value(devices))
         self.unasked = []

@@ -22,7 +22,7 @@ class Session:
     selected: list[str] = field(default_factory=list)  # those of them that this shard and round are to run
     observed: list[dict[str, Any]] = field(default_factory=list)  # the environment at the start and at the end
     modules: dict[str, str] = field(default_factory=dict)  # where they were imported from
-    deviceless: list[str] = field(default_factory=list)  # the frameworks that saw no accelerator in it
+    deviceless: dict[str, bool] = field(default_factory=dict)  # whether each started framework saw no accelerator
     cases: list[Case] = field(default_factory=list)
     running: dict[str, Case] = field(default_factory=dict)
     crashed: list[Case] = field(default_factory=list)  # with their xdist worker
@@ -55,7 +55,7 @@ class Session:
             self.running.pop(event["id"], None)
         elif kind == "imports":
             self.observed.append({**self.observed[0], "packages": event["packages"]})
-            self.modules, self.deviceless = event["modules"], event.get("deviceless", [])
+            self.modules, self.deviceless = event["modules"], event.get("deviceless", {})
         elif kind == "finish":
             self.status, self.collected, self.xml = event["status"], event["collected"], event["xml"]
         elif kind == "close":

@@ -172,13 +172,13 @@ def device(framework: str, kind: str) -> dict[str, Any]:
     return {"names": names, "error": None}
 
 
-def without_devices(frameworks: Iterable[str]) -> list[str]:
-    """Those that this process has already started, and that see no accelerator. Asking them imports nothing."""
+def without_devices(frameworks: Iterable[str]) -> dict[str, bool]:
+    """For those that this process has already started: whether they see no accelerator. It imports nothing."""
     started = [name for name in frameworks if name in sys.modules]
     # A JAX that has not computed yet would start its back ends, and may wait for its peers to do so too.
     if "jax" in started and not getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):
         started.remove("jax")
-    return [name for name in started if device(name, "cpu") == {"names": [], "error": None}]
+    return {name: device(name, "cpu") == {"names": [], "error": None} for name in started}
 
 
 if __name__ == "__main__":
