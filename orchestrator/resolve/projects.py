@@ -59,6 +59,7 @@ class Local:
 
     path: Path
     metadata: Metadata
+    editable: bool = False  # the tests import it from its folder, as after `pip install -e`
 
 
 Describe = Callable[[Path, Sources], Metadata]  # asks a folder's build back end
