@@ -1,5 +1,6 @@
 """Everything that goes into a cell's environment, whatever form that environment then takes."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -8,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.environments.builds import Builder, Source, is_pure
-from orchestrator.environments.entries import write_folder
+from orchestrator.environments.entries import Entry, digests_by_path, write_folder
 from orchestrator.environments.pythons import Pythons
 from orchestrator.environments.sdists import direct_url, fetch_source
 from orchestrator.environments.sourcetree import SourceTree, select_files
@@ -70,9 +71,11 @@ class Contents:
             entries = select_files(folder, self._own, include, exclude).entries
             home = self._scratch.enter_context(self.cache.scratch())
             write_folder(entries, home, link=False)
-            return SourceTree(
-                tuple(replace(each, content=home / each.path) if each.content else each for each in entries)
-            )
+
+            def copied(entry: Entry) -> Entry:
+                return replace(entry, content=home / entry.path, sha256=file_digest(home / entry.path))
+
+            return SourceTree(tuple(copied(entry) if entry.content else entry for entry in entries))
 
         return self._once((folder, include, exclude), copy)
 
@@ -100,6 +103,14 @@ class Contents:
             self._once((path,), partial(file_digest, path)) if path.is_file() else self._source(path).key
             for path in paths
         ]
+
+    def file_digests(self, locked: Locked) -> dict[str, str]:
+        """A digest of each file that the tests or a local package's build get, by its path from the spec's folder."""
+        digests = digests_by_path(self.files(locked).entries)
+        for local, digest in zip(self.locals_of(locked), self.source_digests(locked), strict=True):
+            inputs = digests_by_path(self._source(local.path).tree.entries) if local.path.is_dir() else {"": digest}
+            digests.update({os.path.relpath(local.path / path, self.spec.folder): inputs[path] for path in inputs})
+        return digests
 
     def dependencies(
         self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None

@@ -27,6 +27,7 @@ class Entry:
     executable: bool = False
     for_all: bool = False  # writable by whichever user the image runs as
     inode: int = 0  # of a file in the store, by which a hard link to it is known
+    sha256: str = ""  # of the content, where that has been read already
 
     @property
     def is_folder(self) -> bool:
@@ -45,13 +46,20 @@ def entry_for(path: str, file: Path) -> Entry:
     return Entry(path, file, executable=bool(file.stat().st_mode & 0o100))
 
 
-def digest_of_entries(entries: Iterable[Entry]) -> str:
-    def content(entry: Entry) -> object:
-        if isinstance(entry.content, Path):
-            return file_digest(entry.content)
-        return None if entry.content is None else hashlib.sha256(entry.content).hexdigest()
+def content_digest(entry: Entry) -> str | None:
+    """The SHA-256 of a file. A link and a folder have none."""
+    if isinstance(entry.content, Path):
+        return entry.sha256 or file_digest(entry.content)
+    return None if entry.content is None else hashlib.sha256(entry.content).hexdigest()
 
-    return digest_of(sorted((entry.path, content(entry), entry.link, entry.executable) for entry in entries))
+
+def digest_of_entries(entries: Iterable[Entry]) -> str:
+    return digest_of(sorted((entry.path, content_digest(entry), entry.link, entry.executable) for entry in entries))
+
+
+def digests_by_path(entries: Iterable[Entry]) -> dict[str, str]:
+    """A short digest of each entry's content, link and mode."""
+    return {entry.path: digest_of(content_digest(entry), entry.link, entry.executable)[:16] for entry in entries}
 
 
 def folders_of(entries: Iterable[Entry]) -> set[str]:
