@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Sequence
 
 from .evidence import LOG_PART_BYTES, NOTE_PREFIX, gap_notice
 from .hooks.mlmatrix_mask import Mask
+
+_WRAP_SECONDS = 0.5  # for which a finished line waits, in case a secret is wrapped onto the next
 
 
 class Output:
@@ -34,6 +37,9 @@ class Output:
         for chunk in iter(lambda: os.read(self._source, 1 << 16), b""):
             ready, held = self._mask.stream(held + chunk)
             self._write(ready)
+            if held.endswith(b"\n") and not select.select([self._source], [], [], _WRAP_SECONDS)[0]:
+                self._write(self._mask.data(held))
+                held = b""
         self._write(self._mask.data(held))
 
     def _write(self, data: bytes) -> None:
