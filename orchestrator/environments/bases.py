@@ -20,7 +20,7 @@ from orchestrator.environments.registry import Repository
 from orchestrator.environments.scan import Filesystem
 from orchestrator.errors import CellError, UsageError
 from orchestrator.spec.settings import Settings
-from orchestrator.support.files import digest_of, read_json, write_json
+from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -75,9 +75,9 @@ class Bases:
             base = self._once((name, cell.arch), lambda: self._named(name, cell.arch))
         return self._with_packages(base, image.apt, "image.apt") if with_apt and any(image.apt) else base
 
-    def with_compiler(self, base: Base) -> Base:
-        """For builds only: the compiler is in no cell's image."""
-        return self._with_packages(base, COMPILER_PACKAGES, "compiling")
+    def with_tools(self, base: Base, packages: Sequence[str]) -> Base:
+        """For builds only: the compiler and git are in no cell's image."""
+        return self._with_packages(base, packages, "compiling") if packages else base
 
     def _dockerfile(self, name: str) -> Path:
         own = self.folder / name
@@ -154,7 +154,7 @@ class Bases:
                 break
         config = {}
         if blob := manifest.get("config"):
-            config = json.loads(self._fetched(name, blob["digest"], blob["size"]).read_bytes())
+            config = json.loads(self._fetched(name, blob["digest"]).read_bytes())
         if config.get("architecture") != docker_arch(arch):
             raise CellError("no-platform", f"{name.name} {name.version} has no image for linux/{docker_arch(arch)}.")
         diff_ids = tuple(config["rootfs"]["diff_ids"])
@@ -169,17 +169,17 @@ class Bases:
         )
         return Base(f"{name.name}@{digest}", arch, config.get("config") or {}, diff_ids, None, name, layers)
 
-    def _fetched(self, origin: ImageName, digest: str, size: int) -> Path:
+    def _fetched(self, origin: ImageName, digest: str) -> Path:
         if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
             raise CellError("image", f"{origin.name} names a blob by {digest!r}, which is not a SHA-256 digest.")
         path = self.layers.blob(digest)
         with self.layers.cache.exclusive(path.name):
-            if not path.exists() or path.stat().st_size != size:
+            if not self.layers.has(digest):
                 self._repository(origin).download(digest, path)
         return path
 
     def blob(self, base: Base, layer: Layer) -> Path:
-        return self._fetched(base.origin, layer.digest, layer.size) if base.origin else self.layers.blob(layer.digest)
+        return self._fetched(base.origin, layer.digest) if base.origin else self.layers.blob(layer.digest)
 
     def layers_of(self, base: Base) -> Sequence[Layer]:
         """As a registry has them where possible, so that they need not be sent at all."""
@@ -210,18 +210,18 @@ class Bases:
     def facts(self, base: Base, names: Sequence[str]) -> Facts:
         """The probe's description of the first of these Pythons on the image's PATH."""
         key = digest_of(base.diff_ids, base.env, base.config.get("User"), names, PROBE, bool(base.engine_id))
-        path = self.layers.cache.folder("bases") / f"{key}.json"
+        entry = self.layers.cache.entry("bases", key)
 
         def find() -> Facts:
-            facts = read_json(path)
-            if not isinstance(facts, dict):
-                facts = self._ask(base, names) if base.engine_id else self._scan(base, names)
+            if known := self.layers.cache.read_note(entry):
+                return dict(known)
+            facts = self._ask(base, names) if base.engine_id else self._scan(base, names)
             if not facts:
                 raise CellError(
                     "no-interpreter",
                     f"{base.name} has no Python 3.7 or newer on its PATH. Choose an image that has one.",
                 )
-            write_json(path, facts)
+            self.layers.cache.write_note(entry, facts)
             return dict(facts)
 
         return self._once(key, find)

@@ -9,6 +9,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,21 +17,21 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement
 
 from orchestrator.environments import pythons
-from orchestrator.environments.entries import Entry, under
-from orchestrator.environments.sourcetree import SourceTree, git
+from orchestrator.environments.entries import Entry
+from orchestrator.environments.source import Source
 from orchestrator.environments.store import Tree
 from orchestrator.environments.workshops import HostWorkshop, ToolCall, ToolFailed, Workshop
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve.listing import Listing
 from orchestrator.resolve.lock import Package
-from orchestrator.resolve.projects import Metadata, applicable, pyproject_of, wheel_metadata
+from orchestrator.resolve.projects import Metadata, applicable, wheel_metadata
 from orchestrator.resolve.request import Request
 from orchestrator.resolve.solver import solve
 from orchestrator.resolve.sources import Sources
 from orchestrator.resolve.target import Target
 from orchestrator.spec.model import Resolve
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import digest_of, read_json, remove_tree, write_json
+from orchestrator.support.files import digest_of, file_digest, read_json, remove, remove_tree
 from orchestrator.support.once import Once
 from orchestrator.support.text import last_lines
 
@@ -40,29 +41,13 @@ _LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.buil
 
 
 @dataclass(frozen=True)
-class Source:
-    """A folder to build. Builds work on a copy, so they leave nothing in it and pick up no stale output."""
+class Trace:
+    """What a build on this machine did with the files that it was given."""
 
-    folder: Path
-    tree: SourceTree
-    key: str
-
-    @classmethod
-    def of_project(cls, folder: Path, tree: SourceTree) -> "Source":
-        has_version = "version" in pyproject_of(folder).get("project", {})
-        commit = None if has_version else git(folder, "describe", "--always", "--tags", "--long")
-        return cls(folder, tree, digest_of(tree.digest, commit))
-
-    def surroundings(self) -> tuple[str, list[Entry]]:
-        """The folder's place in its repository, and links to what lies around it, such as .git and ../README.md."""
-        top = Path((git(self.folder, "rev-parse", "--show-toplevel") or "").strip() or self.folder)
-        if not self.folder.is_relative_to(top):
-            top = self.folder
-        above = [parent for parent in self.folder.parents if parent.is_relative_to(top)]
-        links = [child for parent in above for child in parent.iterdir() if child != self.folder and child not in above]
-        if top == self.folder and (top / ".git").exists():
-            links.append(top / ".git")
-        return str(self.folder.relative_to(top)), [Entry(str(path.relative_to(top)), link=str(path)) for path in links]
+    read: frozenset[str]
+    ran: frozenset[str]
+    started_program: bool  # it was stopped there, since what another program reads cannot be seen
+    failed: bool = False
 
 
 class Builder:
@@ -78,8 +63,27 @@ class Builder:
         assert facts is not None
         return HostWorkshop(self.cache, facts)
 
+    def metadata_request(self, sources: Sources) -> Request:
+        return Request(Target.observed(self.host.facts, existing=False), sources, ())
+
+    def trace(self, source: Source, request: Request, *, metadata_only: bool) -> Trace:
+        """Builds on this machine, only to learn which files the build reads."""
+        with self.cache.scratch() as scratch:
+            log, out = scratch / "trace", scratch / "out"
+            log.touch()
+            with suppress(CellError):  # the real build will report it
+                self._call(source, _for_today(request), self.host, out, metadata_only=metadata_only, trace=log)
+            events = [json.loads(line) for line in log.read_text().splitlines()]
+            started_program = any(kind == "program" for kind, _ in events)
+            return Trace(
+                read=frozenset(path for kind, path in events if kind == "read"),
+                ran=frozenset(path for kind, path in events if kind == "ran"),
+                started_program=started_program,
+                failed=not (started_program or _holds_result(out)),
+            )
+
     def metadata(self, source: Source, sources: Sources) -> Metadata:
-        request = Request(Target.observed(self.host.facts, existing=False), sources, ())
+        request = self.metadata_request(sources)
         out = self._cached(
             ("metadata", source.key), lambda out: self._call(source, request, self.host, out, metadata_only=True)
         )
@@ -90,7 +94,7 @@ class Builder:
         self, source: Source, request: Request, pins: Mapping[str, str], workshop: Callable[[], Workshop]
     ) -> Path:
         """Built once on this machine if that gives a pure wheel, and else with the cell's Python and frameworks."""
-        request = replace(request, options=Resolve())  # a date for the dependencies is not one for today's project
+        request = _for_today(request)
         failure: CellError | None = None
         try:
             wheel = self.wheel(source.key, lambda _: source, request, {}, self.host)
@@ -125,16 +129,21 @@ class Builder:
 
     def _cached(self, inputs: tuple[object, ...], make: Callable[[Path], None]) -> Path:
         key = digest_of(inputs)
-        folder = self.cache.folder("builds") / key
+        folder = self.cache.entry("builds", key)
 
         def ensure() -> Path:
             with self.cache.exclusive(key):
-                if not (any(folder.glob("*.whl")) or any(folder.glob("*.dist-info/METADATA"))):
-                    remove_tree(folder)
+                known = self.cache.read_note(folder)
+                if known is not None and known != _digests_in(folder):
+                    self.cache.discard(folder)
+                    known = None
+                if known is None:
+                    remove(folder)
                     with self.cache.scratch() as scratch:
                         make(scratch / "out")
                         (scratch / "out").rename(folder)
-                folder.touch()
+                    if _holds_result(folder):
+                        self.cache.write_note(folder, _digests_in(folder))
             return folder
 
         return self._once(key, ensure)
@@ -148,27 +157,34 @@ class Builder:
         *,
         metadata_only: bool = False,
         version: str | None = None,
+        trace: Path | None = None,
     ) -> None:
-        system = {**_LEGACY, **pyproject_of(source.folder).get("build-system", {})}
-        subfolder, links = source.surroundings()
-        files = list(source.tree.entries) if subfolder == "." else under(subfolder, source.tree.entries)
+        system = {**_LEGACY, **source.pyproject.get("build-system", {})}
+        env = dict(source.version_variables)
+        if version:  # an image may have no git
+            env.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", version)
         order = {
             "backend": system["build-backend"],
             "backend_path": system.get("backend-path", []),
-            "subfolder": subfolder,
+            "subfolder": source.subfolder,
             "metadata_only": metadata_only,
-            "env": {"SETUPTOOLS_SCM_PRETEND_VERSION": version} if version else {},  # a container has no .git
+            "trace": str(trace or ""),
+            "env": env,
         }
-        compiles = any(entry.path.endswith(_COMPILED) for entry in files)
+        compiles = any(entry.path.endswith(_COMPILED) for entry in source.entries)
         requires = list(system["requires"])
-        for ask in (True, False):
-            packages = self._build_tools(source, requires, request, workshop)
-            call = ToolCall("build_project", json.dumps({**order, "ask": ask}), [*links, *files], packages, compiles)
-            self._run(source, call, workshop, out)
-            if not (out / "requires.json").exists():
-                return
-            requires += read_json(out / "requires.json")
-            shutil.rmtree(out)
+        with self.cache.scratch() as scratch:
+            files = source.laid_out(scratch, on_this_machine=isinstance(workshop, HostWorkshop))
+            files.append(Entry(".mlmatrix-generated", json.dumps(sorted(source.generated)).encode()))
+            for ask in (True, False):
+                packages = self._build_tools(source, requires, request, workshop)
+                argument = json.dumps({**order, "ask": ask})
+                call = ToolCall("build_project", argument, files, packages, compiles, source.calls_git)
+                self._run(source, call, workshop, out)
+                if not (out / "requires.json").exists():
+                    return
+                requires += read_json(out / "requires.json")
+                shutil.rmtree(out)
 
     def _run(self, source: Source, call: ToolCall, workshop: Workshop, out: Path) -> None:
         try:
@@ -179,9 +195,10 @@ class Builder:
                 return self._run(source, replace(call, needs_compiler=True), workshop, out)
             lines = [line for line in str(failure).splitlines() if not re.match(r'  File "|    \S|\s+[~^]+$', line)]
             text = last_lines("\n".join(lines))
-            raise CellError(
-                "install", f"{source.folder.name} does not build with Python {workshop.facts['python']}:\n{text}"
-            ) from None
+            detail = f"{source.folder.name} does not build with Python {workshop.facts['python']}:\n{text}"
+            if missed := source.left_out_in(text):
+                detail += f"\nThe build was not given {missed}. If it needs that, name it under files.include."
+            raise CellError("install", detail) from None
         return None
 
     def _build_tools(self, source: Source, requires: list[str], request: Request, workshop: Workshop) -> list[Entry]:
@@ -206,17 +223,31 @@ class Builder:
     def _resolved(self, request: Request) -> list[Package]:
         """Remembered for a week, so that a change to the project's source needs no index."""
         places = [index.url for index in request.sources.indexes]
-        path = self.cache.folder("builds") / f"{digest_of(request.digest, astuple(request.target), places)}.json"
-        known = read_json(path)
-        if isinstance(known, list) and time.time() - path.stat().st_mtime < BUILD_TOOLS_KEPT_SECONDS:
-            return [Package(*fields) for fields in known]
+        entry = self.cache.entry("builds", digest_of(request.digest, astuple(request.target), places))
+        known = self.cache.read_note(entry)
+        if known and time.time() - known["time"] < BUILD_TOOLS_KEPT_SECONDS:
+            return [Package(*fields) for fields in known["packages"]]
         lock = solve(request, self.listing)
         if lock.infeasible and request.constraints:  # such as building with numpy 2 to run with numpy 1
             lock = solve(replace(request, constraints=()), self.listing)
         if lock.infeasible:
             raise CellError("install", f"the build requirements cannot be installed: {lock.infeasible}")
-        write_json(path, [astuple(package) for package in lock.packages])
+        self.cache.write_note(entry, {"time": time.time(), "packages": list(map(astuple, lock.packages))})
         return list(lock.packages)
+
+
+def _for_today(request: Request) -> Request:
+    """A date for the dependencies is not one for the project's own build tools."""
+    return replace(request, options=Resolve())
+
+
+def _holds_result(folder: Path) -> bool:
+    return any(folder.glob("*.whl")) or any(folder.glob("*.dist-info/METADATA"))
+
+
+def _digests_in(folder: Path) -> dict[str, str]:
+    paths = folder.rglob("*") if folder.is_dir() else ()
+    return {str(path.relative_to(folder)): file_digest(path) if path.is_file() else "" for path in paths}
 
 
 def is_pure(wheel: Path) -> bool:

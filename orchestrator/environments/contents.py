@@ -3,23 +3,27 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 
-from orchestrator.environments.builds import Builder, Source, is_pure
-from orchestrator.environments.entries import Entry, digests_by_path, write_folder
+from orchestrator.environments.builds import Builder, is_pure
+from orchestrator.environments.checkouts import checkout_for_tests
+from orchestrator.environments.downloads import install_file, install_locked
+from orchestrator.environments.entries import Entry, digests_by_path
+from orchestrator.environments.inputs import BuildInputs
 from orchestrator.environments.pythons import Pythons
 from orchestrator.environments.sdists import direct_url, fetch_source
-from orchestrator.environments.sourcetree import SourceTree, select_files
+from orchestrator.environments.snapshots import Snapshots
+from orchestrator.environments.source import Source
+from orchestrator.environments.sourcetree import SourceTree, names_git, select_files
 from orchestrator.environments.store import Store, Tree
 from orchestrator.environments.workshops import Workshop
-from orchestrator.errors import CellError
+from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve.listing import Listing
 from orchestrator.resolve.lock import Package
 from orchestrator.resolve.locker import Locked
-from orchestrator.resolve.projects import Local, Metadata
+from orchestrator.resolve.projects import Local, Metadata, wheel_metadata
 from orchestrator.resolve.request import Request
 from orchestrator.resolve.solver import with_preset_index
 from orchestrator.resolve.sources import Sources
@@ -51,37 +55,48 @@ class Contents:
         self.builder = Builder(cache, self.listing, self._unpacked)
         self.pool = ThreadPoolExecutor(cpu_count() + 2, "wheels")  # its work never waits for other work in it
         self._once = Once()
-        self._scratch = ExitStack()
         self._own = {spec.folder / spec.path.name, spec.folder / spec.lock_path.name, spec.durations_path, cache.root}
+        self._snapshots = Snapshots(cache)
+        self._inputs = BuildInputs(self.builder, self._snapshots, spec.folder, self._own)
 
     def describe(self, folder: Path, sources: Sources) -> Metadata:
-        return self.builder.metadata(self._source(folder), sources)
+        request = self.builder.metadata_request(sources)
+        source = self._once(("metadata", folder), lambda: self._inputs.source(folder, request, metadata_only=True))
+        return self.builder.metadata(source, sources)
 
-    def _source(self, folder: Path) -> Source:
-        return self._once(folder, lambda: Source.of_project(folder, self._snapshot(folder)))
+    def _source(self, folder: Path, locked: Locked) -> Source:
+        keys = locked.settings.root.files
+        return self._once(
+            ("source", folder, tuple(keys.include), tuple(keys.exclude)),
+            lambda: self._inputs.source(folder, locked.request, keys.include, keys.exclude),
+        )
+
+    def _wheel(self, local: Local) -> Entry:
+        """The run's own copy of a wheel. It must be the one whose metadata the lock was made for."""
+
+        def copy() -> Entry:
+            (wheel,) = self._snapshots.copies([Entry(local.path.name, local.path)])
+            if wheel_metadata(Path(str(wheel.content))) != local.metadata:
+                raise UsageError(f"{local.path} was replaced while it was being read. Run this again.")
+            return wheel
+
+        return self._once(("wheel", local.path), copy)
 
     def files(self, locked: Locked) -> SourceTree:
-        keys = locked.settings.root.files
-        return self._snapshot(self.spec.folder, tuple(keys.include), tuple(keys.exclude))
+        """The working directory."""
+        keys, folder = locked.settings.root.files, self.spec.folder
 
-    def _snapshot(self, folder: Path, include: tuple[str, ...] = (), exclude: tuple[str, ...] = ()) -> SourceTree:
-        """A copy that lasts until `close`, so that an edit during the run reaches no cell and no cache entry."""
+        def select() -> SourceTree:
+            entries = self._snapshots.copies(select_files(folder, self._own, keys.include, keys.exclude).entries)
+            if any(map(names_git, keys.include)):
+                entries += checkout_for_tests(folder, entries, self._snapshots.new_folder())
+            return SourceTree(tuple(entries))
 
-        def copy() -> SourceTree:
-            entries = select_files(folder, self._own, include, exclude).entries
-            home = self._scratch.enter_context(self.cache.scratch())
-            write_folder(entries, home, link=False)
-
-            def copied(entry: Entry) -> Entry:
-                return replace(entry, content=home / entry.path, sha256=file_digest(home / entry.path))
-
-            return SourceTree(tuple(copied(entry) if entry.content else entry for entry in entries))
-
-        return self._once((folder, include, exclude), copy)
+        return self._once(("files", tuple(keys.include), tuple(keys.exclude)), select)
 
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)
-        self._scratch.close()
+        self._snapshots.close()
 
     def locals_of(self, locked: Locked) -> list[Local]:
         """An existing environment keeps its own copy of a local package."""
@@ -92,23 +107,28 @@ class Contents:
         ]
 
     def identity(self, locked: Locked) -> str:
-        """Changes whenever the contents would. It is known without fetching or building anything."""
+        """Changes whenever the contents would. It is known without fetching or compiling any of them."""
         packages = [astuple(package) for package in locked.lock.packages]
-        return digest_of(packages, self.source_digests(locked), self.files(locked).digest)
+        keys = [
+            self._source(local.path, locked).key if local.path.is_dir() else self._wheel(local).sha256
+            for local in self.locals_of(locked)
+        ]
+        return digest_of(packages, keys, self.files(locked).digest)
 
     def source_digests(self, locked: Locked) -> list[str]:
-        """Of each local package, the project first: a wheel's SHA-256, or a digest of a folder's files."""
-        paths = (each.path for each in self.locals_of(locked))
+        """Of each local package, the project first: a wheel's SHA-256, or a digest of the files of its build."""
         return [
-            self._once((path,), partial(file_digest, path)) if path.is_file() else self._source(path).key
-            for path in paths
+            self._source(local.path, locked).subject if local.path.is_dir() else self._wheel(local).sha256
+            for local in self.locals_of(locked)
         ]
 
     def file_digests(self, locked: Locked) -> dict[str, str]:
         """A digest of each file that the tests or a local package's build get, by its path from the spec's folder."""
         digests = digests_by_path(self.files(locked).entries)
-        for local, digest in zip(self.locals_of(locked), self.source_digests(locked), strict=True):
-            inputs = digests_by_path(self._source(local.path).tree.entries) if local.path.is_dir() else {"": digest}
+        for local in self.locals_of(locked):
+            inputs = (
+                self._source(local.path, locked).digests if local.path.is_dir() else {"": self._wheel(local).sha256}
+            )
             digests.update({os.path.relpath(local.path / path, self.spec.folder): inputs[path] for path in inputs})
         return digests
 
@@ -128,39 +148,38 @@ class Contents:
     def projects(self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None) -> list[Installed]:
         installed = []
         for local in self.locals_of(locked):
-            wheel = local.path
-            if wheel.is_dir():
-                wheel = self.builder.project_wheel(self._source(wheel), locked.request, _pins(locked), workshop)
-            tree = self._unpacked_file(local.metadata.name, wheel, locked.request)
+            if local.path.is_dir():
+                source = self._source(local.path, locked)
+                wheel = self.builder.project_wheel(source, locked.request, _pins(locked), workshop)
+                tree = self._unpacked_file(local.metadata.name, wheel, locked.request)
+            else:
+                copy = self._wheel(local)
+                tree = self._unpacked_file(local.metadata.name, Path(str(copy.content)), locked.request, copy.sha256)
             installed.append(Installed(tree, self.store.bytecode(tree, compiler) if compiler else None))
         return installed
 
     def _unpacked(self, package: Package, request: Request) -> Tree:
-        def source() -> tuple[str, Sources]:
-            line = (
-                f"{package.name} @ {direct_url(package, request)}"
-                if package.url
-                else f"{package.name}==={package.version}"
-            )
+        def install(prefix: Path) -> None:
             is_plain = "+" not in package.version  # the default index has it, and PyTorch's own may not
-            return line, (request if is_plain else with_preset_index(request, self.listing)).sources.of(package.name)
+            sources = (request if is_plain else with_preset_index(request, self.listing)).sources.of(package.name)
+            url = direct_url(package, request) if package.url else ""
+            install_locked(package, url, sources, request.target, self.listing, prefix)
 
-        return self.store.wheel(package.name, package.sha256, source, request.target)
+        return self.store.wheel(package.name, package.sha256, install)
 
-    def _unpacked_file(self, name: str, wheel: Path, request: Request) -> Tree:
+    def _unpacked_file(self, name: str, wheel: Path, request: Request, sha256: str = "") -> Tree:
         if request.target.rank(wheel.name) is None:
             raise CellError(
                 "install",
                 f"{wheel.name} does not install on Python {request.target.minor} on {request.target.platform}.",
             )
-        return self.store.wheel(
-            name, file_digest(wheel), lambda: (f"{name} @ {wheel.as_uri()}", Sources(no_index=True)), request.target
-        )
+        sha256 = sha256 or file_digest(wheel)
+        return self.store.wheel(name, sha256, partial(install_file, name, wheel, sha256, request.target))
 
     def _built(self, package: Package, locked: Locked, workshop: Callable[[], Workshop]) -> Tree:
         def fetch(scratch: Path) -> Source:
             folder = fetch_source(package, locked.request, self.listing, scratch)
-            return Source(folder, select_files(folder, include=["**"]), package.sha256)
+            return Source.fetched(folder, scratch / "source", package.sha256)
 
         build = partial(self.builder.wheel, package.sha256, fetch, locked.request)
         try:

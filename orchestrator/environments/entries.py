@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ from orchestrator.support.processes import check_stop
 EPOCH = 946_684_800  # every file's time: 2000-01-01, since zip files and so wheels cannot hold 1970
 UID = 1000
 _BLOCK = 512
+_SHARED = re.compile(r"\.(pyc|dylib|a|so(\.\d+)*)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,7 @@ class Entry:
     executable: bool = False
     for_all: bool = False  # writable by whichever user the image runs as
     inode: int = 0  # of a file in the store, by which a hard link to it is known
+    tree: str = ""  # the key of the tree in the store that has it
     sha256: str = ""  # of the content, where that has been read already
 
     @property
@@ -36,6 +39,14 @@ class Entry:
 
 def mode_of(executable: bool) -> int:
     return 0o755 if executable else 0o644
+
+
+def is_shared(path: str) -> bool:
+    """Whether environments hold this file of the store as a hard link: a native library, or bytecode.
+
+    Those are most of the bytes. All else is copied, since tests write into such files and some libraries refuse links.
+    """
+    return bool(_SHARED.search(path))
 
 
 def under(folder: str, entries: Iterable[Entry]) -> list[Entry]:

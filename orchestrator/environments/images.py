@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from orchestrator.environments import layout
-from orchestrator.environments.bases import Base, Bases
+from orchestrator.environments.bases import COMPILER_PACKAGES, Base, Bases
 from orchestrator.environments.contents import Contents, Installed
 from orchestrator.environments.delivery import Image, ToEngine, ToRegistry
 from orchestrator.environments.engine import LABEL, Engine, docker_arch
@@ -16,8 +16,9 @@ from orchestrator.environments.environment import Environment
 from orchestrator.environments.layers import MAX_LAYERS, Layer, Layers, arrange
 from orchestrator.environments.names import ImageName
 from orchestrator.environments.pythons import Facts, is_version
+from orchestrator.environments.sourcetree import SourceTree, names_git
 from orchestrator.environments.store import Tree
-from orchestrator.environments.workshops import ContainerWorkshop, HostWorkshop, Workshop
+from orchestrator.environments.workshops import ContainerWorkshop, HostWorkshop, ToolCall, Workshop
 from orchestrator.errors import CellError
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.target import Target
@@ -118,10 +119,12 @@ class Images:
                 "image", f"compiled code for {base.arch} needs an engine of that architecture. Set DOCKER_HOST to one."
             )
 
-        def with_compiler() -> str:
-            return str((base if facts["has_compiler"] else self.bases.with_compiler(base)).engine_id)
+        def with_tools(call: ToolCall) -> str:
+            packages = [*COMPILER_PACKAGES] if call.needs_compiler and not facts["has_compiler"] else []
+            packages += ["git"] if call.needs_git and packages else []
+            return str(self.bases.with_tools(base, packages).engine_id)
 
-        return ContainerWorkshop(engine, base.engine_id, facts, with_compiler)
+        return ContainerWorkshop(engine, base.engine_id, facts, with_tools)
 
     def _assemble(self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], frame: list[Entry]) -> Image:
         workshop = partial(self._workshop, base, facts)
@@ -132,9 +135,7 @@ class Images:
         layers.append(self._frame_layer([entry for entry in frame if entry.path not in taken], compiler))
         if projects:
             layers.append(self._tree_layer([tree for each in projects for tree in each.trees]))
-        files = self.contents.files(locked)
-        work = under(layout.ROOT[1:], [Entry("work", for_all=True), *under("work", files.entries)])
-        layers.append(self.layers.layer(f"{RECIPE_VERSION} work {files.digest}", partial(tar_chunks, work)))
+        layers += self._work_layers(self.contents.files(locked))
         document = {
             "architecture": docker_arch(base.arch),
             "os": "linux",
@@ -143,6 +144,17 @@ class Images:
             "rootfs": {"type": "layers", "diff_ids": [*base.diff_ids, *(layer.diff_id for layer in layers)]},
         }
         return Image(base, tuple(layers), json.dumps(document, sort_keys=True).encode())
+
+    def _work_layers(self, files: SourceTree) -> list[Layer]:
+        """A checkout's history has a layer of its own, so that a change to the source does not send it again."""
+        history = [entry for entry in files.entries if ".git" in entry.path.split("/")]
+        others = [entry for entry in files.entries if ".git" not in entry.path.split("/")]
+        layers = []
+        for entries, beside in [(history, [layout.GIT_TRUST]), (others, [])] if history else [(others, [])]:
+            work = under(layout.ROOT[1:], [*beside, Entry("work", for_all=True), *under("work", entries)])
+            key = f"{RECIPE_VERSION} work {digest_of_entries(entries)}"
+            layers.append(self.layers.layer(key, partial(tar_chunks, work)))
+        return layers
 
     def _compiler(self, locked: Locked, base: Base, facts: Facts) -> Workshop | None:
         """Where bytecode is made: with this machine's Python of the cell's version, or else with the base's own."""
@@ -219,6 +231,8 @@ def _configuration(base: Base, settings: Settings, facts: Facts) -> dict[str, An
             VIRTUAL_ENV=f"{layout.ROOT}/env",
         )
         env.setdefault("LANG", "C.UTF-8")
+    if any(map(names_git, settings.root.files.include)):
+        env["GIT_CONFIG_SYSTEM"] = f"{layout.ROOT}/{layout.GIT_TRUST.path}"
     return {
         **config,
         "User": _numeric_user(

@@ -1,21 +1,25 @@
 """A virtual environment's folder, which is kept in the cache for the next task with the same packages.
 
-Linking and then removing thousands of files for each task costs more than comparing them does.
+Copying and then removing thousands of files for each task costs more than comparing them does.
 """
 
+import json
 import os
 import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from orchestrator.environments.entries import Entry, folders_of, write_folder
-from orchestrator.support.files import MANY_FILES, remove_tree
+from orchestrator.environments.entries import Entry, folders_of, is_shared, write_folder
+from orchestrator.support.cache import report_damage
+from orchestrator.support.files import MANY_FILES, read_json, remove_tree
 
 Keeps = Callable[[os.DirEntry[str], Entry], bool]
 
+_STAMPS = ".copies.json"  # of each copied file: where it came from, and its state when it was made
+
 
 class KeptFolder:
-    """Whatever an earlier task did to it, after `fill` it is what `write_folder` would make of an empty one."""
+    """Whatever an earlier task did to it, after `fill` it holds the entries and nothing else."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -25,8 +29,26 @@ class KeptFolder:
     def fill(self, entries: Sequence[Entry]) -> None:
         with MANY_FILES:
             self._files, self._folders = {entry.path: entry for entry in entries}, folders_of(entries)
-            present = self._sweep(_is_hard_link)
-            write_folder([entry for entry in entries if entry.path not in present], self.root, link=True)
+            stamps = read_json(self.root / _STAMPS)
+            is_damaged = not isinstance(stamps, dict) and os.path.lexists(self.root / _STAMPS)
+            stamps = stamps if isinstance(stamps, dict) else {}
+            present = self._sweep(lambda found, entry: _is_current(found, entry, stamps))
+            lacking = [entry for path, entry in self._files.items() if path not in present]
+            stored = [entry for entry in lacking if _is_from_store(entry)]
+            if is_damaged or any(str(stamps.get(entry.path)).startswith(_origin(entry)) for entry in stored):
+                report_damage(self.root)
+            linked = {entry.path: entry for entry in stored if is_shared(entry.path)}
+            write_folder(linked.values(), self.root, link=True)
+            write_folder([entry for entry in lacking if entry.path not in linked], self.root, link=False)
+            if stored or is_damaged:
+                self._write_stamps({path: stamps[path] for path in present if path in stamps}, stored)
+
+    def _write_stamps(self, stamps: dict[str, str], written: Sequence[Entry]) -> None:
+        for entry in written:
+            state = os.stat(f"{self.root}/{entry.path}")
+            if state.st_ino != entry.inode:
+                stamps[entry.path] = _stamp(entry, state)
+        (self.root / _STAMPS).write_text(json.dumps(stamps))
 
     def tidy(self) -> None:
         """Removes what the task has added, which may be large or secret."""
@@ -57,10 +79,25 @@ class KeptFolder:
                 remove_tree(Path(child))
             elif path in self._files and keeps(child, self._files[path]):
                 kept.add(path)
-            else:
+            elif path != _STAMPS or child.is_symlink():
                 os.unlink(child)
 
 
-def _is_hard_link(found: os.DirEntry[str], entry: Entry) -> bool:
-    """Its content is then the store's to check. The few files that are no links are simply written again."""
-    return bool(entry.inode) and found.inode() == entry.inode
+def _is_from_store(entry: Entry) -> bool:
+    return bool(entry.inode) and isinstance(entry.content, Path)
+
+
+def _is_current(found: os.DirEntry[str], entry: Entry, stamps: dict[str, str]) -> bool:
+    """A hard link's content is the store's to check. The few files that are not the store's are written again."""
+    if not _is_from_store(entry):
+        return False
+    return found.inode() == entry.inode or stamps.get(entry.path) == _stamp(entry, found.stat(follow_symlinks=False))
+
+
+def _origin(entry: Entry) -> str:
+    return f"{entry.tree[:16]}:{entry.inode} "
+
+
+def _stamp(entry: Entry, state: os.stat_result) -> str:
+    """A process can set a file's other times back, but not the time of its last change."""
+    return f"{_origin(entry)}{state.st_ino} {state.st_ctime_ns} {state.st_mtime_ns} {state.st_size} {state.st_mode}"

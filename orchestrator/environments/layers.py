@@ -1,6 +1,7 @@
 """Layers: compressed once, kept in the cache by their digest, and shared by every image that needs them."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from typing import TypeVar
 from isal import isal_zlib
 
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import digest_of, read_json, write_json
+from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once
 
 T = TypeVar("T")
@@ -38,40 +39,35 @@ class Layers:
     def blob(self, digest: str) -> Path:
         return self.cache.folder("blobs") / digest.partition(":")[2]
 
-    def has(self, layer: Layer) -> bool:
-        path = self.blob(layer.digest)
-        return path.is_file() and path.stat().st_size == layer.size
+    def has(self, digest: str) -> bool:
+        """Whether the cache holds this blob whole. A damaged one is removed."""
+        path = self.blob(digest)
+        with self.cache.exclusive(f"{path.name}-check"):
+            if not os.path.lexists(path):
+                return False
+            if path.is_file() and self.cache.file_digest(path) == path.name:
+                return True
+            self.cache.discard(path)
+            return False
 
     def _index(self, key: str) -> Path:
-        return self.cache.folder("layers") / f"{digest_of(key)}.json"
+        return self.cache.entry("layers", digest_of(key))
 
     def remember(self, key: str, layer_keys: list[str], scripts: list[str]) -> None:
         """Notes under one key which layers a lock gives, and the scripts in them."""
-        write_json(self._index(key), {"layers": layer_keys, "scripts": scripts})
+        self.cache.write_note(self._index(key), {"layers": layer_keys, "scripts": scripts})
 
     def recall(self, key: str) -> tuple[list[Layer], list[str]] | None:
         """What was remembered, if the cache still has all of it."""
-        note = read_json(self._index(key))
-        try:
-            layers = [self._once(("known", each), partial(self.known, each)) for each in note["layers"]]
-            scripts = list(note["scripts"])
-        except (TypeError, LookupError):
+        note = self.cache.read_note(self._index(key))
+        if note is None:
             return None
-        self._index(key).touch()
-        return (list(filter(None, layers)), scripts) if all(layers) else None
+        layers = [self._once(("known", part), partial(self.known, part)) for part in note["layers"]]
+        return (list(filter(None, layers)), note["scripts"]) if all(layers) else None
 
     def known(self, key: str) -> Layer | None:
-        index = self._index(key)
-        keys = read_json(index)
-        try:
-            layer = Layer(**keys)
-        except TypeError:
-            return None
-        if not self.has(layer):
-            return None
-        index.touch()  # `clean` goes by the time of last use
-        self.blob(layer.digest).touch()
-        return layer
+        note = self.cache.read_note(self._index(key))
+        return Layer(**note) if note and self.has(note["digest"]) else None
 
     def layer(self, key: str, tar: Callable[[], Iterable[bytes]]) -> Layer:
         """`key` stands for the content. `tar` is called only where the cache lacks it."""
@@ -82,7 +78,7 @@ class Layers:
             layer = self.known(key)
             if layer is None:
                 layer = self._compress(tar())
-                write_json(self._index(key), asdict(layer))
+                self.cache.write_note(self._index(key), asdict(layer))
             return layer
 
     def _compress(self, chunks: Iterable[bytes]) -> Layer:
@@ -105,7 +101,9 @@ class Layers:
                 plain.update(batch)
                 emit(compressor.compress(batch) + compressor.flush())
                 layer = Layer(f"sha256:{packed.hexdigest()}", f"sha256:{plain.hexdigest()}", blob.tell())
-            (scratch / "blob").replace(self.blob(layer.digest))
+            if not self.has(layer.digest):
+                (scratch / "blob").replace(self.blob(layer.digest))
+                self.cache.note_digest(self.blob(layer.digest), packed.hexdigest())
         return layer
 
 

@@ -23,6 +23,9 @@ SITE = "lib/python3/site-packages"
 RUNNER = "runner/mlmatrix_runner"
 SHEBANG = f"#!{ROOT}/env/bin/python\n".encode()
 
+# git refuses a checkout that belongs to another user than the one who calls it.
+GIT_TRUST = Entry(".gitconfig", b"[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n")
+
 _RUNNER_SOURCE = Path(runner.__file__).parent
 
 

@@ -7,15 +7,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from orchestrator.environments.downloads import fetch_locked
 from orchestrator.environments.sourcetree import git
 from orchestrator.errors import CellError
-from orchestrator.resolve.listing import Listing, download
+from orchestrator.resolve.listing import Listing
 from orchestrator.resolve.lock import Package
 from orchestrator.resolve.request import Request
-from orchestrator.resolve.sources import Index
 from orchestrator.runner.bundle import BadBundle, unpack
-from orchestrator.support.files import file_digest
-from orchestrator.support.processes import interruptible
 
 
 def direct_url(package: Package, request: Request) -> str:
@@ -33,21 +31,7 @@ def fetch_source(package: Package, request: Request, listing: Listing, folder: P
         _clone(package, url, source)
         return source / subfolder
 
-    index = Index(url)
-    if not url:
-        file = next((file for file in listing.files(package.name, request.sources) if file.name == package.file), None)
-        if file is None:
-            raise CellError("index", f"the index no longer has {package.file}. Run `mlmatrix lock --upgrade`.")
-        url, index = file.url, file.index
-    archive = folder / package.file
-    interruptible(lambda: download(url, index, request.sources, archive))
-    if file_digest(archive) != package.sha256:
-        raise CellError(
-            "install",
-            f"{package.file} does not have the hash in the lock. If it was replaced on purpose, "
-            "run `mlmatrix lock --upgrade`.",
-        )
-    _extract(archive, source)
+    _extract(fetch_locked(package, url, request.sources, listing, folder), source)
     tops = list(source.iterdir())
     return (tops[0] if len(tops) == 1 else source) / subfolder
 

@@ -32,6 +32,7 @@ RUN_FILES = (
 )
 
 _NEVER = (".git", ".mlmatrix")
+_GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
 _LEFTOVERS = (".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
@@ -44,11 +45,16 @@ class SourceTree:
         return digest_of_entries(self.entries)
 
 
+def without_git_places() -> dict[str, str]:
+    """This process's variables, less those with which a git hook would point every git command at its repository."""
+    return {name: value for name, value in os.environ.items() if name not in _GIT_PLACES}
+
+
 def git(folder: Path, *arguments: str) -> str | None:
     """git's output, or None where it fails or is not installed."""
     if not shutil.which("git"):
         return None
-    result = processes.run(["git", "-C", folder, *arguments])
+    result = processes.run(["git", "--no-optional-locks", "-C", folder, *arguments], env=without_git_places())
     return None if result.returncode else result.stdout
 
 
@@ -56,24 +62,38 @@ def select_files(
     folder: Path, without: Collection[Path] = (), include: Sequence[str] = (), exclude: Sequence[str] = ()
 ) -> SourceTree:
     """What git does not ignore, plus `include`, less `exclude`. `without` names files and folders of mlmatrix's own."""
-    skipped = _Skipped(folder, without)
+    skipped = Skipped(folder, without)
     paths = {path for path in _unignored(folder, skipped) if not skipped.holds(path)}
-    for pattern in filter(None, include):
-        found = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)
-        found += glob.glob(f"{pattern.rstrip('/')}/**", root_dir=folder, recursive=True, include_hidden=True)
-        if not found:
-            raise UsageError(f"files.include: nothing in {folder} matches {pattern}. Correct the glob, or remove it.")
-        paths.update(
-            os.path.normpath(path)
-            for path in found
-            if (folder / path).is_file() and not set(_NEVER) & set(Path(path).parts)
-        )
+    paths.update(included_paths(folder, include))
     excluded = GitIgnoreSpec.from_lines(exclude)
     entries = (entry for path in sorted(paths) if not excluded.match_file(path) for entry in _entries(folder, path))
     return SourceTree(tuple({entry.path: entry for entry in entries}.values()))
 
 
-class _Skipped:
+def included_paths(folder: Path, include: Sequence[str]) -> Iterator[str]:
+    """The files that `files.include` names. A checkout's .git is made anew, so none of its files is among them."""
+    for pattern in include:
+        if not pattern or names_git(pattern):
+            continue
+        found = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)
+        found += glob.glob(f"{pattern.rstrip('/')}/**", root_dir=folder, recursive=True, include_hidden=True)
+        if not found:
+            raise UsageError(f"files.include: nothing in {folder} matches {pattern}. Correct the glob, or remove it.")
+        files = (path for path in found if (folder / path).is_file() and not set(_NEVER) & set(Path(path).parts))
+        yield from map(os.path.normpath, files)
+
+
+def names_git(pattern: str) -> bool:
+    return os.path.normpath(pattern) in (".git", ".git/*", ".git/**", ".git/**/*")
+
+
+def is_sdist(folder: Path) -> bool:
+    """Whether this is an unpacked source distribution, all of whose files were shipped on purpose."""
+    is_package = any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    return is_package and (folder / "PKG-INFO").is_file() and not (folder / ".git").exists()
+
+
+class Skipped:
     """Tools' leftovers, virtual environments and the folders of earlier runs, ignored by git or not."""
 
     def __init__(self, folder: Path, without: Collection[Path]) -> None:
@@ -96,8 +116,8 @@ class _Skipped:
         return self.known[path]
 
 
-def _unignored(folder: Path, skipped: _Skipped, prefix: str = "") -> Iterator[str]:
-    listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+def _unignored(folder: Path, skipped: Skipped, prefix: str = "") -> Iterator[str]:
+    listed = None if is_sdist(folder) else git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     if not listed:  # no repository, or one that ignores this whole folder
         yield from _walk(folder, prefix, [], skipped)
         return
@@ -105,19 +125,24 @@ def _unignored(folder: Path, skipped: _Skipped, prefix: str = "") -> Iterator[st
         name = line.rstrip("/")
         path = folder / name
         is_submodule = path.is_dir() and not path.is_symlink() and path != folder
-        if not is_submodule:
+        if path.name == "PKG-INFO" and is_sdist(path.parent):
+            yield from _walk(path.parent, prefix + name.removesuffix("PKG-INFO"), None, skipped)
+        elif not is_submodule:
             yield prefix + name
         elif not skipped.holds(prefix + name):
             yield from _unignored(path, skipped, f"{prefix}{name}/")
 
 
-def _walk(folder: Path, prefix: str, rules: list[tuple[str, GitIgnoreSpec]], skipped: _Skipped) -> Iterator[str]:
-    if (folder / ".gitignore").is_file():
+def _walk(folder: Path, prefix: str, rules: list[tuple[str, GitIgnoreSpec]] | None, skipped: Skipped) -> Iterator[str]:
+    """`rules` are the .gitignore files above this folder, and None within an sdist, where none holds."""
+    if is_sdist(folder):
+        rules = None
+    elif rules is not None and (folder / ".gitignore").is_file():
         lines = (folder / ".gitignore").read_text("utf-8-sig", "replace").splitlines()
         rules = [(prefix, GitIgnoreSpec.from_lines(lines)), *rules]
     for child in folder.iterdir():
         path, is_folder = prefix + child.name, child.is_dir() and not child.is_symlink()
-        verdicts = (spec.check_file(path[len(base) :] + "/" * is_folder).include for base, spec in rules)
+        verdicts = (spec.check_file(path[len(base) :] + "/" * is_folder).include for base, spec in rules or ())
         if not skipped.holds(path) and not next((verdict for verdict in verdicts if verdict is not None), False):
             yield from _walk(child, f"{path}/", rules, skipped) if is_folder else [path]
 

@@ -11,16 +11,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from isal import isal_zlib
+
 from orchestrator.environments import layout
-from orchestrator.environments.entries import EPOCH, Entry, mode_of
+from orchestrator.environments.entries import EPOCH, Entry, is_shared, mode_of
 from orchestrator.environments.workshops import ToolCall, ToolFailed, Workshop
 from orchestrator.errors import CellError
-from orchestrator.resolve import uv
-from orchestrator.resolve.explain import uv_error
-from orchestrator.resolve.sources import Sources
-from orchestrator.resolve.target import Target
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import MANY_FILES, read_json, remove_tree, write_json
+from orchestrator.support.files import MANY_FILES, remove
 
 # uv writes the second form where the path of its Python is long or holds a space.
 _UV_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*python.*\n")
@@ -49,26 +47,38 @@ class Tree:
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
         return tuple(
-            Entry(f"{self.home}/{path}", self.folder / path, executable=executable, inode=inode)
+            Entry(f"{self.home}/{path}", self.folder / path, executable=executable, inode=inode, tree=self.key)
             for (path, _, executable), inode in zip(self.files, self.inodes, strict=True)
         )
 
+    @cached_property
+    def _shared_files(self) -> FileList:
+        return tuple(file for file in self.files if is_shared(file[0]))
+
     def is_intact(self) -> bool:
-        """Local environments hold hard links to these files, so a test that writes to one changes the cache."""
-        return _inodes_of(self.folder, self.files) == self.inodes
+        """Local environments hold hard links to some files, so a test that writes to one changes the cache."""
+        return _stats_of(self.folder, self._shared_files) is not None
 
 
-def _inodes_of(folder: Path, files: FileList) -> tuple[int, ...] | None:
-    """None unless each file is as the index has it."""
-    inodes = []
+def _stats_of(folder: Path, files: FileList) -> list[os.stat_result] | None:
+    """None unless each file has the size, the time and the mode that the index has."""
+    stats = []
     with MANY_FILES, suppress(OSError), _opened(folder) as descriptor:
         for path, size, executable in files:
             stat = os.stat(path, dir_fd=descriptor)
             if (stat.st_size, stat.st_mtime, stat.st_mode & 0o7777) != (size, EPOCH, mode_of(executable)):
                 return None
-            inodes.append(stat.st_ino)
-        return tuple(inodes)
+            stats.append(stat)
+        return stats
     return None
+
+
+def _checksum(path: str) -> int:
+    checksum = 0
+    with open(path, "rb", buffering=0) as stream:
+        while piece := stream.read(1 << 20):
+            checksum = isal_zlib.crc32(piece, checksum)
+    return checksum
 
 
 @contextmanager
@@ -94,18 +104,14 @@ class Store:
             self._checked.pop(tree.key, None)
         return not spoilt
 
-    def wheel(self, name: str, sha256: str, source: Callable[[], tuple[str, Sources]], target: Target) -> Tree:
-        """`source` gives the requirement that finds the wheel, and where. It is called only on a cache miss."""
+    def wheel(self, name: str, sha256: str, install: Callable[[Path], None]) -> Tree:
+        """`install` unpacks the wheel under a prefix. It is called only on a cache miss."""
 
-        def install(prefix: Path) -> None:
-            requirement, sources = source()
-            try:
-                uv.install(f"{requirement} --hash=sha256:{sha256}", prefix, sources, target)
-            except uv.UvFailed as failure:
-                raise _install_error(name, str(failure)) from None
+        def make(prefix: Path) -> None:
+            install(prefix)
             _make_relocatable(prefix)
 
-        return self._tree(name, sha256, install)
+        return self._tree(name, sha256, make)
 
     def bytecode(self, tree: Tree, workshop: Workshop) -> Tree | None:
         if not any(_is_module(path) for path, _, _ in tree.files):
@@ -148,56 +154,52 @@ class Store:
             return tree
 
     def _stored(self, name: str, key: str) -> Tree | None:
-        index = self.cache.folder("wheels") / f"{key}.json"
-        try:
-            files = tuple(map(tuple, read_json(index)))
-            inodes = _inodes_of(index.with_name(key), files)
-        except (TypeError, ValueError):  # a missing or damaged index is a miss
+        """Reads only the files that were touched since the last check, as all are in a cache that CI has restored."""
+        folder = self.cache.entry("wheels", key)
+        index = self.cache.read_note(folder)
+        if index is None:
             return None
-        index.touch()  # `clean` goes by the time of last use
-        return None if inodes is None else Tree(name, key, index.with_name(key), files, inodes)
+        files = tuple(map(tuple, index["files"]))
+        stats = _stats_of(folder, files)
+        touched = [number for number, stat in enumerate(stats or ()) if stat.st_ctime_ns > index["checked"]]
+        with MANY_FILES:
+            is_altered = any(_checksum(f"{folder}/{files[n][0]}") != index["checksums"][n] for n in touched)
+        if stats is None or is_altered:
+            self.cache.discard(folder)
+            return None
+        if touched:
+            self.cache.write_note(folder, {**index, "checked": max(stat.st_ctime_ns for stat in stats)})
+        return Tree(name, key, folder, files, tuple(stat.st_ino for stat in stats))
 
     def _made(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
-        index = self.cache.folder("wheels") / f"{key}.json"
-        index.unlink(missing_ok=True)
-        remove_tree(folder := index.with_name(key))
+        remove(folder := self.cache.entry("wheels", key))
         with self.cache.scratch() as scratch:
             (scratch / "tree").mkdir()
             make(scratch / "tree")
-            tree = Tree(name, key, folder, *_sealed(scratch / "tree"))
             (scratch / "tree").rename(folder)
-        write_json(index, tree.files)
-        return tree
+        with MANY_FILES:
+            files = _sealed(folder)
+            stats = [os.stat(f"{folder}/{path}") for path, _, _ in files]
+            checksums = [_checksum(f"{folder}/{path}") for path, _, _ in files]
+        checked = max((stat.st_ctime_ns for stat in stats), default=0)
+        self.cache.write_note(folder, {"files": files, "checksums": checksums, "checked": checked})
+        return Tree(name, key, folder, files, tuple(stat.st_ino for stat in stats))
 
 
 def _is_module(path: str) -> bool:
     return path.endswith(".py") and path.startswith(f"{layout.SITE}/") and not _TEST_MODULE.search(path)
 
 
-def _install_error(name: str, output: str) -> CellError:
-    if "Hash mismatch" in output:
-        advice = "If the release was replaced on purpose, run `mlmatrix lock --upgrade`."
-        return CellError(
-            "install", f"the wheel of {name} does not have the hash in the lock. {advice}\n{uv_error(output)}"
-        )
-    if re.search(
-        r"No solution found|Failed to fetch|error sending request|HTTP status|[Tt]imeout|response body", output
-    ):
-        return CellError("index", f"the locked wheel of {name} cannot be fetched: {uv_error(output)}")
-    return CellError("install", f"the wheel of {name} cannot be installed: {uv_error(output)}")
-
-
-def _sealed(folder: Path) -> tuple[FileList, tuple[int, ...]]:
-    """Gives each file a time and a mode by which a later change shows. Returns their index and their inodes."""
+def _sealed(folder: Path) -> FileList:
+    """Gives each file a time and a mode by which a later change shows, and returns their index."""
     paths = sorted(f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
-    files, inodes = [], []
+    files = []
     for path in paths:
         os.utime(path, (EPOCH, EPOCH))
         stat = os.stat(path)
         os.chmod(path, mode_of(executable := bool(stat.st_mode & 0o100)))
         files.append((path.removeprefix(f"{folder}/"), stat.st_size, executable))
-        inodes.append(stat.st_ino)
-    return tuple(files), tuple(inodes)
+    return tuple(files)
 
 
 def _make_relocatable(prefix: Path) -> None:

@@ -1,6 +1,5 @@
 """Places to run one of the runner's tools with a cell's own Python: a folder on this machine, or a container."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from orchestrator.environments import layout
 from orchestrator.environments.engine import Engine
 from orchestrator.environments.entries import Entry, tar_chunks, under, write_folder
 from orchestrator.environments.pythons import Facts
+from orchestrator.environments.sourcetree import without_git_places
 from orchestrator.runner.bundle import unpack
 from orchestrator.support import processes
 from orchestrator.support.cache import Cache
@@ -25,6 +25,7 @@ class ToolCall:
     source: Sequence[Entry]
     packages: Sequence[Entry] = ()  # under env/
     needs_compiler: bool = False
+    needs_git: bool = False
 
 
 class ToolFailed(Exception):
@@ -76,7 +77,9 @@ class HostWorkshop:
 
     def run(self, call: ToolCall, out: Path) -> None:
         inherited = {
-            name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "UV_", "PIP_"))
+            name: value
+            for name, value in without_git_places().items()
+            if not name.startswith(("PYTHON", "UV_", "PIP_"))
         }
         out.mkdir(parents=True)
         with self.cache.scratch() as root:
@@ -84,7 +87,8 @@ class HostWorkshop:
                 layout.with_interpreter(_environment(root, self.facts, call), f"{root}/env/bin/python"), root, link=True
             )
             write_folder(call.source, root / "source", link=call.tool == "compile_sources")
-            result = processes.run(_command(root, call, out), env={**inherited, **_VARIABLES})
+            ceiling = {"GIT_CEILING_DIRECTORIES": str(root)}  # the cache may itself lie in a repository
+            result = processes.run(_command(root, call, out), env={**inherited, **_VARIABLES, **ceiling})
         if result.returncode:
             raise ToolFailed(without_logins(result.stdout + result.stderr))
 
@@ -94,19 +98,20 @@ class ContainerWorkshop:
     engine: Engine
     identity: str  # the base image's id
     facts: Facts
-    with_compiler: Callable[[], str]  # that image, with a compiler added where it has none
+    with_tools: Callable[[ToolCall], str]  # that image, with the compiler and the git that a call needs
 
     def run(self, call: ToolCall, out: Path) -> None:
-        image = self.with_compiler() if call.needs_compiler else self.identity
-        source = [entry for entry in call.source if not os.path.isabs(entry.link)]  # links to this machine
+        image = self.with_tools(call)
         entries = [
             *_environment(layout.ROOT, self.facts, call),
-            *under("source", source),
+            *under("source", call.source),
+            *under("home", [layout.GIT_TRUST]),
             Entry("source"),
             Entry("out"),
         ]
         command = _command(layout.ROOT, call, f"{layout.ROOT}/out")
-        with self.engine.container(image, command, user="0", environment=_VARIABLES) as container:
+        variables = {**_VARIABLES, "HOME": f"{layout.ROOT}/home"} if call.needs_git else _VARIABLES
+        with self.engine.container(image, command, user="0", environment=variables) as container:
             container.put(tar_chunks(under(layout.ROOT[1:], entries)))
             code, output = container.run()
             if code:

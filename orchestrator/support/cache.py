@@ -2,21 +2,25 @@
 
 import fcntl
 import itertools
+import json
+import logging
 import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import platformdirs
 
-from orchestrator.support.files import remove, remove_tree
+from orchestrator.support.files import digest_of, file_digest, read_json, remove, remove_tree, write_text
 from orchestrator.support.processes import pause
 
+FORMAT = 2  # in the names of entries, so that releases which store them differently can share a cache
+
 # venvs come before the wheels whose files they link to, so that each file is counted when its last link goes.
-_KINDS = ("bases", "blobs", "builds", "layers", "locks", "passes", "scratch", "venvs", "wheels")
+_KINDS = ("bases", "blobs", "builds", "digests", "layers", "locks", "passes", "scratch", "venvs", "wheels")
 _ENTRY = re.compile(r"[0-9a-f]{64}|mlmatrix-\w+$")
 
 
@@ -27,13 +31,68 @@ class Cache:
 
     def folder(self, kind: str) -> Path:
         path = self.root / kind
-        path.mkdir(parents=True, exist_ok=True)
+        self._make_folder(path)
         return path
+
+    def _make_folder(self, path: Path) -> None:
+        if os.path.lexists(path) and not path.is_dir():
+            self.discard(path)
+        path.mkdir(parents=True, exist_ok=True)
+
+    def entry(self, kind: str, key: str) -> Path:
+        """The place of an entry. Its note is beside it, and says what it should hold."""
+        return self.folder(kind) / f"{key}-{FORMAT}"
+
+    def discard(self, path: Path) -> None:
+        """Names a damaged entry and removes it, with its note."""
+        report_damage(path)
+        remove(_note_of(path))
+        remove(path)
+
+    def write_note(self, entry: Path, value: Any) -> None:
+        """Stores JSON-like values about an entry, with a checksum."""
+        write_text(_note_of(entry), json.dumps({"value": value, "checksum": digest_of(entry.name, value)}))
+
+    def read_note(self, entry: Path) -> Any:
+        """What `write_note` stored, or None. A damaged note is named and removed."""
+        path = _note_of(entry)
+        if not os.path.lexists(path):
+            return None
+        note = read_json(path)
+        if isinstance(note, dict) and note.get("checksum") == digest_of(entry.name, note.get("value")):
+            os.utime(path)  # `clean` goes by the time of last use
+            return note["value"]
+        report_damage(path)
+        remove(path)
+        return None
+
+    def file_digest(self, path: Path) -> str:
+        """The SHA-256 of a large file, which is read again only once it has been touched."""
+        entry, stamp = self._entry_for_digest(path), _stamp_of(path)
+        note = self.read_note(entry)
+        if not note or note["stamp"] != stamp:
+            note = {"stamp": stamp, "sha256": file_digest(path)}
+            self.write_note(entry, note)
+        return str(note["sha256"])
+
+    def note_digest(self, path: Path, sha256: str) -> None:
+        """Spares `file_digest` the reading of a file that has just been written."""
+        self.write_note(self._entry_for_digest(path), {"stamp": _stamp_of(path), "sha256": sha256})
+
+    def _entry_for_digest(self, path: Path) -> Path:
+        """A blob's own note also tells `prune` when it was last used."""
+        return path if path.parent == self.root / "blobs" else self.entry("digests", digest_of(path))
+
+    def _lock_file(self, name: str) -> IO[str]:
+        path = self.folder("locks") / name
+        if path.is_dir():
+            self.discard(path)
+        return path.open("w")
 
     @contextmanager
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
         """Runs share the cache. Pruning needs it `alone`, and raises BlockingIOError while any run has it."""
-        with (self.folder("locks") / "in-use").open("w") as file:
+        with self._lock_file("in-use") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
             yield
 
@@ -41,8 +100,8 @@ class Cache:
         """Returns the bytes freed. Only entries named as mlmatrix names them are touched."""
         freed = 0
         for kind in _KINDS:
-            for path in self.folder(kind).iterdir():
-                index = path.with_name(f"{path.name}.json")
+            for path in sorted(self.folder(kind).iterdir()):  # an entry comes before its note
+                index = _note_of(path)
                 if _ENTRY.match(path.name) and (index if index.exists() else path).stat().st_mtime < unused_since:
                     stats = (file.lstat() for file in (path, *path.rglob("*")))
                     freed += sum(stat.st_size for stat in stats if stat.st_nlink == 1)
@@ -63,10 +122,10 @@ class Cache:
         """The first folder for this key that nobody else has, and the descriptor whose lock holds it."""
         for number in itertools.count():
             name = f"mlmatrix-{key[:16]}_{number}"  # short, since it goes into shebangs
-            with (self.folder("locks") / name).open("w") as file:
+            with self._lock_file(name) as file:
                 if _try_lock(file):
                     folder = self.folder("venvs") / name
-                    folder.mkdir(exist_ok=True)
+                    self._make_folder(folder)
                     folder.touch()  # `clean` goes by the time of last use
                     yield folder, file.fileno()
                     return
@@ -74,10 +133,23 @@ class Cache:
     @contextmanager
     def exclusive(self, key: str) -> Iterator[None]:
         """Keeps other threads and processes from making the same entry at the same time."""
-        with (self.folder("locks") / key).open("w") as file:
+        with self._lock_file(key) as file:
             while not _try_lock(file):
                 pause(0.02)
             yield
+
+
+def report_damage(path: Path) -> None:
+    logging.getLogger(__name__).warning("warning: the cache entry %s is damaged or altered, and is made again.", path)
+
+
+def _stamp_of(path: Path) -> list[int]:
+    stat = path.stat()
+    return [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
+def _note_of(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.json")
 
 
 def _try_lock(file: IO[str]) -> bool:

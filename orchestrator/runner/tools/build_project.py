@@ -10,12 +10,78 @@ import importlib
 import json
 import os
 import sys
+import traceback
 from typing import Any
+
+_LIBRARY = os.path.dirname(os.__file__)
+_READS = ("open", "os.link", "os.rename", "os.symlink", "sqlite3.connect", "ctypes.dlopen")
+_STARTS = {"os.system": 0, "subprocess.Popen": 1, "os.exec": 1, "os.posix_spawn": 1}  # the place of the command
+_READ_NO_SOURCE = ("git", "hg", "uname", "lsb_release", "ldconfig", "ldd", "sw_vers")
+
+
+class Tracer:
+    """Logs each file under `source` that the build opens or runs, and ends the build where it starts another program.
+
+    What such a program reads cannot be seen from here.
+    """
+
+    def __init__(self, source: str, log: str) -> None:
+        self.root, self.project = os.path.realpath(source) + os.sep, os.getcwd()
+        self.log = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self.real_stat = os.stat
+
+    def start(self) -> None:
+        sys.addaudithook(self.audit)
+        os.stat = self.stat
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _READS:
+            self.note("read", arguments[0])
+        elif event == "exec":
+            self.note("ran", getattr(arguments[0], "co_filename", None))
+        elif event == "compile":
+            self.note("ran", arguments[1])
+        elif event in _STARTS:
+            self.note_program(arguments[_STARTS[event]])
+
+    def stat(self, path: Any, **keys: Any) -> os.stat_result:
+        """Asking whether a file exists counts as reading it where the project's own script asks, and not a back end."""
+        files = (frame.f_globals.get("__file__") or "" for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        caller = next((file for file in files if file and not file.startswith(_LIBRARY)), "/")
+        if os.path.abspath(caller).startswith(self.root):
+            self.note("read", path)
+        return self.real_stat(path, **keys)
+
+    def note(self, kind: str, path: Any) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)):
+            real = os.path.realpath(os.fsdecode(path))
+            if real.startswith(self.root):
+                os.write(self.log, json.dumps([kind, os.path.relpath(real, self.project)]).encode() + b"\n")
+
+    def note_program(self, command: Any) -> None:
+        words = [command] if isinstance(command, (str, bytes, os.PathLike)) else list(command)
+        words = words[2:] if words[:2] == ["/bin/sh", "-c"] else words
+        if os.path.basename(os.fsdecode(words[0]).partition(" ")[0]) not in _READ_NO_SOURCE:
+            os.write(self.log, b'["program", ""]\n')
+            os._exit(1)
+
+
+def age_generated_files(listing: str) -> None:
+    """Makes the listed files older than their sources, so that Cython and its like make them again."""
+    with open(listing) as stream:
+        paths = json.load(stream)
+    os.unlink(listing)
+    for path in paths:
+        earlier = os.stat(path).st_mtime - 86400
+        os.utime(path, (earlier, earlier))
 
 
 def main(source: str, out: str, text: str) -> None:
     request = json.loads(text)
     os.chdir(os.path.join(source, request["subfolder"]))
+    age_generated_files(os.path.join(source, ".mlmatrix-generated"))
+    if request["trace"]:
+        Tracer(source, request["trace"]).start()
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     os.environ.update(request["env"])
     sys.path[:1] = [os.path.abspath(path) for path in request["backend_path"]]

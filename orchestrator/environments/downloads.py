@@ -1,0 +1,98 @@
+"""Gets the very file that a lock names, and says whose fault it is where that fails."""
+
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from orchestrator.errors import CellError
+from orchestrator.resolve import uv
+from orchestrator.resolve.explain import uv_error
+from orchestrator.resolve.listing import Listing, download
+from orchestrator.resolve.lock import Package
+from orchestrator.resolve.sources import Index, Sources
+from orchestrator.resolve.target import Target
+from orchestrator.support.files import file_digest
+from orchestrator.support.processes import interruptible
+
+_UNREACHABLE = re.compile(r"Failed to fetch|error sending request|HTTP status|[Tt]imeout|response body")
+
+
+def install_locked(
+    package: Package, url: str, sources: Sources, target: Target, listing: Listing, prefix: Path
+) -> None:
+    """Unpacks a locked wheel under `prefix`. `url` is empty unless the user has named one.
+
+    uv goes first, since it knows every kind of login. But it picks among a release's wheels without regard to the hash.
+    """
+    line = f"{package.name} @ {url}" if url else f"{package.name}==={package.version}"
+    try:
+        uv.install(f"{line} --hash=sha256:{package.sha256}", prefix, sources, target)
+    except uv.UvFailed as failure:
+        if _UNREACHABLE.search(str(failure)):
+            detail = f"the locked wheel of {package.name} cannot be fetched: {uv_error(str(failure))}"
+            raise CellError("index", detail) from None
+        wheel = fetch_locked(package, url.partition("#")[0], sources, listing, prefix.parent)
+        install_file(package.name, wheel, package.sha256, target, prefix)
+
+
+def install_file(name: str, wheel: Path, sha256: str, target: Target, prefix: Path) -> None:
+    try:
+        uv.install(f"{name} @ {wheel.as_uri()} --hash=sha256:{sha256}", prefix, Sources(no_index=True), target)
+    except uv.UvFailed as failure:
+        raise CellError("install", f"the wheel of {name} cannot be installed: {uv_error(str(failure))}") from None
+
+
+def fetch_locked(package: Package, url: str, sources: Sources, listing: Listing, folder: Path) -> Path:
+    """Downloads the locked file into `folder`, from the first source whose file of that name has the lock's hash."""
+    places = [(url, Index(url))]
+    if not url:
+        files = listing.files(package.name, replace(sources, best_match=True))
+        places = [(file.url, file.index) for file in files if file.name == package.file]
+    path = folder / package.file
+    failure = CellError("index", f"the index no longer has {package.file}. Run `mlmatrix lock --upgrade`.")
+    for address, index in places:
+        try:
+            interruptible(partial(download, address, index, sources, path))
+        except CellError as error:
+            failure = error
+            continue
+        if file_digest(path) == package.sha256:
+            return path
+        failure = _mismatch(path)
+    raise failure
+
+
+def _mismatch(path: Path) -> CellError:
+    if _is_whole_archive(path):
+        advice = "If the release was replaced on purpose, run `mlmatrix lock --upgrade`."
+        return CellError("install", f"{path.name} does not have the hash in the lock. {advice}")
+    return CellError(
+        "index",
+        f"the download of {path.name} is broken: its {path.stat().st_size} bytes are no whole archive. "
+        "Check the index and any proxy before it, and run this again.",
+    )
+
+
+def _is_whole_archive(path: Path) -> bool:
+    try:
+        if path.suffix in (".whl", ".zip"):
+            with zipfile.ZipFile(path) as wheel:
+                return wheel.testzip() is None
+        with tarfile.open(path) as sdist:
+            return bool(sdist.getmembers())
+    except (
+        zipfile.BadZipFile,
+        tarfile.TarError,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        OSError,
+        ValueError,
+        RuntimeError,
+    ):
+        return False
