@@ -4,7 +4,7 @@ import platform
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 from packaging import tags
@@ -73,7 +73,7 @@ class Target:
         minor = max((known for known in _UV_GLIBC_MINORS if known <= self._system_version[1]), default=17)
         return f"{self._machine}-manylinux_2_{minor}"
 
-    def _platform_tags(self) -> Iterator[str]:
+    def platform_tags(self) -> Iterator[str]:
         if self.os == "macos":
             yield from tags.mac_platforms(self._system_version, self.arch)
             return
@@ -86,18 +86,10 @@ class Target:
                     yield f"{_LEGACY_MANYLINUX[minor]}_{self._machine}"
         yield f"linux_{self._machine}"
 
-    @cached_property
-    def _ranks(self) -> dict[tags.Tag, int]:
-        version = tuple(map(int, self.minor.split(".")))
-        name = f"cp{version[0]}{version[1]}"
-        platforms = list(self._platform_tags())
-        abi = name + ("m" if version < (3, 8) else "")
-        supported = [*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, name, platforms)]
-        return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
-
     def rank(self, wheel: str) -> int | None:
         """Lower is a better fit. None: the wheel does not install here."""
-        return min((self._ranks[tag] for tag in parse_wheel_filename(wheel)[3] if tag in self._ranks), default=None)
+        ranks = _ranks(Target(self.os, self.arch, self.system, self.minor))
+        return min((ranks[tag] for tag in parse_wheel_filename(wheel)[3] if tag in ranks), default=None)
 
     @property
     def markers(self) -> dict[str, str]:
@@ -112,3 +104,14 @@ class Target:
             "platform_system": "Darwin" if is_mac else "Linux",
             "platform_machine": self.arch if is_mac else self._machine,
         }
+
+
+@cache
+def _ranks(target: Target) -> dict[tags.Tag, int]:
+    """The tags that install on a target. They take a third of a megabyte, so equal targets share them."""
+    version = tuple(map(int, target.minor.split(".")))
+    name = f"cp{version[0]}{version[1]}"
+    platforms = list(target.platform_tags())
+    abi = name + ("m" if version < (3, 8) else "")
+    supported = [*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, name, platforms)]
+    return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}

@@ -1,6 +1,7 @@
 """--sample: a few cells that stand for a whole matrix. The same cells always give the same sample."""
 
 import heapq
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from orchestrator.spec.axes import as_text, values_of
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.versions import parse_version
+from orchestrator.support.processes import check_stop
 from orchestrator.support.text import counted, first_few
 
 SAMPLES = ("pairwise", "edges")
@@ -66,6 +68,7 @@ def _fewest(covers: Mapping[Cell, set[Hashable]]) -> set[Cell]:
     chosen: list[Cell] = []
     covered: set[Hashable] = set()
     while queue:
+        check_stop()
         promised, index = heapq.heappop(queue)
         gain = len(covers[cells[index]] - covered)
         if gain and gain == -promised:
@@ -73,7 +76,11 @@ def _fewest(covers: Mapping[Cell, set[Hashable]]) -> set[Cell]:
             covered |= covers[cells[index]]
         elif gain:
             heapq.heappush(queue, (-gain, index))
-    for cell in list(chosen):  # later picks can make an early one needless
-        if covers[cell] <= set().union(*(covers[other] for other in chosen if other is not cell)):
-            chosen.remove(cell)
-    return set(chosen)
+    times_covered = Counter(item for cell in chosen for item in covers[cell])
+    kept = set()
+    for cell in chosen:  # later picks can make an early one needless
+        if all(times_covered[item] > 1 for item in covers[cell]):
+            times_covered.subtract(covers[cell])
+        else:
+            kept.add(cell)
+    return kept
