@@ -64,7 +64,7 @@ def _metadata(file: Path, folder: Path) -> Metadata | None:
         return None
     spec = check_spec(Document(file, {"matrix": {"python": "3"}, "suites": {"unit": {"run": "true"}}}))
     with closing(Contents(spec, Cache())) as contents:
-        return read_metadata(folder, contents.describe, user_sources(folder))
+        return read_metadata(folder, contents.describe, user_sources([folder]))
 
 
 def _from_metadata(project: Metadata, needs: list[Requirement]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class File:
     requires_python: str
     yanked: bool
     uploaded: str | None
+    sha256: str  # empty where the index gives none
 
     @property
     def is_wheel(self) -> bool:
@@ -149,4 +150,6 @@ def _files_in(entries: Iterable[dict[str, Any]], page: str, index: Index) -> Ite
         except ValueError:
             continue  # an egg or an installer
         python, yanked = entry.get("requires-python") or "", bool(entry.get("yanked"))
-        yield File(canonicalize_name(package), version, name, url, index, python, yanked, entry.get("upload-time"))
+        sha256 = (entry.get("hashes") or {}).get("sha256") or url.partition("#sha256=")[2]
+        uploaded = entry.get("upload-time")
+        yield File(canonicalize_name(package), version, name, url, index, python, yanked, uploaded, sha256)

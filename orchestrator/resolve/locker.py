@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 
 from orchestrator.errors import CellError, SpecError, UsageError
 from orchestrator.resolve.explain import matching
@@ -11,6 +12,7 @@ from orchestrator.resolve.lockfile import LockEntry, LockFile, read_lock_file
 from orchestrator.resolve.request import Request, Requests
 from orchestrator.resolve.solver import solve
 from orchestrator.resolve.target import Target
+from orchestrator.resolve.workspaces import way_out
 from orchestrator.runner.proof import framework_of
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec
@@ -55,7 +57,7 @@ class Locker:
         self.requests, self.frozen, self.upgrade = requests, frozen, upgrade
         self.file = read_lock_file(self.spec.lock_path)
         self.listing = Listing()
-        self.renews = False  # whether an entry with a digest of the requirements' own spelling is replaced
+        self.renews = False  # whether an entry with an earlier form of digest is replaced
         self.releases: dict[str, list[str]] = {}
         self._recorded = LockFile() if upgrade or self.file is None else self.file
         self._once = Once()
@@ -105,12 +107,21 @@ class Locker:
         return bool(entry and entry.lock.infeasible)
 
     def lock(self, cell: Cell, target_of: TargetOf) -> Locked:
-        settings = self.spec.settle(cell)
-        target = target_of(settings)
+        locked = self._lock(self.spec.settle(cell), target_of)
+        for package in locked.lock.packages:
+            if link := locked.request.unreached.get(package.name):
+                raise UsageError(
+                    f"{package.name} comes from {link}, says {link.file}, but in cell {cell.id} only a published "
+                    f"package asks for it. Add {package.name} to requirements. {way_out(package.name)}"
+                )
+        return locked
+
+    def _lock(self, settings: Settings, target_of: TargetOf) -> Locked:
+        cell, target = settings.cell, target_of(settings)
         if target.installed is not None:
             return self._lock_existing(settings, target)
         first = self._request(settings, target)
-        for entry in self._recorded.entries:
+        for entry in self._recorded.with_digest(first.digest):
             if entry.platform == target.platform and entry.input.partition("+")[0] == first.digest:
                 locked = self._pinned(settings, first, entry.lock, target_of)
                 if locked.entry.input == entry.input and entry.lock.fits(locked.request.target):
@@ -124,11 +135,16 @@ class Locker:
         return replace(locked, entry=replace(locked.entry, lock=final))
 
     def _request(self, settings: Settings, target: Target) -> Request:
+        """The cell's request, with the form of digest under which matrix.lock has it."""
         request = self.requests.make(settings, target)
-        spelt = replace(request, as_spelt=True)
-        if self.renews or spelt.digest == request.digest:
+        if self.renews or not self._recorded.entries:
             return request
-        return spelt if any(spelt.digest in entry.input for entry in self._recorded.entries) else request
+        for without_limits, as_spelt in product((False, True), repeat=2):
+            earlier = replace(request, as_spelt=as_spelt, without_limits=without_limits)
+            entries = self._recorded.with_digest(earlier.digest)
+            if entries and (not without_limits or all(request.limits.are_kept_by(entry.lock) for entry in entries)):
+                return earlier
+        return request
 
     def _pinned(self, settings: Settings, first: Request, lock: Lock, target_of: TargetOf) -> Locked:
         """Applies the rules that compare versions, now that the floating ones are known."""
@@ -155,7 +171,8 @@ class Locker:
         settings = self.spec.settle(settings.cell.pinned(versions))
         request = self._request(settings, target)
         key = (target.platform, request.digest)
-        lock = next((entry.lock for entry in self._recorded.entries if (entry.platform, entry.input) == key), None)
+        entries = self._recorded.with_digest(request.digest)
+        lock = next((entry.lock for entry in entries if (entry.platform, entry.input) == key), None)
         if lock is None or not lock.fits(target):
             lock = self._solve(settings.cell, request)
         return Locked(settings, request, LockEntry(*key, (settings.cell.id,), lock))
@@ -173,7 +190,8 @@ class Locker:
         if not locked.lock.infeasible or self.file is None:
             return False
         entry = self.file.for_cell(locked.settings.cell.id, locked.entry.platform)
-        same_input = any(each.input == locked.entry.input and each.lock.infeasible for each in self.file.entries)
+        similar = self.file.with_digest(locked.request.digest)
+        same_input = any(other.input == locked.entry.input and other.lock.infeasible for other in similar)
         return not (entry.lock.infeasible if entry else same_input)
 
 

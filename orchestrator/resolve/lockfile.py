@@ -1,8 +1,10 @@
 """matrix.lock: one entry for each distinct input on each platform, one line for each package."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,15 +28,25 @@ class LockEntry:
     lock: Lock
 
 
-@dataclass
+@dataclass(frozen=True)
 class LockFile:
     entries: list[LockEntry] = field(default_factory=list)
     releases: dict[str, list[str]] = field(default_factory=dict)  # the values of `last` and `range` axes
 
+    @cached_property
+    def _by_key(self) -> dict[tuple[str, str], list[LockEntry]]:
+        found = defaultdict(list)
+        for entry in self.entries:
+            for key in (*(("cell", cell) for cell in entry.cells), *(("input", d) for d in entry.input.split("+"))):
+                found[key].append(entry)
+        return found
+
     def for_cell(self, cell: str, platform: str) -> LockEntry | None:
         """The cell's entry on this platform, or else on another."""
-        entries = sorted((entry for entry in self.entries if cell in entry.cells), key=lambda e: e.platform != platform)
-        return next(iter(entries), None)
+        return min(self._by_key.get(("cell", cell), []), key=lambda entry: entry.platform != platform, default=None)
+
+    def with_digest(self, digest: str) -> list[LockEntry]:
+        return self._by_key.get(("input", digest), [])
 
     def text(self) -> str:
         lines = [_HEADER, f"format: {FORMAT}"]
@@ -56,11 +68,12 @@ class LockFile:
 
 def merged(entries: Iterable[LockEntry]) -> list[LockEntry]:
     """Cells with the same input share an entry."""
-    by_input: dict[tuple[str, str], LockEntry] = {}
+    first: dict[tuple[str, str], LockEntry] = {}
+    cells: dict[tuple[str, str], set[str]] = defaultdict(set)
     for entry in entries:
-        first = by_input.setdefault((entry.platform, entry.input), entry)
-        by_input[entry.platform, entry.input] = replace(first, cells=tuple(sorted({*first.cells, *entry.cells})))
-    return [entry for entry in by_input.values() if entry.cells]
+        first.setdefault((entry.platform, entry.input), entry)
+        cells[entry.platform, entry.input].update(entry.cells)
+    return [replace(entry, cells=tuple(sorted(cells[key]))) for key, entry in first.items() if cells[key]]
 
 
 def _quoted(value: Any) -> str:

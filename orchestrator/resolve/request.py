@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from orchestrator.errors import SpecError, UsageError
-from orchestrator.resolve.projects import Describe, Local, applicable, is_installable, read_metadata
-from orchestrator.resolve.requirements import BadRequirement, Requirements, parse_local
+from orchestrator.resolve.limits import Limits
+from orchestrator.resolve.needs import Needs
+from orchestrator.resolve.projects import Describe, Local, Metadata, is_installable, read_metadata
+from orchestrator.resolve.requirements import BadRequirement, Line, Requirements, one_spelling, parse_local
 from orchestrator.resolve.sources import Index, Sources, location, user_sources
 from orchestrator.resolve.target import Target
+from orchestrator.resolve.workspaces import Link, Project, Projects, name_in, way_out
 from orchestrator.spec.load import Spec
 from orchestrator.spec.model import Resolve
 from orchestrator.spec.presets import PYTORCH_PACKAGES, build_of
@@ -23,7 +23,7 @@ from orchestrator.spec.settings import Framework, Settings
 from orchestrator.spec.versions import parse_specifier
 from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once
-from orchestrator.support.text import suggestion, without_logins
+from orchestrator.support.text import without_logins
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ class Request:
     preset_index: str | None = None  # PyTorch's own, for use where the user has no other source of its builds
     build_python: str | None = None  # the cell's Python on this machine, for reading the metadata of sdists
     identity: tuple[object, ...] = ()  # what else decides the lock, free of this machine's paths and logins
+    limits: Limits = field(default_factory=Limits)
+    unreached: Mapping[str, Link] = field(default_factory=dict)  # packages with a source that the cell does not follow
 
+    without_limits: bool = False  # for a matrix.lock whose digests leave the limits out
     as_spelt: bool = False  # for a matrix.lock whose digests are of the requirements' own spelling
 
     @cached_property
@@ -52,7 +55,7 @@ class Request:
         lines: list[Iterable[str]] = [self.requirements, self.constraints]
         pythons = [(local.metadata.name, local.metadata.requires_python) for local in self.locals]
         if not self.as_spelt:
-            lines = [set(map(_one_spelling, each)) for each in lines]
+            lines = [set(map(one_spelling, each)) for each in lines]
             pythons = [(name, str(parse_specifier(text) or "")) for name, text in pythons]
         return digest_of(
             [sorted(map(without_logins, each)) for each in lines],
@@ -60,28 +63,12 @@ class Request:
             without_logins(self.options.model_dump_json(exclude_defaults=True)),
             pythons,
             [self.prereleases, self.torch_for, self.target.installed, self.identity],
+            *([] if self.without_limits or self.limits == Limits() else [self.limits.digest]),
         )[:16]
 
     def cutoff(self, package: str) -> str | None:
         cutoff = self.options.exclude_newer_package.get(package) or self.options.exclude_newer
         return None if cutoff == "false" else cutoff
-
-
-def _one_spelling(line: str) -> str:
-    """Build back ends respell a project's requirements, as PyYAML to pyyaml."""
-    requirement = Requirement(line)
-    requirement.name = canonicalize_name(requirement.name)
-    requirement.extras = set(map(canonicalize_name, requirement.extras))
-    requirement.specifier = SpecifierSet(",".join(map(_as_range, requirement.specifier)).lower())
-    return str(requirement)
-
-
-def _as_range(clause: Specifier) -> str:
-    """~=1.2.3 as Poetry writes it into a wheel: >=1.2.3,<1.3.0."""
-    if clause.operator != "~=":
-        return str(clause)
-    *fixed, raised, _ = Version(clause.version).release
-    return f">={clause.version},<{'.'.join(map(str, [*fixed, raised + 1, 0]))}"
 
 
 class Requests:
@@ -91,49 +78,86 @@ class Requests:
         self, spec: Spec, describe: Describe, find_python: Callable[[str], str | None], project: str | None = None
     ) -> None:
         self.spec, self.describe, self.find_python, self.project = spec, describe, find_python, project
-        self._once = Once()
-
-    @cached_property
-    def user_sources(self) -> Sources:
-        return user_sources(self.spec.folder)
+        self._once, self._projects = Once(), Projects()
 
     def make(self, settings: Settings, target: Target) -> Request:
-        project = self._project(settings)
-        lines = self.read_lines(settings)
-        sources = self.sources(settings, lines)
-        paths = [*filter(None, [project]), *lines.locals]
-        locals_, requirements = _with_locals(
-            [(self._local(path, sources), extras) for path, extras in paths], lines.requirements, target
-        )
-        for framework in settings.frameworks:
-            if framework.distribution in locals_:
-                message = f"{framework.distribution} is also a local package. Set project: false to test its releases."
-                raise SpecError([self.spec.document.describe(("frameworks", framework.axis), message)])
+        sources = self.sources(settings, lines := self.read_lines(settings))
+        needs = self._needs(settings, target, sources)
+        self._check_frameworks(settings, needs)
+        locals_ = [local for name, local in needs.locals.items() if name not in needs.virtual]
+        options = _options(settings.keys.resolve, needs)
+        requirements = list(needs.requirements)
         requirements += _device_builds(settings)
 
         torch_for, index, named = settings.torch_build
         if index and named:
             pins = dict.fromkeys(PYTORCH_PACKAGES, Index(location(index, self.spec.folder), torch_for))
             sources = replace(sources, pinned={**pins, **sources.pinned})
+        own_indexes = {name: link for name, link in needs.links.items() if link.index and name not in sources.pinned}
+        sources = _with_links(sources, {**needs.build_links, **own_indexes}, settings)
+        has_preset = not named and target.os == "linux" and not sources.is_mirror and "torch" not in own_indexes
         return Request(
             target=target,
             sources=sources,
             requirements=tuple(dict.fromkeys(requirements)),
-            constraints=tuple(map(str, applicable(lines.constraints, target.markers))),
+            constraints=tuple(needs.constraints),
             frameworks=settings.frameworks,
-            options=settings.keys.resolve,
+            options=options,
             prereleases="--pre" in lines.options,
-            locals=tuple(locals_.values()),
-            project=next(iter(locals_)) if project else "",
+            locals=tuple(locals_),
+            project=locals_[0].metadata.name if self._project(settings) else "",
             torch_for=torch_for,
-            preset_index=index if not named and target.os == "linux" and not sources.is_mirror else None,
-            build_python=self.find_python(target.minor) if settings.keys.resolve.build else None,
+            preset_index=index if has_preset else None,
+            build_python=self.find_python(target.minor) if options.build else None,
             identity=(
                 settings.cell.python,
                 lines.typed_options,
                 without_logins(index or "") if named else index is None,
+                *(f"{name} {link.typed}" for name, link in sorted(own_indexes.items())),
             ),
+            limits=needs.limits,
+            unreached={name: link for name, link in needs.unreached.items() if name not in sources.pinned},
         )
+
+    def _needs(self, settings: Settings, target: Target, sources: Sources) -> Needs:
+        """Gathered once for all the cells that ask the same."""
+        keys, project = settings.keys, self._project(settings)
+        axes = [framework.distribution for framework in settings.frameworks]
+        names = sorted({*axes, *map(name_in, _device_builds(settings))})
+
+        def metadata(path: Path) -> Metadata:
+            return self._once(path, lambda: read_metadata(path, self.describe, sources))
+
+        def gather() -> Needs:
+            has_project = project is not None or not _is_off(self.project or settings.root.project or "")
+            needs = Needs(self._projects, metadata, self._home(settings), has_project, keys.resolve, target.markers)
+            line = Line(path=project[0], extras=project[1]) if project else None
+            return needs.gather(line, self.read_lines(settings), names)
+
+        asked = (settings.root.project, *map(tuple, (keys.requirements, keys.constraints, names)))
+        return self._once((asked, target, keys.resolve.model_dump_json()), gather)
+
+    def _check_frameworks(self, settings: Settings, needs: Needs) -> None:
+        for framework in settings.frameworks:
+            name = framework.distribution
+            if (link := needs.links.get(name)) and not link.index:
+                message = f"{link.file} takes {name} from {link}, so its releases cannot be an axis. {way_out(name)}"
+            elif name in needs.locals:
+                message = f"{name} is also a local package. Set project: false to test its releases."
+            else:
+                continue
+            raise SpecError([self.spec.document.describe(("frameworks", framework.axis), message)])
+
+    def _home(self, settings: Settings) -> Project:
+        """The project's folder. Where a wheel is under test, that is the folder which the spec names or lies in."""
+
+        def find() -> Project:
+            project = self._project(settings)
+            named = self.spec.folder / (settings.root.project or ".").partition("[")[0].strip()
+            folders = [*([project[0]] if project else []), named, self.spec.folder]
+            return self._projects.at(next(filter(Path.is_dir, folders)))
+
+        return self._once(("home", settings.root.project), find)
 
     def _problem(self, keys: tuple[str, ...], text: str, error: Exception) -> SpecError:
         document = self.spec.document
@@ -142,10 +166,13 @@ class Requests:
         return SpecError([document.describe(place, str(error))])
 
     def _project(self, settings: Settings) -> tuple[Path, tuple[str, ...]] | None:
+        return self._once(("project", settings.root.project), lambda: self._find_project(settings))
+
+    def _find_project(self, settings: Settings) -> tuple[Path, tuple[str, ...]] | None:
         text = self.project or settings.root.project
         if not text or text.lower() == "true":
             return (self.spec.folder, ()) if is_installable(self.spec.folder) else None
-        if text.lower() in ("false", "no", "off"):
+        if _is_off(text):
             return None
         try:
             path, extras = parse_local(text, Path.cwd() if self.project else self.spec.folder)
@@ -160,24 +187,25 @@ class Requests:
         return path, tuple(map(canonicalize_name, extras))
 
     def read_lines(self, settings: Settings) -> Requirements:
-        project = self._project(settings)
+        key = ("lines", settings.root.project, tuple(settings.keys.requirements), tuple(settings.keys.constraints))
+        return self._once(key, lambda: self._read_lines(settings))
+
+    def _read_lines(self, settings: Settings) -> Requirements:
         folder = self.spec.folder
         has_own = (folder / "pyproject.toml").is_file()
-        lines = Requirements(group_home=project[0] if project and project[0].is_dir() and not has_own else folder)
+        lines = Requirements(folder, group_home=folder if has_own else self._home(settings).folder)
         for key, texts in (("requirements", settings.keys.requirements), ("constraints", settings.keys.constraints)):
             for text in texts:
                 try:
-                    lines.add(text, folder, constraint=key == "constraints")
+                    lines.add(text, constraint=key == "constraints")
                 except (BadRequirement, ValueError) as error:
                     raise self._problem((key,), text, error) from None
         return lines
 
-    def _local(self, path: Path, sources: Sources) -> Local:
-        return self._once(path, lambda: Local(path, read_metadata(path, self.describe, sources)))
-
     def sources(self, settings: Settings, lines: Requirements) -> Sources:
         keys, folder, options = settings.keys.resolve, self.spec.folder, lines.options
-        sources = self.user_sources
+        roots = (self._projects.at(folder).root.folder, self._home(settings).root.folder)
+        sources = self._once(roots, lambda: user_sources(roots))
         if defaults := [location(keys.index, folder)] if keys.index else options.get("--index-url"):
             default = Index(defaults[-1], "default")
             sources = Sources(default, transport=sources.transport, certificates=sources.certificates)
@@ -218,22 +246,31 @@ def _device_builds(settings: Settings) -> list[str]:
     return [build_of(name, cell.accelerator, cell.os, cell.arch) for name in settings.on_device if name not in axes]
 
 
-def _with_locals(
-    named: list[tuple[Local, tuple[str, ...]]], lines: list[str], target: Target
-) -> tuple[dict[str, Local], list[str]]:
-    """The local packages by name, and the requirements with theirs added. None of them is looked for on an index."""
-    locals_: dict[str, Local] = {}
-    pending = applicable(lines, target.markers)
-    for local, extras in named:
-        locals_.setdefault(local.metadata.name, local)
-        if unknown := min(set(extras) - local.metadata.extras, default=None):
-            advice = suggestion(unknown, local.metadata.extras)
-            raise UsageError(f'{local.metadata.name} has no extra "{unknown}".{advice}')
-        pending.append(Requirement(f"{local.metadata.name}[{','.join(extras)}]"))
-    requirements: dict[str, None] = {}
-    while pending:
-        requirement = pending.pop(0)
-        if str(requirement) not in requirements and (found := locals_.get(canonicalize_name(requirement.name))):
-            pending += applicable(found.metadata.requires, target.markers, requirement.extras)
-        requirements[str(requirement)] = None
-    return locals_, [line for line in requirements if canonicalize_name(Requirement(line).name) not in locals_]
+def _is_off(project: str) -> bool:
+    return project.lower() in ("false", "no", "off")
+
+
+def _options(typed: Resolve, needs: Needs) -> Resolve:
+    """The keys under `resolve`, less those that `needs` has acted on. A source that needs a build allows it."""
+    from_source = [name for name, link in needs.links.items() if link.url and ".whl" not in link.url]
+    return typed.model_copy(
+        update={
+            "build": [*typed.build, *sorted(set(from_source) - set(typed.build))],
+            "omit": [*typed.omit, *sorted(needs.virtual)],
+            "no_sources": False,
+            "no_sources_package": [],
+            "ignore_uv": [],
+        }
+    )
+
+
+def _with_links(sources: Sources, links: Mapping[str, Link], settings: Settings) -> Sources:
+    """Adds the project's own indexes. One of the same name under resolve.indexes stands in, as a mirror would."""
+    mirrors = {index.name: index for index in (*reversed(sources.extras), *sources.pinned.values())}
+    given = settings.keys.resolve.indexes
+    pins = {
+        name: mirrors[index.name] if given.get(str(index.name)) else index
+        for name, link in links.items()
+        if (index := link.index)
+    }
+    return replace(sources, pinned={**pins, **sources.pinned})

@@ -2,11 +2,14 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from orchestrator.resolve.projects import is_installable, pyproject_of
 from orchestrator.resolve.sources import expand_variables, local_path, location
@@ -15,60 +18,94 @@ from orchestrator.support.text import suggestion, without_logins
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
-_ALREADY_SO = ("--prefer-binary", "--only-binary", "--require-hashes")  # true of every mlmatrix install
+_ALREADY_SO = ("--prefer-binary", "--only-binary")  # true of every mlmatrix install
 _SOURCE_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
+_HASH_OPTION = re.compile(r"\s--hash[=\s]+(\S+)")
+_HASH_LENGTHS = {"md5": 32, "sha256": 64, "sha384": 96, "sha512": 128}
+_NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(\[[^\]]*\])?\s*@\s*(.+)")
 
 
 class BadRequirement(Exception):
     pass
 
 
+@dataclass(frozen=True)
+class Line:
+    """One requirement or constraint, and what the text around it says about it."""
+
+    text: str = ""  # as PEP 508 has it. For a package on disk: its name, if that is given
+    path: Path | None = None
+    extras: tuple[str, ...] = ()  # of the package at `path`
+    marker: Marker | None = None  # likewise
+    editable: bool = False
+    constraint: bool = False
+    hashes: tuple[str, ...] = ()  # as in sha256:0123
+    needs_hashes: bool = False  # for itself and for all that it depends on
+    group: tuple[Path, str] | None = None  # the folder and the name of its dependency group
+
+
 @dataclass
 class Requirements:
-    """What the lines add up to. `group_home` is the folder whose pyproject.toml has the dependency groups."""
+    """What the lines add up to. `folder` is the spec's. `group_home` has the pyproject.toml with the groups."""
 
+    folder: Path
     group_home: Path
-    requirements: list[str] = field(default_factory=list)
-    constraints: list[str] = field(default_factory=list)
-    locals: list[tuple[Path, tuple[str, ...]]] = field(default_factory=list)  # with their extras
+    lines: list[Line] = field(default_factory=list)
     options: dict[str, list[str]] = field(default_factory=dict)
     typed_options: list[str] = field(default_factory=list)  # the same, free of this machine's paths and logins
+    all_need_hashes: bool = False
     _open: list[Path] = field(default_factory=list)
+    _file_needs_hashes: bool = False
 
-    def add(self, line: str, folder: Path, *, constraint: bool = False) -> None:
-        """`folder` is where the line's own relative paths start."""
-        line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
-        if option := _OPTION.fullmatch(line):
-            self._option(_SHORT.get(option[1], option[1]), option[2].strip("'\""), folder, constraint)
-        elif _is_path(line, folder) and not constraint:
-            self.locals.append(parse_local(line, folder))
-        elif line:
-            requirement = _parse(line)
-            if requirement.url and requirement.url.startswith("file:") and not constraint:
-                self.add(f"{local_path(requirement.url)}[{','.join(requirement.extras)}]", folder)
-            else:
-                (self.constraints if constraint else self.requirements).append(str(requirement))
+    def add(self, text: str, *, constraint: bool = False) -> None:
+        """Adds one line of the spec. A file's --require-hashes holds for what that line brings."""
+        first, self._file_needs_hashes = len(self.lines), False
+        self._add(text, self.folder, Line(constraint=constraint))
+        if self._file_needs_hashes:
+            self.lines[first:] = [replace(line, needs_hashes=True) for line in self.lines[first:]]
 
-    def _option(self, name: str, value: str, folder: Path, constraint: bool) -> None:
+    def _add(self, text: str, here: Path, kind: Line) -> None:
+        """`here` is the folder of the file that has the text. `kind` holds what is known of the line so far."""
+        text = re.sub(r"(^|\s)#.*", "", text).strip()
+        if hashes := _HASH_OPTION.findall(text):
+            text, kind = _HASH_OPTION.sub("", text).strip(), replace(kind, hashes=tuple(map(_parse_hash, hashes)))
+        if option := _OPTION.fullmatch(text):
+            self._option(_SHORT.get(option[1], option[1]), option[2], here, kind)
+        elif text:
+            self.lines.append(parse_line(text, [here] if kind.group else [self.folder, here], kind))
+
+    def _option(self, name: str, typed: str, here: Path, kind: Line) -> None:
+        value = typed[1:-1] if re.fullmatch(r"""(['"]).*\1""", typed) else typed
+        if kind.hashes and name != "--editable":
+            raise BadRequirement(f"--hash belongs to a requirement, and not to {name}.")
         if name in ("--requirement", "--constraint"):
-            self._file(folder / value, constraint or name == "--constraint")
+            self._file(here / expand_variables(value), replace(kind, constraint=kind.constraint or name[2] == "c"))
         elif name == "--editable":
-            self.add(value, folder)
+            self._add(value, here, replace(kind, editable=True))
         elif name == "--group":
-            home, _, group = value.rpartition(":")
-            self._group((folder / home).parent if home else self.group_home, group, (), constraint)
+            file, _, group = value.rpartition(":")
+            home = (here / file).parent.resolve() if file else self.group_home
+            self._group(home, group, (), replace(kind, group=(home, canonicalize_name(group))))
+        elif name == "--require-hashes":
+            self._file_needs_hashes = True
+            self.all_need_hashes |= kind.constraint or not self._open
+            self._add(value, here, kind)
         elif name in (*_SOURCE_OPTIONS, "--no-index", "--pre", "--trusted-host"):
-            first, *rest = shlex.split(value) or [""]
+            first, *rest = shlex.split(typed) or [""]
             if first.startswith("-"):
                 first, rest = "", [first, *rest]
-            self.options.setdefault(name, []).append(location(first, folder) if name in _SOURCE_OPTIONS else first)
+            start = here if (here / first).exists() else self.folder
+            self.options.setdefault(name, []).append(location(first, start) if name in _SOURCE_OPTIONS else first)
             self.typed_options.append(f"{name} {without_logins(first)}")
-            self.add(shlex.join(rest), folder)
+            self._add(shlex.join(rest), here, kind)
         elif name not in _ALREADY_SO:
-            advice = " To build a package from source, list it under resolve.build." if name == "--no-binary" else ""
-            raise BadRequirement(f"the option {name} is not supported.{advice}")
+            advice = {
+                "--no-binary": " To build a package from source, list it under resolve.build.",
+                "--hash": " Put it on its requirement's line, or end that line with a backslash.",
+            }
+            raise BadRequirement(f"the option {name} is not supported here.{advice.get(name, '')}")
 
-    def _file(self, path: Path, constraint: bool) -> None:
+    def _file(self, path: Path, kind: Line) -> None:
         if path.resolve() in self._open:
             raise BadRequirement(f"{path} includes itself.")
         try:
@@ -77,17 +114,18 @@ class Requirements:
             raise BadRequirement(f"{path} cannot be read: {getattr(error, 'strerror', 'not UTF-8')}.") from None
         self._open.append(path.resolve())
         pending = ""
-        for number, line in enumerate([*text.splitlines(), ""], 1):
+        for number, typed in enumerate([*text.splitlines(), ""], 1):
+            line = re.sub(r"(^|\s)#.*", "", typed).rstrip()
             pending += line.removesuffix("\\")
             if not line.endswith("\\"):
                 try:
-                    self.add(pending, path.parent, constraint=constraint)
+                    self._add(pending, path.parent, kind)
                 except BadRequirement as error:
                     raise BadRequirement(f"{path.name}:{number}: {error}") from None
                 pending = ""
         self._open.pop()
 
-    def _group(self, home: Path, name: str, parents: tuple[str, ...], constraint: bool) -> None:
+    def _group(self, home: Path, name: str, parents: tuple[str, ...], kind: Line) -> None:
         groups = {
             str(canonicalize_name(key)): items for key, items in pyproject_of(home).get("dependency-groups", {}).items()
         }
@@ -100,30 +138,88 @@ class Requirements:
             raise BadRequirement(f'the dependency group "{name}" includes itself.')
         for item in groups[name]:
             if isinstance(item, str):
-                self.add(item, home, constraint=constraint)
+                self._add(item, home, kind)
             else:
-                self._group(home, item.get("include-group", ""), (*parents, name), constraint)
+                self._group(home, item.get("include-group", ""), (*parents, name), kind)
 
 
-def _parse(line: str) -> Requirement:
-    expanded = expand_variables(line)
-    if egg := re.fullmatch(r"([\w+]+://\S+?)[#&]egg=([^&\s]+)(?:&(\S+))?", expanded):
-        expanded = f"{egg[2]} @ {egg[1]}" + (f"#{egg[3]}" if egg[3] else "")
-    elif wheel := re.fullmatch(r"\w+://\S+/([^-/]+)-[^/]+\.whl(#\S+)?", expanded):
+def _parse_hash(text: str) -> str:
+    algorithm, _, digest = text.lower().partition(":")
+    if algorithm not in _HASH_LENGTHS or not re.fullmatch(f"[0-9a-f]{{{_HASH_LENGTHS[algorithm]}}}", digest):
+        raise BadRequirement(f'"{text}" is not a hash. Write sha256: and 64 hexadecimal digits.')
+    return text.lower()
+
+
+def parse_line(text: str, folders: list[Path], kind: Line) -> Line:
+    """A requirement, or a package on disk. A relative path starts in the first of `folders` where it names one."""
+    expanded = expand_variables(re.sub(r"\$\{PROJECT_ROOT\}|\{root:uri\}", lambda _: folders[0].as_posix(), text))
+    place, marker = [*re.split(r"\s;|;\s", expanded, maxsplit=1), ""][:2]
+    named = _NAMED.fullmatch(place.strip())
+    name, extras, place = named.groups("") if named else ("", "", place.strip())
+    if place.startswith("file:"):
+        url, _, fragment = place.partition("#")
+        keys = dict(part.partition("=")[::2] for part in fragment.split("&"))
+        place = str(local_path(url) / keys.get("subdirectory", "")) + "".join(re.findall(r"\[.*\]", fragment))
+        hashes = tuple(_parse_hash(f"{key}:{value}") for key, value in keys.items() if key in _HASH_LENGTHS)
+        kind = replace(kind, hashes=kind.hashes or hashes)
+    elif "://" in place or not (named or kind.editable or _is_path(place, folders)):
+        return replace(kind, text=str(_parse(expanded, text)), editable=False)
+    path, all_extras = _first_local(place + extras, folders)
+    if kind.constraint and not name:
+        raise BadRequirement(f"a constraint needs its package's name, as in NAME @ {place}.")
+    if kind.editable and path.is_file():
+        raise BadRequirement(f"{path.name} is a wheel, and only a folder can be editable. Leave out -e.")
+    try:
+        return replace(kind, text=name, path=path, extras=all_extras, marker=Marker(marker) if marker else None)
+    except InvalidMarker:
+        raise BadRequirement(f'"{marker.strip()}" is not an environment marker.') from None
+
+
+def _parse(expanded: str, typed: str) -> Requirement:
+    if egg := re.fullmatch(r"([\w+]+://\S+?)[#&]egg=([^&\s]+)(?:&(\S+))?(\s+;.*)?", expanded):
+        expanded = f"{egg[2]} @ {egg[1]}" + (f"#{egg[3]}" if egg[3] else "") + (egg[4] or "")
+    elif wheel := re.fullmatch(r"\w+://\S+/([^-/]+)-[^/]+\.whl(#\S+)?(\s+;.*)?", expanded):
         expanded = f"{wheel[1]} @ {expanded}"
     try:
         return Requirement(expanded)
     except InvalidRequirement:
         raise BadRequirement(
-            f'"{without_logins(line)}" is not a requirement. Write it as in numpy<2, NAME @ URL, ./folder or -r FILE.'
+            f'"{without_logins(typed)}" is not a requirement. Write it as in numpy<2, NAME @ URL, ./folder or -r FILE.'
         ) from None
 
 
-def _is_path(line: str, folder: Path) -> bool:
-    path = line.partition("[")[0]
-    if "://" in line or not path:
-        return False
-    return path.startswith((".", "/", "~")) or path.endswith(".whl") or ("/" in path and (folder / path).exists())
+def _is_path(text: str, folders: list[Path]) -> bool:
+    path = text.partition("[")[0]
+    if path.startswith((".", "/", "~")) or path.endswith(".whl"):
+        return True
+    return "/" in path and any((folder / path).exists() for folder in folders)
+
+
+def _first_local(text: str, folders: list[Path]) -> tuple[Path, tuple[str, ...]]:
+    errors = []
+    for folder in folders:
+        try:
+            return parse_local(text, folder)
+        except BadRequirement as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def one_spelling(line: str) -> str:
+    """A requirement in one canonical form, since build back ends respell them, as PyYAML to pyyaml."""
+    requirement = Requirement(line)
+    requirement.name = canonicalize_name(requirement.name)
+    requirement.extras = set(map(canonicalize_name, requirement.extras))
+    requirement.specifier = SpecifierSet(",".join(map(_as_range, requirement.specifier)).lower())
+    return str(requirement)
+
+
+def _as_range(clause: Specifier) -> str:
+    """~=1.2.3 as Poetry writes it into a wheel: >=1.2.3,<1.3.0."""
+    if clause.operator != "~=":
+        return str(clause)
+    *fixed, raised, _ = Version(clause.version).release
+    return f">={clause.version},<{'.'.join(map(str, [*fixed, raised + 1, 0]))}"
 
 
 def parse_local(text: str, folder: Path) -> tuple[Path, tuple[str, ...]]:

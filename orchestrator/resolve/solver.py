@@ -3,7 +3,7 @@
 import re
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,10 +16,12 @@ from packaging.version import Version
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve import uv
 from orchestrator.resolve.explain import Infeasible, allows_python, diagnose, matching
+from orchestrator.resolve.integrity import check_all_hashed, check_downloads, check_hashes
 from orchestrator.resolve.listing import File, Listing
 from orchestrator.resolve.lock import Floating, Lock, Package
 from orchestrator.resolve.request import Request
 from orchestrator.resolve.sources import Index
+from orchestrator.resolve.workspaces import name_in
 from orchestrator.spec.presets import PYTORCH_PACKAGES
 from orchestrator.spec.settings import Framework
 from orchestrator.spec.versions import parse_version
@@ -66,8 +68,11 @@ def _solve_beside(request: Request, installed: Mapping[str, str], listing: Listi
                 request.sources, pinned={k: v for k, v in request.sources.pinned.items() if k not in installed}
             ),
         )
-        solution = _Solver(request, listing, previous or Lock()).resolve({})
-    return Lock(tuple(package for name, package in sorted(solution.items()) if name not in installed))
+        solver = _Solver(request, listing, previous or Lock())
+        solution = solver.resolve({})
+        packages = tuple(package for name, package in sorted(solution.items()) if name not in installed)
+        solver.check_hashes(packages)
+    return Lock(packages)
 
 
 def _stub(folder: Path, name: str, version: str) -> str:
@@ -78,6 +83,10 @@ def _stub(folder: Path, name: str, version: str) -> str:
         wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{stem}.dist-info/RECORD", "")
     return f"{name} @ {path.as_uri()}"
+
+
+def _pins(packages: Iterable[Package]) -> dict[str, str]:
+    return {package.name: f"{package.name}=={package.version}" for package in packages if not package.url}
 
 
 def _narrowed(specifiers: Specifiers, name: str, clause: str) -> Specifiers:
@@ -110,10 +119,26 @@ class _Solver:
         solution = self._right_torch(specifiers, solution)
         twins = {each.stands_for for each in frameworks}
         packages = tuple(self._wheel_if_any(package) for name, package in sorted(solution.items()) if name not in twins)
+        self.check_hashes(packages)
         floating = {
             each.distribution: self._floating(solution[each.distribution]) for each in frameworks if each.wanted.floats
         }
         return Lock(packages, floating, warnings=tuple(self.warnings))
+
+    def check_hashes(self, packages: Sequence[Package]) -> None:
+        limits = self.request.limits
+        check_hashes(packages, self.request, self.listing)
+        unhashed = {package.name for package in packages if not limits.hashes_of(package.name)}
+        if limits.need_hashes and unhashed:
+            request = replace(
+                self.request,
+                requirements=limits.need_hashes,
+                constraints=(*self.request.constraints, *self._as_constraints(), *_pins(packages).values()),
+            )
+            check_all_hashed(unhashed & self._compile(request, {}, []).keys(), limits)
+
+    def _as_constraints(self) -> list[str]:
+        return [re.sub(r"\[.*?\]", "", line) for line in self.request.requirements]
 
     def _floating(self, package: Package) -> Floating:
         earlier = self.previous.floating.get(package.name)
@@ -131,13 +156,13 @@ class _Solver:
             constraints=(*self.request.constraints, *twins, *more_constraints),
         )
         flags = [f"--prerelease-package={each.distribution}=allow" for each in frameworks if each.wanted.pick == "pre"]
-        solution = self._compile(request, specifiers, flags)
+        solution = self._compile_axes(request, specifiers, flags)
         for each in frameworks:
             name = each.distribution
             if name not in solution or not matches_specifier(solution[name].version, specifiers[name]):
                 raise UsageError(
-                    f"resolve.omit or resolve.overrides replaces {name}, which is the axis {each.axis}. "
-                    "Remove it there."
+                    f"resolve.omit or resolve.overrides replaces {name}, which is the axis {each.axis}. Remove it "
+                    "there. If it is listed under [tool.uv] instead, name that list under resolve.ignore-uv."
                 )
             # Something depends on tensorflow where the cell has tensorflow-cpu: both must agree, and one is installed.
             if each.stands_for in solution and solution[each.stands_for].version != solution[name].version:
@@ -145,12 +170,50 @@ class _Solver:
                 return self.resolve(_narrowed(specifiers, name, f"<={lower}"), more_constraints)
         return solution
 
+    def _compile_axes(self, request: Request, specifiers: Specifiers, flags: list[str]) -> Solution:
+        """An override replaces what a cell asks of its framework, so that is asked again as a constraint."""
+        overridden = set(map(name_in, (*request.options.overrides, *request.limits.overrides)))
+        if again := [f"{name}{specifier}" for name, specifier in specifiers.items() if name in overridden]:
+            with suppress(Infeasible):
+                return self._compile(replace(request, constraints=(*request.constraints, *again)), specifiers, flags)
+        return self._compile(request, specifiers, flags)
+
+    def _call(self, request: Request, preferences: Mapping[str, str], flags: list[str]) -> list[Package]:
+        return uv.compile_packages(request, preferences, flags, lambda log: check_downloads(log, request, self.listing))
+
+    def _call_keeping_versions(self, request: Request, flags: list[str]) -> list[Package]:
+        """Resolves, and keeps the previous lock's versions wherever they can stay.
+
+        uv looks for a preferred version on the first index that has it. Where indexes are searched together and that
+        one lacks the right wheel, it shuns the very version. So there they are constraints, dropped as they conflict.
+        """
+        held = _pins(self.previous.packages)
+        if not (held and request.sources.best_match):
+            return self._call(
+                request, {name: version for name, version in self.previous.versions.items() if version}, flags
+            )
+        afresh: list[Package] | None = None
+        while held:
+            try:
+                return self._call(replace(request, constraints=(*request.constraints, *held.values())), {}, flags)
+            except uv.UvFailed as failure:
+                if "No solution found" not in str(failure):
+                    raise
+                afresh = afresh or self._call(request, {}, flags)
+                moved = {
+                    package.name for package in afresh if package.version != self.previous.versions.get(package.name)
+                }
+                blamed = held.keys() & set(re.findall(r"[\w.-]+", str(failure)))
+                dropped = blamed & moved or blamed or held.keys()
+                held = {name: pin for name, pin in held.items() if name not in dropped}
+        return afresh or []
+
     def _compile(self, request: Request, specifiers: Specifiers, flags: list[str]) -> Solution:
         """uv gives an index of its own to a direct requirement only, so such packages become direct as they turn up."""
         direct = {canonicalize_name(Requirement(line).name) for line in request.requirements}
         indirect = request.sources.pinned.keys() - direct
         try:
-            solution = {each.name: each for each in uv.compile_packages(request, self.previous.versions, flags)}
+            solution = {each.name: each for each in self._call_keeping_versions(request, flags)}
             needed = indirect & solution.keys()
             if not needed:
                 return solution
@@ -172,14 +235,11 @@ class _Solver:
         request = replace(
             self.request,
             requirements=(line,),
-            constraints=(
-                *self.request.constraints,
-                *(re.sub(r"\[.*?\]", "", each) for each in self.request.requirements),
-            ),
+            constraints=(*self.request.constraints, *self._as_constraints(), line),
             options=self.request.options.model_copy(update=options),
         )
         try:
-            return next(iter(uv.compile_packages(request, {}, ["--no-deps"])), None)
+            return next(iter(self._call(request, {}, ["--no-deps"])), None)
         except uv.UvFailed as failure:
             error = diagnose(str(failure), request, {}, self.listing)
             if isinstance(error, CellError):
@@ -273,7 +333,13 @@ class _Solver:
         """resolve.build allows a build. It does not ask for one."""
         if package.is_wheel or package.url:
             return package
-        return self._alone(f"{package.name}=={package.version}", build=[]) or package
+        wheel = self._alone(f"{package.name}=={package.version}", build=[])
+        allows = self.request.limits.allows_file
+        return (
+            wheel
+            if wheel and (allows(wheel.name, wheel.sha256) or not allows(package.name, package.sha256))
+            else package
+        )
 
 
 def matches_specifier(version: str, specifier: str) -> bool:

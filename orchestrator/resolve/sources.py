@@ -39,6 +39,7 @@ def public_index() -> str:
 class Index:
     url: str
     name: str | None = None  # uv looks for its login in UV_INDEX_<NAME>_USERNAME and _PASSWORD
+    is_flat: bool = False  # one list of files, as for find-links
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Sources:
         """The sources that one package may come from."""
         if package not in self.pinned:
             return replace(self, pinned={})
-        return Sources(self.pinned[package], transport=self.transport, certificates=self.certificates)
+        index, own = self.pinned[package], Sources(transport=self.transport, certificates=self.certificates)
+        return replace(own, find_links=(index.url,), no_index=True) if index.is_flat else replace(own, default=index)
 
 
 def location(text: str, folder: Path) -> str:
@@ -82,9 +84,9 @@ def expand_variables(text: str) -> str:
     return re.sub(r"\$\{([A-Z0-9_]+)\}", value, text)
 
 
-def user_sources(folder: Path) -> Sources:
+def user_sources(folders: Iterable[Path]) -> Sources:
     """uv's configuration where it names any source, and otherwise pip's, which uv itself would ignore."""
-    configurations = [(_uv_variables(), Path.cwd()), *_uv_files(folder)]
+    configurations = [(_uv_variables(), Path.cwd()), *_uv_files(folders)]
     transport = {key: keys[key] for keys, _ in reversed(configurations) for key in _TRANSPORT_KEYS if key in keys}
     sources = _uv_sources(configurations)
     if not (sources.default or sources.extras or sources.find_links or sources.no_index or sources.pinned):
@@ -105,29 +107,32 @@ def _uv_variables() -> dict[str, Any]:
     return {"index": indexes, "find-links": links, "index-strategy": get("UV_INDEX_STRATEGY")}
 
 
-def _toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
     except (OSError, ValueError) as error:
         raise UsageError(f"{path}: cannot be read as TOML: {error}") from None
 
 
-def _uv_files(folder: Path) -> Iterator[tuple[dict[str, Any], Path]]:
+def _uv_files(folders: Iterable[Path]) -> Iterator[tuple[dict[str, Any], Path]]:
     """Each of uv's configuration files with its folder, the one that wins first."""
     if named := os.environ.get("UV_CONFIG_FILE"):
-        found = [(_toml(Path(named)), Path(named).parent)]
+        found = [(read_toml(Path(named)), Path(named).parent)]
     elif os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes"):
         found = []
     else:
-        nearby = (
-            (_toml(place / "uv.toml") or _toml(place / "pyproject.toml").get("tool", {}).get("uv"), place)
-            for place in (folder, *folder.parents)
-        )
-        found = [next((each for each in nearby if each[0]), ({}, folder))]
+        found = list({place: (keys, place) for keys, place in map(_nearest_uv_file, folders)}.values())
         homes = [_config_home(), *_config_dirs(), Path("/etc")]
-        found += [(_toml(home / "uv/uv.toml"), home / "uv") for home in homes]
+        found += [(read_toml(home / "uv/uv.toml"), home / "uv") for home in homes]
     for keys, place in found:
         yield {**keys, **keys.get("pip", {})}, place
+
+
+def _nearest_uv_file(folder: Path) -> tuple[dict[str, Any], Path]:
+    for place in (folder, *folder.parents):
+        if keys := read_toml(place / "uv.toml") or read_toml(place / "pyproject.toml").get("tool", {}).get("uv"):
+            return keys, place
+    return {}, folder
 
 
 def _uv_sources(configurations: Iterable[tuple[dict[str, Any], Path]]) -> Sources:
@@ -139,11 +144,11 @@ def _uv_sources(configurations: Iterable[tuple[dict[str, Any], Path]]) -> Source
         entries = [*keys.get("index", []), *({"url": url} for url in keys.get("extra-index-url", []))]
         if keys.get("index-url"):
             entries.append({"url": keys["index-url"], "default": True})
-        for entry in entries:
+        for entry in (entry for entry in entries if not entry.get("explicit")):
             index = Index(location(entry["url"], place), entry.get("name"))
             if entry.get("format") == "flat":
                 links.append(index.url)
-            elif not entry.get("explicit"):
+            else:
                 (defaults if entry.get("default") else extras).append(index)
         links += [location(link, place) for link in keys.get("find-links", [])]
         no_index = no_index or bool(keys.get("no-index"))

@@ -1,11 +1,12 @@
 """Calls uv, with exactly the sources and settings that a request names."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -49,7 +50,8 @@ def call(arguments: Sequence[str | Path], **variables: str) -> subprocess.Comple
 
 
 def _entry(index: Index, **keys: Any) -> dict[str, Any]:
-    return {"url": index.url, **({"name": index.name} if index.name else {}), **keys}
+    named = {"name": index.name} if index.name else {}
+    return {"url": index.url, **named, **({"format": "flat"} if index.is_flat else {}), **keys}
 
 
 def _pip(
@@ -59,9 +61,12 @@ def _pip(
     sources: Sources,
     target: Target,
     python: str | None = None,
+    more_settings: Mapping[str, Any] | None = None,
+    on_log: Callable[[str], None] | None = None,
 ) -> None:
     """Sources go into a file in the private `folder`, since a command line would show their logins to everyone."""
     settings = {
+        **(more_settings or {}),
         **sources.transport,
         "index": [*map(_entry, sources.extras), *([_entry(sources.default, default=True)] if sources.default else [])],
         "find-links": list(sources.find_links),
@@ -79,9 +84,12 @@ def _pip(
         f"--python={python or sys.executable}",
     ]
     platform = [f"--python-version={target.full_python}", f"--python-platform={target.uv_platform}"]
-    result = call(["pip", command, *common, *platform, *arguments], **variables)
+    result = call(["pip", command, *common, *platform, *arguments], RUST_LOG="uv_resolver=warn", **variables)
+    output = without_logins(result.stderr)
+    if on_log:
+        on_log(output)
     if result.returncode:
-        raise UvFailed(without_logins(result.stderr))
+        raise UvFailed(re.sub(r"(?m)^\s*WARN .*\n", "", output))
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> Path:
@@ -89,9 +97,17 @@ def _write_lines(path: Path, lines: Iterable[str]) -> Path:
     return path
 
 
-def compile_packages(request: Request, preferences: Mapping[str, str], flags: Sequence[str] = ()) -> list[Package]:
-    """Resolves `request.requirements`. A package's own index holds only where it is among them."""
-    options, pinned = request.options, request.sources.pinned
+def compile_packages(
+    request: Request,
+    preferences: Mapping[str, str],
+    flags: Sequence[str] = (),
+    on_log: Callable[[str], None] | None = None,
+) -> list[Package]:
+    """Resolves `request.requirements`. A package's own index holds only where it is among them.
+
+    `on_log` gets uv's warnings, which alone tell of a release that it could not read and passed over.
+    """
+    options, pinned, limits = request.options, request.sources.pinned, request.limits
     direct = {canonicalize_name(each.name) for each in map(Requirement, request.requirements) if not each.url}
     pins = {name: index for name, index in pinned.items() if name in direct}
     project = {
@@ -107,13 +123,16 @@ def compile_packages(request: Request, preferences: Mapping[str, str], flags: Se
         folder = Path(name)
         (folder / "pyproject.toml").write_text(tomli_w.dumps(project), "utf-8")
         output = folder / "pylock.toml"
-        preferred = [{"name": name, "version": version} for name, version in preferences.items()]
+        preferred = [
+            {"name": name, "version": version, **({"index": pins[name].url} if name in pins else {})}
+            for name, version in preferences.items()
+        ]
         output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "uv", "packages": preferred}))
-        omitted = [*options.omit, *(local.metadata.name for local in request.locals)]
+        omitted = [*options.omit, *limits.excludes, *(local.metadata.name for local in request.locals)]
         arguments = [
             *("pyproject.toml", f"--output-file={output}", f"--resolution={options.resolution}"),
-            f"--constraints={_write_lines(folder / 'constraints.txt', request.constraints)}",
-            f"--overrides={_write_lines(folder / 'overrides.txt', options.overrides)}",
+            f"--constraints={_write_lines(folder / 'constraints.txt', [*request.constraints, *limits.constraints])}",
+            f"--overrides={_write_lines(folder / 'overrides.txt', [*options.overrides, *limits.overrides])}",
             f"--excludes={_write_lines(folder / 'excludes.txt', omitted)}",
             *_wheel_flags(request),
             *([f"--exclude-newer={options.exclude_newer}"] if request.cutoff("") else []),
@@ -121,7 +140,11 @@ def compile_packages(request: Request, preferences: Mapping[str, str], flags: Se
             *(["--prerelease=allow"] if request.prereleases else []),
             *flags,
         ]
-        _pip("compile", arguments, folder, request.sources, request.target, request.build_python)
+        scoped = {
+            "override-dependencies": [entry.model_dump(exclude_none=True) for entry in limits.scoped_overrides],
+            "exclude-dependencies": [entry.model_dump(exclude_none=True) for entry in limits.scoped_excludes],
+        }
+        _pip("compile", arguments, folder, request.sources, request.target, request.build_python, scoped, on_log)
         return [_package(entry, request) for entry in tomllib.loads(output.read_text("utf-8")).get("packages", [])]
 
 
@@ -142,12 +165,14 @@ def _package(entry: dict[str, Any], request: Request) -> Package:
     if vcs := entry.get("vcs"):
         inside = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
         return Package(name, version, "git", vcs["commit-id"], without_logins(vcs["url"]) + inside)
-    wheels = [
-        (rank, wheel)
-        for wheel in entry.get("wheels", [])
-        if (rank := request.target.rank(_file_name(wheel))) is not None
-    ]
-    file = entry.get("archive") or (min(wheels, key=lambda ranked: ranked[0])[1] if wheels else entry.get("sdist"))
+
+    def fit(wheel: dict[str, Any]) -> tuple[bool, int | None]:
+        """Lower is better. A file that the user's hashes allow comes first."""
+        is_allowed = request.limits.allows_file(name, wheel.get("hashes", {}).get("sha256", ""))
+        return not is_allowed, request.target.rank(_file_name(wheel))
+
+    wheels = [wheel for wheel in entry.get("wheels", []) if request.target.rank(_file_name(wheel)) is not None]
+    file = entry.get("archive") or min(wheels, key=fit, default=entry.get("sdist"))
     if not file or "sha256" not in file.get("hashes", {}):
         raise CellError(
             "index",

@@ -51,6 +51,9 @@ class Resolve(Model):
     indexes: dict[Name, NamedIndex | None] = {}
     find_links: Listed[str] = []
     build: Listed[Annotated[str, AfterValidator(lambda name: name if name == "*" else package_name(name))]] = []
+    no_sources: bool = False
+    no_sources_package: Listed[Package] = []
+    ignore_uv: Listed[Literal["constraint-dependencies", "override-dependencies", "exclude-dependencies"]] = []
 
 
 class Image(Model):

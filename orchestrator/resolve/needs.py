@@ -1,0 +1,257 @@
+"""Follows a cell's requirements through the packages on disk, to what is left for uv to resolve."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.errors import UsageError
+from orchestrator.resolve.downloads import has_hash
+from orchestrator.resolve.limits import Hashes, Limits, scoped_to
+from orchestrator.resolve.projects import Local, Metadata, applicable, is_installable
+from orchestrator.resolve.requirements import BadRequirement, Line, Requirements, parse_line
+from orchestrator.resolve.workspaces import Link, Project, Projects, name_in, way_out
+from orchestrator.spec.model import Resolve
+from orchestrator.support.text import suggestion
+
+
+@dataclass(frozen=True)
+class Need:
+    """A requirement that holds in the cell, and who has it."""
+
+    requirement: Requirement
+    project: Project | None  # whose sources hold for it
+    extra: str = ""
+    group: str = ""
+    is_the_specs: bool = False
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.requirement.name)
+
+
+@dataclass
+class Needs:
+    """What one cell needs. `home` is the project's folder, also where its wheel is under test."""
+
+    projects: Projects
+    read_metadata: Callable[[Path], Metadata]
+    home: Project
+    has_project: bool  # False where the spec tests published packages
+    options: Resolve
+    markers: dict[str, str]
+
+    limits: Limits = field(default_factory=Limits)
+    locals: dict[str, Local] = field(default_factory=dict)  # with those in `virtual`
+    virtual: set[str] = field(default_factory=set)  # their dependencies are installed, and they are not
+    links: dict[str, Link] = field(default_factory=dict)  # the sources that were followed
+    build_links: dict[str, Link] = field(default_factory=dict)  # the indexes of build requirements
+    requirements: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    _pending: deque[Need] = field(default_factory=deque)
+    _followed: set[tuple[str, str]] = field(default_factory=set)  # local packages, and their extras
+    _constrained: dict[str, Link] = field(default_factory=dict)  # by constraints that name a path
+
+    def gather(self, project: Line | None, typed: Requirements, frameworks: Iterable[str]) -> "Needs":
+        lines = [line for line in typed.lines if self._holds(line)]
+        self.limits = Limits.of(self.home.root, self.options)
+        self._add_constraints([line for line in lines if line.constraint])
+        own = self.home if self.has_project else None
+        for line in [*filter(None, [project]), *lines]:
+            if line.path and not line.constraint:
+                self._add_named(line, line.path)
+            elif not line.constraint:
+                owner, group = (self.projects.at(line.group[0]), line.group[1]) if line.group else (own, "")
+                (requirement,) = applicable([line.text], self.markers)
+                self._pending.append(Need(requirement, owner, group=group, is_the_specs=not line.group))
+        for name in frameworks:
+            self._follow(Need(Requirement(name), own, is_the_specs=True))
+        self.requirements = self._walk()
+        self._settle_limits(lines, typed.all_need_hashes, frameworks)
+        return self
+
+    def _holds(self, line: Line) -> bool:
+        if line.path:
+            return line.marker is None or line.marker.evaluate({**self.markers, "extra": ""})
+        return bool(applicable([line.text], self.markers))
+
+    def _add_constraints(self, lines: list[Line]) -> None:
+        self.constraints = [
+            str(found) for line in lines if not line.path for found in applicable([line.text], self.markers)
+        ]
+        self._constrained = {name_in(line.text): Link(Path("a constraint"), line.path) for line in lines if line.path}
+
+    def _add_named(self, line: Line, path: Path) -> None:
+        """A package that the spec names by its path wins over every source. The first of one name stays."""
+        metadata = self._metadata(path, name_in(line.text))
+        local = self.locals.setdefault(metadata.name, Local(path, metadata))
+        if line.editable and local.path == path:
+            self.locals[metadata.name] = replace(local, editable=True)
+        if line.hashes and not (path.is_file() and has_hash(path, line.hashes)):
+            raise UsageError(f"{path} does not have the hash that its requirement gives. Correct the file or --hash.")
+        if unknown := min(set(line.extras) - metadata.extras, default=None):
+            raise UsageError(f'{metadata.name} has no extra "{unknown}".{suggestion(unknown, metadata.extras)}')
+        self._pending.append(Need(Requirement(f"{metadata.name}[{','.join(line.extras)}]"), None))
+
+    def _metadata(self, path: Path, name: str) -> Metadata:
+        metadata = self.read_metadata(path)
+        if name and metadata.name != name:
+            raise UsageError(f"{path} is given as {name}, but it holds {metadata.name}. Correct the name or the path.")
+        return metadata
+
+    def _walk(self) -> list[str]:
+        """The requirements on packages that are not on disk. One that is may turn up after it was asked for."""
+        seen: list[Need] = []
+        while self._pending:
+            while self._pending:
+                for need in self._overridden(self._pending.popleft()):
+                    self._follow(need)
+                    seen.append(need)
+            for need in seen:
+                if need.name in self.locals:
+                    self._add_dependencies(self.locals[need.name], need.requirement.extras)
+        for need in seen:
+            self._check_version(need)
+        return [self._linked(need.requirement) for need in seen if need.name not in self.locals]
+
+    def _overridden(self, need: Need) -> list[Need]:
+        """uv applies overrides to what it resolves. Here they decide which packages on disk are wanted."""
+        if need.name in self.limits.excludes and need.name not in self.locals:
+            return []
+        lines = [line for line in self.limits.overrides if name_in(line) == need.name]
+        if not lines or (need.project is None and need.name in self.locals):
+            return [need]
+        return [Need(requirement, self.home.root) for requirement in applicable(lines, self.markers)]
+
+    def _add_dependencies(self, local: Local, extras: Iterable[str]) -> None:
+        metadata, project = local.metadata, self._project_of(local)
+        overrides = scoped_to(self.limits.scoped_overrides, metadata.name, metadata.version)
+        excludes = scoped_to(self.limits.scoped_excludes, metadata.name, metadata.version)
+        dropped = set(map(name_in, [*overrides, *excludes]))
+        requires = [*(line for line in metadata.requires if name_in(line) not in dropped), *overrides]
+        optional = [line for line in requires if not applicable([line], self.markers)]
+        for extra in ("", *map(canonicalize_name, sorted(extras))):
+            if (metadata.name, extra) not in self._followed:
+                self._followed.add((metadata.name, extra))
+                found = applicable(optional if extra else requires, self.markers, [extra])
+                self._pending += [Need(requirement, project, extra) for requirement in found]
+                if project and not extra:
+                    self._follow_build(project, local)
+
+    def _project_of(self, local: Local) -> Project | None:
+        """A wheel has the sources of the folder that it is built from, so that one lock fits both."""
+        if local.path.is_dir():
+            return self.projects.at(local.path)
+        return self.home.members.get(local.metadata.name) if self.has_project else None
+
+    def _heeds_sources(self, name: str) -> bool:
+        settings = (self.options, self.home.root.uv)
+        return not any(keys.no_sources or name in keys.no_sources_package for keys in settings)
+
+    def _links(self, need: Need) -> list[Link]:
+        name, project = need.name, need.project
+        if project and self._heeds_sources(name):
+            if need.is_the_specs and name in project.members:
+                return [Link(project.root.file, project.members[name].folder)]
+            if links := list(project.links(name, self.markers, need.extra, need.group)):
+                return [] if need.is_the_specs and need.requirement.url else links
+        if need.requirement.url and (link := self._on_disk(need)):
+            return [link]
+        return [self._constrained[name]] if name in self._constrained else []
+
+    def _on_disk(self, need: Need) -> Link | None:
+        project = need.project or self.home
+        if "://" in str(need.requirement.url) and not str(need.requirement.url).startswith("file:"):
+            return None
+        try:
+            return Link(project.file, parse_line(str(need.requirement), [project.folder], Line()).path)
+        except BadRequirement as error:
+            raise UsageError(f"{project.file}: {need.name}: {error}") from None
+
+    def _follow(self, need: Need) -> None:
+        name = need.name
+        if name in self.locals and name not in self.links:
+            return
+        for link in self._links(need):
+            if (first := self.links.setdefault(name, link)) != link:
+                raise UsageError(
+                    f"{name} has two sources in one cell: {first} ({first.file}) and {link} ({link.file}). "
+                    "Choose extras and groups that agree."
+                )
+            if link.path:
+                self._add_linked(name, link, link.path)
+
+    def _add_linked(self, name: str, link: Link, path: Path) -> None:
+        is_project = path.is_dir() and (is_installable(path) or self.projects.at(path).name)
+        if not (is_project or (path.is_file() and path.suffix == ".whl")):
+            problem = "is neither a wheel nor a package's folder" if path.exists() else "does not exist"
+            raise UsageError(f"{link.file}: the source of {name}, {path}, {problem}. {way_out(name)}")
+        if link.editable and path.is_file():
+            raise UsageError(f"{link.file}: the source of {name} is a wheel, and only a folder can be editable.")
+        local = self.locals.setdefault(name, Local(path, self._metadata(path, name)))
+        if link.editable:
+            self.locals[name] = replace(local, editable=True)
+        elif path.is_dir() and (self.projects.at(path).uv.package if link.package is None else link.package) is False:
+            self.virtual.add(name)
+
+    def _follow_build(self, project: Project, local: Local) -> None:
+        for name in filter(self._heeds_sources, project.build_requirements):
+            for link in project.links(name, self.markers):
+                if link.index:
+                    self.build_links[name] = link
+                elif local.path.is_dir():
+                    raise UsageError(
+                        f"{project.file}: the build requirement {name} comes from {link}, and only an index is "
+                        f"supported for that. Build the wheel with `uv build` and name it in the spec. {way_out(name)}"
+                    )
+
+    def _check_version(self, need: Need) -> None:
+        """A source replaces the version that a project asks for. It must not replace one that the spec asks for."""
+        if need.is_the_specs and need.name in self.links and need.name in self.locals:
+            version = self.locals[need.name].metadata.version
+            if version and not need.requirement.specifier.contains(version, prereleases=True):
+                raise UsageError(
+                    f"the spec asks for {need.requirement}, but {self.links[need.name].file} takes it from "
+                    f"{self.links[need.name]}, which is version {version}. {way_out(need.name)}"
+                )
+
+    def _linked(self, requirement: Requirement) -> str:
+        link = self.links.get(canonicalize_name(requirement.name))
+        if not (link and link.url):
+            return str(requirement)
+        return str(Requirement(f"{requirement.name}[{','.join(requirement.extras)}] @ {link.url}"))
+
+    def _settle_limits(self, lines: list[Line], all_need_hashes: bool, frameworks: Iterable[str]) -> None:
+        remote = [line for line in lines if not line.path and name_in(line.text) not in self.locals]
+        last = {(name_in(line.text), line.constraint): line.hashes for line in remote if line.hashes}
+        needing = [line.text for line in remote if line.needs_hashes and not line.constraint]
+        self.limits = replace(
+            self.limits,
+            constraints=tuple(
+                str(line) for line in applicable(self.limits.constraints, self.markers) if self._is_remote(line)
+            ),
+            overrides=tuple(
+                self._linked(line) for line in map(Requirement, self.limits.overrides) if self._is_remote(line)
+            ),
+            hashes=tuple(Hashes(name, tuple(sorted(hashes))) for (name, _), hashes in sorted(last.items())),
+            need_hashes=tuple(sorted([*self.requirements, *frameworks] if all_need_hashes else needing)),
+        )
+
+    def _is_remote(self, requirement: Requirement) -> bool:
+        return canonicalize_name(requirement.name) not in self.locals
+
+    @cached_property
+    def unreached(self) -> dict[str, Link]:
+        """The packages that have a source, although nothing on disk asks for them in this cell."""
+        found = dict(self._constrained)
+        for project in dict.fromkeys([self.home.root, *self.home.members.values()]) if self.has_project else ():
+            with_source = project.declared & {*project.uv.sources, *project.root.uv.sources}
+            for name in filter(self._heeds_sources, with_source - project.members.keys()):
+                found.update((name, link) for link in project.links(name, self.markers))
+            if project.name and self._heeds_sources(project.name):
+                found[project.name] = Link(project.root.file, project.folder)
+        return {name: link for name, link in found.items() if name not in self.links and name not in self.locals}
