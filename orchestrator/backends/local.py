@@ -25,6 +25,7 @@ from orchestrator.spec.axes import host_defaults
 from orchestrator.spec.settings import Settings
 from orchestrator.support import processes
 from orchestrator.support.cache import Cache
+from orchestrator.support.disk import SpaceWatch
 from orchestrator.support.files import digest_of, remove_tree
 from orchestrator.support.text import last_lines
 
@@ -43,6 +44,7 @@ INHERITED = (
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
 )
 _SECONDS_TO_STOP = 15
+_SEARCHED_BYTES = 4 << 20  # of a task's output, for the words of a full disk
 
 
 @dataclass
@@ -142,19 +144,25 @@ class LocalBackend:
 
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         notify("running")
-        for running, target in zip(self._running[attempt.name], evidence, strict=True):
+        hosts = self._running[attempt.name]
+        space = SpaceWatch([hosts[0].scratch.parent, self.cache.root])
+        for running, target in zip(hosts, evidence, strict=True):
             assert running.process is not None
-            processes.interruptible(running.process.wait)
+            _wait(running.process, space)
             left = Evidence(running.scratch / "evidence")
+            errors = (running.scratch / "runner.log").read_text(errors="replace")
+            space.check(errors + left.log(_SEARCHED_BYTES).decode(errors="replace"))
             if not left.state() or (running.process.returncode > 0 and not left.state().get("finished")):
-                output = last_lines((running.scratch / "runner.log").read_text())
-                raise CellError("lost", f"the runner ended early.\n{output}".strip())
+                raise CellError("lost", f"the runner ended early.\n{last_lines(errors)}".strip())
             _end_groups(left)
             _move_plain_files(left.folder, target)
         return [Ending() for _ in evidence]
 
     def remove(self, attempt: Attempt) -> None:
-        for running in self._running.pop(attempt.name, []):
+        self._remove(attempt.name)
+
+    def _remove(self, name: str) -> None:
+        for running in self._running.pop(name, []):
             if running.process and running.process.poll() is None:
                 running.process.terminate()
                 with suppress(subprocess.TimeoutExpired):
@@ -166,6 +174,8 @@ class LocalBackend:
             remove_tree(running.scratch)
 
     def clean(self, run: str) -> int:
+        for name in list(self._running):  # where an error, such as a full disk, has ended the run
+            self._remove(name)
         left = list(Path(tempfile.gettempdir()).glob(f"{folder_prefix(run)}*"))
         for path in left:
             remove_tree(path)
@@ -174,6 +184,12 @@ class LocalBackend:
 
 def folder_prefix(run: str) -> str:
     return f"mlmatrix-{run.rpartition('-')[2]}_"  # short, since the path of a Unix socket under TMPDIR must be
+
+
+def _wait(process: subprocess.Popen[bytes], space: SpaceWatch) -> None:
+    while process.poll() is None:
+        space.look()
+        processes.pause(0.02)
 
 
 def _end_groups(evidence: Evidence) -> None:

@@ -1,6 +1,5 @@
-"""The command line, and the one place that turns errors into exit codes."""
+"""The command line."""
 
-import errno
 import gc
 import sys
 from collections.abc import Sequence
@@ -11,10 +10,9 @@ import typer
 
 from orchestrator import __version__
 from orchestrator.cli import options as flags
+from orchestrator.cli.endings import carry_out
 from orchestrator.cli.options import DEFAULT_FILE, Options
-from orchestrator.errors import ExitCode, MlmatrixError, UsageError
-from orchestrator.support.processes import stopping_on_signals
-from orchestrator.support.text import printable
+from orchestrator.errors import UsageError
 
 app = typer.Typer(
     add_completion=False,
@@ -350,32 +348,16 @@ def _clean(
 
 def invoke(arguments: Sequence[str]) -> int:
     """Runs one command line in this process, and returns its exit code."""
-    split = (
-        arguments.index("--") if "--" in arguments and arguments[0] in ("run", "render", "shell") else len(arguments)
+    name = arguments[0] if arguments else ""
+    split = arguments.index("--") if "--" in arguments and name in ("run", "render", "shell") else len(arguments)
+    return carry_out(
+        lambda: app(list(arguments[:split]), prog_name="mlmatrix", obj=list(arguments[split + 1 :])),
+        needs_output=name in ("list", "build", "render", "bisect", "doctor"),
     )
-    try:
-        with stopping_on_signals():
-            app(list(arguments[:split]), prog_name="mlmatrix", obj=list(arguments[split + 1 :]))
-    except SystemExit as end:
-        return int(end.code or 0)
-    except MlmatrixError as error:
-        print(printable(str(error)), file=sys.stderr)
-        return error.exit_code
-    except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        advice = " Free some space, as with `mlmatrix clean`; `run --resume` carries on from there." if is_full else ""
-        print(
-            printable(f"{error.filename or 'a file cannot be written'}: {error.strerror or error}.{advice}"),
-            file=sys.stderr,
-        )
-        return ExitCode.NO_VERDICT
-    return ExitCode.PASSED
 
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports and test results make many objects and few cycles
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = invoke(sys.argv[1:])
     gc.freeze()  # no last collection
     sys.exit(code)

@@ -21,6 +21,7 @@ from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec, load_spec
 from orchestrator.spec.sample import left_out_note
 from orchestrator.spec.selection import Selection
+from orchestrator.support.disk import check_temporary_folder
 
 
 class Workspace(Places):
@@ -43,6 +44,7 @@ class Workspace(Places):
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        check_temporary_folder()
         with self.cache.in_use(), closing(self.contents), self.board.showing():
             yield
 

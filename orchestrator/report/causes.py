@@ -160,4 +160,5 @@ class _Finder:
         names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
         listed = [f"{name} {old.get(name, 'none')} -> {new.get(name, 'none')}" for name in names]
         text = first_few(listed, 8) or "no package differs"
-        return [f"From {self.cells[good].record.id}, which passes, to {self.cells[bad].record.id}: {text}"]
+        state = "which passes" if self.cells[good].outcome.status == "passed" else "which does not have this failure"
+        return [f"From {self.cells[good].record.id}, {state}, to {self.cells[bad].record.id}: {text}"]

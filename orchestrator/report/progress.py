@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.live import Live
@@ -42,8 +42,7 @@ class Board:
             yield self
 
     def say(self, text: str, style: str = "") -> None:
-        with suppress(OSError):  # a closed terminal must not get in the way of the clean-up
-            self.console.print(Text(printable(text), style))
+        self.console.print(Text(printable(text), style))
 
     def warn(self, text: str) -> None:
         with self._guard:

@@ -13,6 +13,7 @@ from orchestrator.support.text import counted, first_few, printable
 
 STYLES = {"passed": "green", "failed": "red", "error": "magenta", "not-run": "yellow", "infeasible": "dim"}
 MAX_COLUMNS = 6
+MAX_SKIP_REASONS = 10
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def names(cells: list[CellResult], most: int = 4) -> str:
 
 
 def notes_of(run: RunResult, census: Census) -> list[str]:
-    """What floating values stood for, what was retried, and the warnings."""
+    """What ran in no cell, what floating values stood for, what was retried, and the warnings."""
     notes: dict[str, list[CellResult]] = {}
     for _, _, row in census.rows():
         for number in members(row.flaky & ~row.bad):
@@ -71,7 +72,21 @@ def notes_of(run: RunResult, census: Census) -> list[str]:
     sampled = (
         [left_out_note(run.plan.options.get("sample") or "profile's", run.plan.left_out)] if run.plan.left_out else []
     )
-    return [*sampled, *(printable(f"{text.rstrip('.')} ({names(cells, 2)})") for text, cells in notes.items())]
+    by_cell = (printable(f"{text.rstrip('.')} ({names(cells, 2)})") for text, cells in notes.items())
+    return [*sampled, *_never_run_notes(census), *by_cell]
+
+
+def _never_run_notes(census: Census) -> Iterator[str]:
+    """A note for each reason to skip. Whole modules come first, since each may stand for many tests."""
+    by_reason: dict[str, dict[str, None]] = {}
+    for suite, test in sorted(census.never_run(), key=lambda pair: "::" in pair[1]):
+        reason = _one_line(census.suites[suite][test].skip_reason)[:200]
+        by_reason.setdefault(reason, {})[_one_line(test)[:200]] = None
+    groups = list(by_reason.items())
+    for reason, tests in groups[:MAX_SKIP_REASONS]:
+        yield f"skipped in every cell: {first_few(list(tests), 5)}" + (f" ({reason})" if reason else "")
+    if more := sum(len(tests) for _, tests in groups[MAX_SKIP_REASONS:]):
+        yield f"skipped in every cell: {more} more for other reasons, which report.html lists"
 
 
 def _cell_notes(cell: CellResult) -> Iterator[str]:

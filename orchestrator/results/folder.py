@@ -11,10 +11,11 @@ from typing import Any
 import pydantic_core
 
 from orchestrator.environments.sourcetree import RUN_FILES, RUN_MARKER
-from orchestrator.errors import UsageError
+from orchestrator.errors import MlmatrixError, UsageError
 from orchestrator.resolve.lockfile import LockFile, read_lock_file
 from orchestrator.results.model import CANCELLED, FORMAT, CellRecord, CellResult, RunPlan, RunResult, TaskResult
 from orchestrator.runner.cases import Case
+from orchestrator.support import disk
 from orchestrator.support.files import atomic_file, read_json, remove, write_json
 
 
@@ -53,7 +54,18 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps a second mlmatrix out of this folder."""
+        """Keeps a second mlmatrix out of this folder, and names it where it is full or read-only."""
+        try:
+            with self._locked():
+                yield
+        except OSError as error:
+            text = disk.describe(error, disk.Folder("the run's folder", self.path.resolve(), "--out"))
+            can_resume = error.errno in disk.FULL and self.has_run
+            resuming = " `mlmatrix run --resume` carries on with an unfinished run." if can_resume else ""
+            raise MlmatrixError(text + resuming) from None
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         marker = self.path / RUN_MARKER
         if self.path.is_file() or (not marker.exists() and any((self.path / name).exists() for name in RUN_FILES)):
             raise UsageError(

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from orchestrator.support.disk import FULL
+
 # Held while thousands of files are visited. Threads that do so side by side pass the GIL on at every system call,
 # which takes several times as long as taking turns.
 MANY_FILES = threading.RLock()
@@ -35,8 +37,13 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
         with partial.open("wb") as stream:
             yield stream
         partial.replace(path)
+    except OSError as error:
+        if (error.errno in FULL and not error.filename) or error.filename == str(partial):
+            error.filename = str(path)
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

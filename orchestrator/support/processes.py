@@ -1,6 +1,5 @@
 """The request to stop, and child processes that obey it."""
 
-import errno
 import os
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.errors import Interrupted
+from orchestrator.support.disk import check_tool_output
 
 T = TypeVar("T")
 
@@ -71,18 +71,11 @@ def run(
             with suppress(subprocess.TimeoutExpired):
                 stdout, stderr = process.communicate(timeout=POLL_SECONDS)
                 if process.returncode:
-                    _check_disk(stdout + stderr)
+                    check_tool_output(stdout + stderr)
                 return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
     raise Interrupted("interrupted")
-
-
-def _check_disk(output: str) -> None:
-    """A tool that failed on a full disk has said nothing about the cell that it worked for."""
-    for number in (errno.ENOSPC, errno.EDQUOT):
-        if os.strerror(number) in output:
-            raise OSError(number, os.strerror(number))
 
 
 def interruptible(work: Callable[[], T]) -> T:
