@@ -76,3 +76,34 @@ def test_planted_causes_are_named_and_none_is_wrong_and_sure():
     total = sum(score(60).values(), Counter())
     assert total["wrong and sure"] == 0
     assert total["named"] + total["among its alternatives"] >= 0.95 * total.total()
+
+
+def test_a_cell_that_fails_in_another_way_is_not_said_to_pass(project):
+    write_run(
+        project.out,
+        [{"n": "1"}, {"n": "2"}],
+        lambda axes: [case(f"t.py::test_{n}", "failed" if n == axes["n"] else "passed") for n in "12"],
+    )
+    ran = project.cli("report", project.out)
+    for text in (ran.stdout, *((ran.out / name).read_text() for name in ("summary.md", "report.html"))):
+        assert ("which passes" in text, "From n2, which does not have this failure, to n1" in text) == (False, True)
+
+
+def test_the_summary_names_the_tests_and_modules_that_every_cell_skipped(project):
+    def cases(axes):
+        is_first = axes["n"] == "1"
+        return [
+            case("t.py::once", *(["passed"] if is_first else ["skipped", "first only"])),
+            case("t.py::nowhere", "skipped", "needs a GPU"),
+            case("t.py::known", "skipped", "expected to fail"),
+            case("gone.py", "skipped", "no module named cupy"),
+            case("some.py::it") if is_first else case("some.py", "skipped", "first only"),
+            *(case(f"z.py::own{n}", "skipped", f"reason {n}") for n in range(12)),
+        ]
+
+    write_run(project.out, [{"n": "1"}, {"n": "2"}], cases)
+    ran = project.cli("report", project.out)
+    for text in (ran.stdout, (ran.out / "summary.md").read_text()):
+        named = [line.partition("cell: ")[2] for line in text.splitlines() if "skipped in every cell" in line]
+        assert named[:2] == ["gone.py (no module named cupy)", "t.py::nowhere (needs a GPU)"]
+        assert (ran.code, len(named), named[-1]) == (0, 11, "4 more for other reasons, which report.html lists")

@@ -14,32 +14,36 @@ from orchestrator.qualify.claims import check_claims
 from orchestrator.qualify.dossier import Dossier, Run, Standing, Violation
 from orchestrator.qualify.evidence import Qualification
 from orchestrator.qualify.gate import check_cells, check_counts
+from orchestrator.qualify.integrity import checked_result
 from orchestrator.qualify.waivers import Waivers
 from orchestrator.report.census import Census
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.join import join_shards
-from orchestrator.schedule.subject import subject_of
 from orchestrator.spec.sample import sample
 from orchestrator.spec.selection import Selection
-from orchestrator.support.text import counted, printable
+from orchestrator.support.text import counted, first_few, printable
 
 MAX_SHOWN = 50
 
 
-def _read(path: Path) -> Run:
+def _read_baseline(path: Path, runs: Sequence[Run]) -> Run:
     folder = RunFolder(path)
+    if (name := folder.plan().run) in (run.result.plan.run for run in runs):
+        raise UsageError(f"--baseline {path}: that is run {name} itself. Name an earlier run, with another --out.")
     if not (path / "results.json").exists():  # it was killed
         join_shards(folder)
     return Run(folder, folder.run_result())
 
 
 def qualify(options: Options, paths: Sequence[Path], baseline: Path | None) -> ExitCode:
-    earlier = _read(baseline) if baseline else None
+    folders = list({path.resolve(): RunFolder(path) for path in paths}.values())
+    folders[0].forget_qualification()
     with ExitStack() as stack:
-        for folder in map(RunFolder, dict.fromkeys(path.resolve() for path in paths)):
+        for folder in folders:
             folder.plan()
             stack.enter_context(folder.held())
-        runs = list(map(_read, paths))
+        runs = [Run(folder, checked_result(folder)) for folder in folders]
+        earlier = _read_baseline(baseline, runs) if baseline else None
         project = options.project or runs[0].result.plan.options.get("project")
         space = Workspace(replace(options, project=project, locked=True))
         with space.working():
@@ -60,9 +64,7 @@ def qualify(options: Options, paths: Sequence[Path], baseline: Path | None) -> E
 def _apply_gate(space: Workspace, runs: list[Run], baseline: Run | None) -> Qualification:
     gate, locker = space.spec.run_keys.gate, space.locker
     waivers = Waivers(gate.waivers, datetime.now(UTC).date())
-    dossier = Dossier(
-        runs, lambda cell, target: locker.lock(cell, lambda _: target), lambda each: subject_of(each, space.contents)
-    )
+    dossier = Dossier(runs, lambda cell, target: locker.lock(cell, lambda _: target), space.contents)
     standings, census = _standings(space, runs), Census()
     for number, standing in enumerate(standings):
         dossier.fill(standing)
@@ -81,8 +83,17 @@ def _apply_gate(space: Workspace, runs: list[Run], baseline: Run | None) -> Qual
         for suite, (_, task) in each.tasks.items()
         if task.reused_from
     ]
-    notes = [*waivers.notes(), *changes, *reused]
+    notes = [*waivers.notes(), *changes, *reused, *_warnings(standings)]
     return Qualification(runs, standings, [*violations, *blocking], notes, space.spec.lock_path)
+
+
+def _warnings(standings: Sequence[Standing]) -> list[str]:
+    """Such as settings that a back end could not apply."""
+    cells: dict[str, list[str]] = {}
+    for standing in standings:
+        for warning in standing.record.warnings if standing.record else []:
+            cells.setdefault(warning.rstrip("."), []).append(standing.cell.id)
+    return [f"{warning}, in {first_few(names)}" for warning, names in cells.items()]
 
 
 def _standings(space: Workspace, runs: list[Run]) -> list[Standing]:

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from orchestrator.cli.endings import carry_out
 from orchestrator.cli.main import invoke
 from orchestrator.errors import ExitCode, MlmatrixError
 from orchestrator.resolve.projects import is_installable
+from orchestrator.results.folder import RunFolder
 from orchestrator.spec.load import load_spec
 from orchestrator.support import processes
-from orchestrator.support.files import remove_tree, write_text
-from orchestrator.support.text import last_lines, printable, without_logins
+from orchestrator.support.files import read_json, remove_tree, write_text
+from orchestrator.support.text import last_lines, without_logins
 
 
 def qualify_release(file: Path, arguments: Sequence[str]) -> int:
@@ -24,14 +26,20 @@ def qualify_release(file: Path, arguments: Sequence[str]) -> int:
     parser.add_argument("--project")
     parser.add_argument("--var", action="append", default=[])
     known, for_run = parser.parse_known_args(arguments)
-    try:
-        wheel = known.project or _build_wheel(file, dict(each.partition("=")[::2] for each in known.var))
-    except MlmatrixError as error:
-        print(printable(str(error)), file=sys.stderr)
-        return error.exit_code
-    shared = [f"--file={file}", *(f"--var={each}" for each in known.var), *([f"--project={wheel}"] if wheel else [])]
+    folder, wheel = RunFolder(Path(known.out)), known.project
+
+    def prepare() -> None:
+        nonlocal wheel
+        folder.forget_qualification()
+        wheel = wheel or _build_wheel(file, dict(text.partition("=")[::2] for text in known.var))
+
+    if code := carry_out(prepare):
+        return code
+    shared = [f"--file={file}", *(f"--var={text}" for text in known.var), *([f"--project={wheel}"] if wheel else [])]
+    earlier_plan = read_json(folder.path / "plan.json")
     code = invoke(["run", "--locked", f"--out={known.out}", *shared, *for_run])
-    if code in (ExitCode.USAGE, ExitCode.INTERRUPTED):
+    never_began = code == ExitCode.NO_VERDICT and read_json(folder.path / "plan.json") == earlier_plan
+    if never_began or code in (ExitCode.USAGE, ExitCode.INTERRUPTED):
         return code
     return invoke(["qualify", known.out, *shared, *([f"--baseline={known.baseline}"] if known.baseline else [])])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
 from orchestrator.errors import UsageError
+from orchestrator.results.changes import ADVICE, changed_files
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CellRecord, RunPlan
 from orchestrator.schedule.planning import Planned
@@ -30,15 +31,21 @@ def check_unchanged(space: Workspace, earlier: RunPlan) -> None:
         )
 
 
-def unfinished(folder: RunFolder, earlier: RunPlan, planned: list[Planned]) -> list[Planned]:
+def unfinished(space: Workspace, folder: RunFolder, earlier: RunPlan, planned: list[Planned]) -> list[Planned]:
     """The cells that still have work to do."""
     pairs = [(each, folder.record(each.record.id)) for each in planned if each.record.id in earlier.cells]
-    if any(each.record.identity and old.identity and each.record.identity != old.identity for each, old in pairs):
-        raise UsageError(
-            f"the project, its files or its requirements have changed since run {earlier.run} began. "
-            "Restore them, or start a new run."
-        )
+    for now, old in pairs:
+        if now.locked and now.record.identity and old.identity and now.record.identity != old.identity:
+            files = changed_files(folder.files(old), space.contents.file_digests(now.locked))
+            raise UsageError(
+                f"the project, its files or its requirements have changed since run {earlier.run} began"
+                + (f" ({files}). " if files else ". ")
+                + "Restore them, or start a new run."
+                + (f" {ADVICE}" if files else "")
+            )
     left = [each for each, old in pairs if not _is_finished(folder, old)]
+    if left:
+        folder.forget_qualification()
     for each in left:
         folder.write_record(each.record)
     return left

@@ -1,11 +1,12 @@
 """mlmatrix run and mlmatrix report"""
 
 import secrets
-import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.cli.history import History, only_failed
+from orchestrator.cli.failed import Rerun
+from orchestrator.cli.history import History
 from orchestrator.cli.options import Options
 from orchestrator.cli.resume import check_unchanged, resumed_options, unfinished
 from orchestrator.cli.stages import Dispatch, begin, clean_up, conclude, prepare
@@ -25,21 +26,27 @@ def run(options: Options, out: Path | None, jobs: int | None, *, resume: bool, f
     given = RunFolder(out) if out else None
     if failed and resume:
         raise UsageError("--failed starts a new run, and --resume carries on with an old one. Give one of them.")
-    if failed:
-        narrowed = only_failed(options, given if given and given.has_run else history.latest())
-        if narrowed is None:
-            print("Everything passed last time, so there is nothing to run again.", file=sys.stderr)
-            return ExitCode.PASSED
-        options = narrowed
+    rerun = Rerun(options, given) if failed else None
+    options = rerun.options if rerun else options
     folder = given or (history.latest() if resume else None) or history.new_folder(run_id)
     earlier = folder.plan() if resume and folder.has_run else None
     space = Workspace(resumed_options(options, earlier) if earlier else options)
     if resume and not earlier:
         space.board.warn("there is no run to resume, so a new one starts.")
+    if rerun and not rerun.narrow(space):
+        return rerun.explain_idle(space)
     with folder.held():
-        execute(space, folder, run_id, earlier, jobs)
+        try:
+            execute(space, folder, run_id, earlier, jobs)
+        except OSError:  # such as a full disk, which need not be the one that the reports go to
+            with suppress(OSError):
+                if folder.has_run and (earlier or folder.plan().run == run_id):
+                    write_reports(folder)
+            raise
         code = conclude(folder)
         history.learn(folder)
+        if rerun:
+            rerun.mention_left_open(space, folder.run_result())
         return code
 
 
@@ -56,9 +63,10 @@ def execute(space: Workspace, folder: RunFolder, run_id: str, earlier: RunPlan |
         planned = space.plan(maker.target_of, backend.check, backend.offered())
         prepare(space, planned, with_secrets=not (earlier and earlier.rendered))
         plan = earlier or begin(space, folder, run_id, planned)
-        planned = unfinished(folder, earlier, planned) if earlier else planned
+        planned = unfinished(space, folder, earlier, planned) if earlier else planned
         try:
-            Dispatch(space, folder, plan, planned, backend).build_and_run(maker, jobs or backend.default_jobs)
+            dispatch = Dispatch(space, folder, plan, planned, backend, is_resumed=bool(earlier))
+            dispatch.build_and_run(maker, jobs or backend.default_jobs)
         finally:
             clean_up(backend, plan, folder, space.board)
 

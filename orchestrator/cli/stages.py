@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator import __version__
 from orchestrator.backends.protocol import Backend, Order
+from orchestrator.cli.failed import note_start
 from orchestrator.cli.history import History
 from orchestrator.cli.workspace import Workspace
 from orchestrator.environments.environment import Environment, Maker
@@ -19,6 +19,7 @@ from orchestrator.report.write import write_reports
 from orchestrator.resolve.lockfile import LockFile, merged
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CellRecord, Outcome, RunPlan, TaskResult
+from orchestrator.schedule.conditions import Conditions, Unseen
 from orchestrator.schedule.durations import Durations
 from orchestrator.schedule.orders import check_inputs, orders_for
 from orchestrator.schedule.pipeline import Queue, Workers, build_all, run_all
@@ -74,7 +75,11 @@ def begin(
     locks = LockFile(merged(each.locked.entry for each in planned if each.locked), space.locker.releases)
     history = History(options.file)
     folder.begin(plan, [each.record for each in planned], locks, asdict(history.durations()))
+    for cell in {cell.record.files_key: cell for cell in planned if cell.record.subject}.values():
+        assert cell.locked is not None
+        folder.write_files(cell.record, space.contents.file_digests(cell.locked))
     if not options.test:
+        note_start(space, plan, planned)
         history.note_latest(folder)
     space.board.say(f"Run {run_id}: {counted(len(planned), 'cell')} on {name}")
     for each in planned:
@@ -137,11 +142,13 @@ class Dispatch:
     plan: RunPlan
     planned: list[Planned]
     backend: Backend
+    is_resumed: bool = False
 
     def __post_init__(self) -> None:
         self._records = {each.record.id: each.record for each in self.planned}
         self._passes = Passes(self.space.cache, self.folder)
-        self._environments: dict[str, str] = {}  # by cell, a digest that stands for its environment
+        self._conditions = Conditions(self.backend, is_thorough=self.space.options.reuse)
+        self._seen: dict[str, str | None] = {}  # by task, a digest of the conditions in which it runs
         self._tasks = TaskRunner(self.backend, self.folder, self.space.board, finished=self._finished)
 
     def build_and_run(self, maker: Maker, jobs: int) -> None:
@@ -155,19 +162,28 @@ class Dispatch:
 
     def _built(self, queue: Queue, record: CellRecord, orders: list[Order], environment: Environment) -> None:
         self._fail_fast(record, record.outcome)
-        digest = digest_of(record.identity, environment.interpreter, self.plan.backend, __version__)
-        self._environments[record.id] = digest
+        self._seen.update({order.name: self._conditions_of(order, environment) for order in orders})
         if self.space.options.reuse:
-            orders = [self._passes.with_last_split(order, digest) for order in orders]
+            orders = [self._passes.with_last_split(order, record.identity) for order in orders]
             for order in orders:
-                self._passes.restore(order, digest)
+                self._passes.restore(order, record.identity, self._seen[order.name])
         for order in orders:
             self._tasks.note_queued(order)
         queue(orders, environment)
 
+    def _conditions_of(self, order: Order, environment: Environment) -> str | None:
+        try:
+            return self._conditions.of(order, environment)
+        except Unseen as unseen:
+            if self.space.options.reuse:
+                self.space.board.warn(f"suite {order.task.suite} is not reused: {unseen}")
+            return None
+
     def _finished(self, order: Order, result: TaskResult) -> None:
-        self._passes.keep(order, self._environments[order.cell], result)
-        self._fail_fast(self._records[order.cell], result.outcome)
+        record = self._records[order.cell]
+        # A resumed run adopts tasks that began in other conditions.
+        self._passes.keep(order, record.identity, None if self.is_resumed else self._seen[order.name], result)
+        self._fail_fast(record, result.outcome)
 
     def _fail_fast(self, record: CellRecord, outcome: Outcome | None) -> None:
         if self.space.options.fail_fast and outcome and outcome.status == "failed" and not record.optional:

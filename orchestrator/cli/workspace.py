@@ -39,7 +39,7 @@ class Workspace(Places):
             frozen=options.locked,
             upgrade=options.upgrade,
         )
-        self.cells: list[Cell] = []  # the whole matrix, once `plan` has expanded it
+        self.cells: list[Cell] = []  # the whole matrix, once it is expanded
         self.left_out: list[str] = []  # by the sample
 
     @contextmanager
@@ -80,10 +80,18 @@ class Workspace(Places):
         except MlmatrixError:
             return {"os": "linux", **({"arch": "x86_64"} if self.named_backend == "kubernetes" else {})}
 
+    def expand(self, offered: Mapping[str, str]) -> None:
+        self.cells = self.spec.cells(self.locker.values_of, self.board.warn, offered)
+
+    def narrow(self, tasks: dict[str, list[str]], args: list[str]) -> None:
+        """Keeps the selection to these suites of these cells, with these arguments for pytest."""
+        self.options = replace(self.options, tasks=tasks, args=args)
+        self.selection = replace(self.selection, tasks=tasks)
+
     def plan(
         self, target_of: TargetOf, check: Check, offered: Mapping[str, str], *, samples: bool = True
     ) -> list[Planned]:
-        self.cells = self.spec.cells(self.locker.values_of, self.board.warn, offered)
+        self.expand(offered)
         if unused := list(self.spec.unused_axes(self.cells)):
             raise SpecError(unused)
         planner = Planner(self.locker, target_of, check, self.selection, self.board)

@@ -64,7 +64,9 @@ class BuildInputs:
         if not project.optional and not project.nearby.crowded:
             return self._with(project, ())
         trace = self._trace(project, request, metadata_only=metadata_only)
-        included = {os.path.relpath(self.spec_folder / path, folder) for path in included_paths(self.spec_folder, include)}
+        included = {
+            os.path.relpath(self.spec_folder / path, folder) for path in included_paths(self.spec_folder, include)
+        }
         crowded = tuple(f"{path}/" for path in project.nearby.crowded)
         needed = {path for path in trace.read if path in project.optional}
         needed.update(path for path in included if path.startswith(crowded))

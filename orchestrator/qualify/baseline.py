@@ -35,9 +35,12 @@ def compare(standings: Sequence[Standing], baseline: Run, waivers: Waivers) -> t
             violations.append(Violation("baseline", text, _REMEDIES[change]))
         else:
             notes.append(text)
-    if not any(standing.cell.id in baseline.cells for standing in standings):
-        detail = "the baseline has none of the gate's cells"
-        violations.append(Violation("baseline", detail, "Name a run of this matrix."))
+    tested = {name for name, cell in baseline.cells.items() if cell.counts["total"]}
+    if not any(standing.cell.id in tested for standing in standings):
+        detail = "the baseline has results for none of the gate's cells"
+        violations.append(Violation("baseline", detail, "Name a finished run of this matrix."))
+    elif new := [standing.cell.id for standing in standings if standing.tasks and standing.cell.id not in tested]:
+        notes.append(f"the baseline has no results to compare with, for {first_few(new)}")
     return violations, notes
 
 

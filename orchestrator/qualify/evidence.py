@@ -75,7 +75,7 @@ class Qualification:
         tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
         for each in self.standings:
             otherwise = "warnedTests" if each.is_cleared or not each.is_required else "failedTests"
-            for suite, (_, task) in each.tasks.items():
+            for suite, (_, task) in () if each.is_outdated else each.tasks.items():
                 tests[otherwise if task.outcome.reason else "passedTests"].append(f"{each.cell.id}/{suite}")
         if_qualified = "WARNED" if tests["warnedTests"] else "PASSED"
         result = "FAILED" if self.violations else if_qualified
@@ -92,7 +92,8 @@ class Qualification:
         for each in self.standings:
             if result := each.result:
                 record = result.record
-                words[record.id] = _compatibility_word(result.outcome.status, is_cleared=each.is_cleared)
+                word = _compatibility_word(result.outcome.status, is_cleared=each.is_cleared)
+                words[record.id] = "not tested" if each.is_outdated else word
                 axes = {
                     axis: record.floating.get(axis.lower(), {}).get("version", value)
                     for axis, value in record.axes.items()

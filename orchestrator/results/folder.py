@@ -2,7 +2,7 @@
 
 import fcntl
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -90,6 +90,7 @@ class RunFolder:
 
     def begin(self, plan: RunPlan, records: list[CellRecord], locks: LockFile, durations: Any) -> None:
         """Replaces an earlier run's files. The plan comes last, so a folder that has one has all its cells."""
+        self.forget_qualification()
         for name in RUN_FILES:
             if name != RUN_MARKER:
                 remove(self.path / name)
@@ -99,6 +100,12 @@ class RunFolder:
         write_json(self.path / "durations.json", durations)  # a resumed run must split its shards as before
         write_json(self.path / "plan.json", plan.as_json())
 
+    def forget_qualification(self) -> None:
+        """Removes what `qualify` wrote, so that an old answer cannot be taken for a new one."""
+        if (self.path / RUN_MARKER).exists():
+            for name in ("qualification.json", "statement.json", "compatibility.md"):
+                remove(self.path / name)
+
     @property
     def has_run(self) -> bool:
         return (self.path / "plan.json").is_file()
@@ -107,16 +114,16 @@ class RunFolder:
         keys = read_json(self.path / "plan.json")
         if not isinstance(keys, dict) or "format" not in keys:
             raise UsageError(f"{self.path} holds no run. Name the folder that `run` or `render` had as --out.")
-        if keys["format"] > FORMAT:
-            raise UsageError(f"{self.path} has format {keys['format']}, which needs a newer mlmatrix. Upgrade it.")
         with self._reading(self.path / "plan.json"):
+            if keys["format"] > FORMAT:
+                raise UsageError(f"{self.path} has format {keys['format']}, which needs a newer mlmatrix. Upgrade it.")
             return RunPlan(**keys)
 
     @contextmanager
     def _reading(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except (TypeError, LookupError, ValueError, FileNotFoundError):
+        except (TypeError, LookupError, ValueError, AttributeError, FileNotFoundError):
             raise UsageError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
 
     def locks(self) -> LockFile:
@@ -135,7 +142,19 @@ class RunFolder:
 
     def record(self, cell: str) -> CellRecord:
         with self._reading(path := self.cell(cell) / "cell.json"):
-            return CellRecord.from_json(read_json(path))
+            record = CellRecord.from_json(read_json(path))
+            if record.id != cell:
+                raise ValueError
+            return record
+
+    def write_files(self, record: CellRecord, digests: Mapping[str, str]) -> None:
+        """The digest of each file that a cell tests. One cell keeps them for all with the same `files_key`."""
+        write_json(self.cell(record.id) / f"files-{record.files_key}.json", digests)
+
+    def files(self, record: CellRecord) -> dict[str, str] | None:
+        """None in a run that did not record them."""
+        found = map(read_json, self.path.glob(f"cells/*/files-{record.files_key}.json"))
+        return next((digests for digests in found if isinstance(digests, dict)), None)
 
     def write_result(self, cell: str, part: str, result: TaskResult, cases: list[Case]) -> None:
         """The result comes last: where it exists, the task is finished and all its files are here."""

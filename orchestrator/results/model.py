@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.errors import ExitCode
 from orchestrator.runner.cases import count
+from orchestrator.support.files import digest_of
 
 FORMAT = 1
 
@@ -49,6 +50,13 @@ class Outcome:
     def as_json(self) -> dict[str, Any]:
         return {"status": self.status, "reason": self.reason, "detail": self.detail}
 
+    @classmethod
+    def from_json(cls, keys: dict[str, Any]) -> "Outcome":
+        """Raises LookupError without a known reason, which must not be read as a pass."""
+        if not any(keys["reason"] in reasons for reasons in REASONS.values()):
+            raise KeyError(keys["reason"])
+        return cls(**keys)
+
 
 Span = list[Any]  # what was done (lock, build, wait or run), its start and its end
 
@@ -84,7 +92,7 @@ class TaskResult:
 
     @classmethod
     def from_json(cls, keys: dict[str, Any]) -> "TaskResult":
-        return cls(**{**keys, "outcome": Outcome(**keys["outcome"])})
+        return cls(**{**keys, "outcome": Outcome.from_json(keys["outcome"])})
 
 
 @dataclass
@@ -109,13 +117,18 @@ class CellRecord:
     artifact: str | None = None
     image_digest: str | None = None  # of the manifest in a registry, or else of the configuration in the engine
 
+    @property
+    def files_key(self) -> str:
+        """The same for all cells that test the same files."""
+        return digest_of([self.subject.get(key) for key in ("files", "artifact", "the local requirements")])[:16]
+
     def parts(self, suite: str) -> list[str]:
         shards = self.shards.get(suite, 1)
         return [part_name(suite, shard, shards) for shard in range(1, shards + 1)]
 
     @classmethod
     def from_json(cls, keys: dict[str, Any]) -> "CellRecord":
-        return cls(**{**keys, "outcome": keys["outcome"] and Outcome(**keys["outcome"])})
+        return cls(**{**keys, "outcome": keys["outcome"] and Outcome.from_json(keys["outcome"])})
 
 
 @dataclass(frozen=True)

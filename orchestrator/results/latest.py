@@ -1,0 +1,111 @@
+"""The latest result of each suite in each cell, over any number of whole and partial runs."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.results.model import CellRecord, RunPlan, RunResult
+
+NO_SUITE = ""  # stands for the tests of a cell that no suite matches
+MAX_VARIANTS = 10
+
+State = Literal["open", "passed", "impossible", "left out"]
+Matrix = Mapping[str, Sequence[str]]  # the suites of each cell
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A suite is open from the moment a run begins until it passes, so a kill leaves it open."""
+
+    state: State
+    run: str = ""  # the run whose pass closes it
+    args: tuple[str, ...] = ()  # after --
+
+
+@dataclass
+class Variant:
+    """The results with one set of --var and --project values."""
+
+    variables: dict[str, str]
+    project: str | None
+    cells: dict[str, dict[str, Entry]] = field(default_factory=dict)
+    has_all_cells: bool = False  # of the spec as it was then. Else a cell that it lacks need not be new.
+
+    @property
+    def flags(self) -> str:
+        words = [word for name, value in self.variables.items() for word in ("--var", f"{name}={value}")]
+        return shlex.join([*words, *(["--project", self.project] if self.project else [])])
+
+    def entry(self, cell: str, suite: str) -> Entry | None:
+        return self.cells.get(cell, {}).get(suite)
+
+    def having(self, state: State) -> dict[tuple[str, str], Entry]:
+        return {
+            (cell, suite): entry
+            for cell, suites in self.cells.items()
+            for suite, entry in suites.items()
+            if entry.state == state
+        }
+
+    def fit(self, matrix: Matrix, new: State) -> None:
+        """Drops what the spec no longer has, and gives what it has gained the `new` state."""
+        self.cells = {
+            cell: {suite: self.entry(cell, suite) or Entry(new) for suite in suites or [NO_SUITE]}
+            for cell, suites in matrix.items()
+        }
+        self.has_all_cells = True
+
+    def begin(self, plan: RunPlan, records: Iterable[CellRecord]) -> None:
+        for record in records:
+            for suite in self._suites_of(record):
+                if not self._is_open_beyond(record.id, suite, plan):
+                    self._set(record.id, suite, "open", plan)
+
+    def settle(self, run: RunResult) -> None:
+        """Takes in a run's results. A pass counts only where no later run has begun on that suite."""
+        self.has_all_cells |= not run.plan.partial
+        for cell in run.cells:
+            name, outcomes = cell.record.id, {task.suite: task.outcome for task in cell.tasks}
+            for suite in self._suites_of(cell.record):
+                status, known = outcomes.get(suite, cell.outcome).status, self.entry(name, suite)
+                if status in ("passed", "infeasible"):
+                    if known is None or known.state == "left out" or known.run == run.plan.run:
+                        self._set(name, suite, "passed" if status == "passed" else "impossible", run.plan)
+                elif self._is_open_beyond(name, suite, run.plan):
+                    self.cells[name][suite] = Entry("open")  # only the whole suite covers both failures
+                else:
+                    self._set(name, suite, "open", run.plan)
+
+    def _suites_of(self, record: CellRecord) -> list[str]:
+        return record.suites or list(self.cells.get(record.id, [NO_SUITE]))
+
+    def _is_open_beyond(self, cell: str, suite: str, plan: RunPlan) -> bool:
+        """Whether this run's arguments may leave out the tests that have failed."""
+        known, args = self.entry(cell, suite), _args_of(plan)
+        return bool(args and known and known.state == "open" and known.args != args)
+
+    def _set(self, cell: str, suite: str, state: State, plan: RunPlan) -> None:
+        self.cells.setdefault(cell, {})[suite] = Entry(state, plan.run, _args_of(plan))
+
+
+def _args_of(plan: RunPlan) -> tuple[str, ...]:
+    return tuple(plan.options.get("args") or ())
+
+
+@dataclass
+class LatestResults:
+    variants: list[Variant] = field(default_factory=list)  # the last that was used comes last
+
+    def find(self, variables: Mapping[str, str], project: str | None) -> Variant | None:
+        wanted = (variables, project)
+        return next((variant for variant in self.variants if (variant.variables, variant.project) == wanted), None)
+
+    def of(self, plan: RunPlan) -> Variant:
+        """The variant to which a run belongs, which becomes the last."""
+        variables = dict(text.partition("=")[::2] for text in plan.options.get("var") or [])
+        project = plan.options.get("project")
+        variant = self.find(variables, project) or Variant(variables, project)
+        others = [other for other in self.variants if other is not variant]
+        self.variants = [other for other in others if not other.flags or other in others[-MAX_VARIANTS:]] + [variant]
+        return variant
