@@ -1,11 +1,14 @@
 """The cache: what tasks do to the environments in it, and damage to its files."""
 
+import itertools
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from helpers.builds import SHOW_FILES, write_project
 from helpers.project import TRIVIAL
 
 SHOW = (
@@ -16,6 +19,7 @@ HARMS = {
     "removes": "rm $S/lib/a.py; rm -r $S/lib/__pycache__ $VIRTUAL_ENV/bin/pip",
     "writes": "echo spoilt >>$S/lib/a.py; echo spoilt >>$VIRTUAL_ENV/bin/pip",
     "replaces": "cp -p $S/lib/b.py $S/new; mv $S/new $S/lib/a.py; rm $S/lib/b.py; mkdir $S/lib/b.py",
+    "forges": "cp -p $S/lib/b.py $S/lib/a.py",
     "redirects": "mv $S/lib $S/moved; ln -s moved $S/lib",
     "chmods": "chmod +x $S/lib/a.py; chmod 600 $S/lib/b.py; chmod 500 $S/lib; chmod 777 $S/lib/__pycache__",
 }
@@ -60,18 +64,97 @@ def test_a_kept_environment_gets_the_projects_new_source(project, index, cache):
     assert len(os.listdir(cache / "venvs")) == 1
 
 
-@pytest.mark.parametrize("kind", ["bases", "blobs", "layers", "wheels"])
-def test_a_damaged_cache_gives_the_same_image(project, index, registry, cache, kind):
+def test_tasks_share_no_source_or_data_file_with_each_other_or_the_cache(project, index, cache):
+    index.add("data", "1", files={"data/table.txt": "pure\n", "data/native.so": "code"})
+    meeting = project.home / "written"
+    suites = {
+        "writes": script(f'echo spoilt >>$S/data/table.txt; touch "{meeting}"'),
+        "reads": script(
+            f'until [ -e "{meeting}" ]; do sleep 0.1; done; cat $S/data/table.txt; cd $S; find data -type f -links +1'
+        ),
+    }
+    for suite in suites.values():
+        suite["resources"] = {"cpu": 0.1}
+    project.spec(requirements="data", resolve={"index": index.url}, suites=suites)
+    ran = project.run("--jobs", "2")
+    assert ran.printed("reads") == ["pure", "data/native.so"], ran
+
+
+def alter(path):
+    """One byte changes, and neither the size nor the time."""
+    before, data = path.stat(), bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def replace_by_the_other_kind(path):
+    if path.is_dir():
+        shutil.rmtree(path)
+        path.write_text("")
+    else:
+        path.unlink()
+        (path / "inside").mkdir(parents=True)
+
+
+DAMAGE = {
+    "altered": alter,
+    "cut": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "emptied": lambda path: path.write_text("[]"),
+    "swapped": replace_by_the_other_kind,
+}
+
+
+def named_as_damaged(ran, cache):
+    said = [line.partition(f"the cache entry {cache}/")[2] for line in ran.stderr.splitlines()]
+    return {line.partition(" is damaged")[0] for line in said if line}
+
+
+def test_damage_to_wheels_builds_and_environments_is_named_and_repaired(project, index, cache):
+    write_project(project, reads=["mine.py"], files={"mine.py": "N = 1\n"})
+    show = script(f"python -c 'import lib.a; print(lib.a.a)'; {SHOW_FILES}")
+    project.spec(requirements="lib", resolve={"index": index.url}, suites={"unit": show})
+    assert named_as_damaged(project.run(), cache) == set()
+
+    def harm_and_run(harm, *patterns):
+        paths = [path.relative_to(cache) for pattern in patterns for path in cache.glob(pattern)]
+        assert len(paths) >= len(patterns)
+        for path in paths:
+            harm(cache / path)
+        ran = project.run()
+        assert ran.printed("unit") == ["1", "mine.py N = 1"], ran
+        return named_as_damaged(ran, cache), {str(Path(*path.parts[:2])) for path in paths}
+
+    for harm in DAMAGE.values():
+        named, harmed = harm_and_run(harm, "wheels/*/**/lib/a.py", "wheels/*/**/a.*.pyc", "builds/*/*.whl")
+        assert named == harmed
+        named, harmed = harm_and_run(harm, "wheels/*.json", "builds/*.json")
+        assert named == harmed
+    named, harmed = harm_and_run(alter, "venvs/*/env/lib/python3/site-packages/lib/a.py")
+    assert named == harmed
+    named, harmed = harm_and_run(replace_by_the_other_kind, "venvs/*", "builds/*-2", "locks/in-use", "scratch")
+    assert named == harmed
+    assert named_as_damaged(project.run(), cache) == set()
+
+
+def test_damage_to_layers_is_named_and_gives_the_same_image(project, index, registry, cache):
     project.spec(requirements="lib", resolve={"index": index.url})
     project.env["DOCKER_HOST"] = os.environ["DOCKER_HOST"]
 
-    def digest(repository):
-        ran = project.cli("build", "--json", "--registry", f"{registry}/{project.home.name}-{kind}/{repository}")
-        return json.loads(ran.stdout)[0]["image"].partition("@")[2]
+    def build(repository):
+        ran = project.cli("build", "--json", "--registry", f"{registry}/{project.home.name}/{repository}")
+        assert ran.code == 0, ran
+        return json.loads(ran.stdout)[0]["image"].partition("@")[2], named_as_damaged(ran, cache)
 
-    before = digest("before")
-    for path in filter(lambda path: path.is_file(), (cache / kind).iterdir()):
-        path.write_text("[[1]]")
-    if kind == "wheels":  # which are read only to make a layer
-        shutil.rmtree(cache / "layers")
-    assert digest("after") == before
+    before, _ = build("before")
+    layers = [json.loads(path.read_text())["value"] for path in (cache / "layers").iterdir()]
+    small = sorted(f"blobs/{layer['digest'][7:]}" for layer in layers if layer.get("size", 1e6) < 1e6)
+    assert len(small) >= len(DAMAGE)
+    for name, harm in zip(small, DAMAGE.values(), strict=False):
+        harm(cache / name)
+    assert build("blobs") == (before, set(small[: len(DAMAGE)]))
+
+    notes = sorted([*cache.glob("bases/*.json"), *cache.glob("layers/*.json")])
+    for path, harm in zip(notes, itertools.cycle(DAMAGE.values())):
+        harm(path)
+    assert build("notes") == (before, {str(path.relative_to(cache)) for path in notes})

@@ -44,7 +44,7 @@ _LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.buil
 class Trace:
     """What a build on this machine did with the files that it was given."""
 
-    read: frozenset[str]
+    read: frozenset[str]  # not those that it first wrote itself, such as a module with the version
     ran: frozenset[str]
     started_program: bool  # it was stopped there, since what another program reads cannot be seen
     failed: bool = False
@@ -75,8 +75,9 @@ class Builder:
                 self._call(source, _for_today(request), self.host, out, metadata_only=metadata_only, trace=log)
             events = [json.loads(line) for line in log.read_text().splitlines()]
             started_program = any(kind == "program" for kind, _ in events)
+            first_uses = {path: kind for kind, path in reversed(events)}
             return Trace(
-                read=frozenset(path for kind, path in events if kind == "read"),
+                read=frozenset(path for path, kind in first_uses.items() if kind in ("read", "ran")),
                 ran=frozenset(path for kind, path in events if kind == "ran"),
                 started_program=started_program,
                 failed=not (started_program or _holds_result(out)),

@@ -27,6 +27,8 @@ from orchestrator.resolve.projects import Local, Metadata, wheel_metadata
 from orchestrator.resolve.request import Request
 from orchestrator.resolve.solver import with_preset_index
 from orchestrator.resolve.sources import Sources
+from orchestrator.spec.checks import mapping_at
+from orchestrator.spec.fields import as_list
 from orchestrator.spec.load import Spec
 from orchestrator.support.cache import Cache
 from orchestrator.support.files import digest_of, file_digest
@@ -60,9 +62,14 @@ class Contents:
         self._inputs = BuildInputs(self.builder, self._snapshots, spec.folder, self._own)
 
     def describe(self, folder: Path, sources: Sources) -> Metadata:
-        request = self.builder.metadata_request(sources)
-        source = self._once(("metadata", folder), lambda: self._inputs.source(folder, request, metadata_only=True))
-        return self.builder.metadata(source, sources)
+        """There is no cell yet, so those of the spec's `files` that depend on one do not count."""
+        request, keys = self.builder.metadata_request(sources), mapping_at(self.spec.document.data, "files")
+        include, exclude = (
+            [str(pattern) for pattern in as_list(keys.get(key)) if pattern and "${{" not in str(pattern)]
+            for key in ("include", "exclude")
+        )
+        find_inputs = partial(self._inputs.source, folder, request, include, exclude, metadata_only=True)
+        return self.builder.metadata(self._once(("metadata", folder), find_inputs), sources)
 
     def _source(self, folder: Path, locked: Locked) -> Source:
         keys = locked.settings.root.files

@@ -54,8 +54,8 @@ class BuildInputs:
         self,
         folder: Path,
         request: Request,
-        include: Sequence[str] = (),
-        exclude: Sequence[str] = (),
+        include: Sequence[str],
+        exclude: Sequence[str],
         *,
         metadata_only: bool = False,
     ) -> Source:

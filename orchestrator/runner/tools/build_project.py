@@ -35,7 +35,9 @@ class Tracer:
         os.stat = self.stat
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _READS:
+        if event == "open" and arguments[2] & os.O_TRUNC:
+            self.note("wrote", arguments[0])
+        elif event in _READS:
             self.note("read", arguments[0])
         elif event == "exec":
             self.note("ran", getattr(arguments[0], "co_filename", None))
