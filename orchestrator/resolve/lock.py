@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from orchestrator.resolve.target import Target
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Package:
     name: str
     version: str

@@ -31,9 +31,14 @@ class StaleLock(UsageError):
 class Locked:
     """A cell with its lock, and the request that the lock answers."""
 
-    settings: Settings  # of the cell with its floating versions pinned
+    spec: Spec
+    cell: Cell  # with its floating versions pinned
     request: Request
     entry: LockEntry
+
+    @property
+    def settings(self) -> Settings:
+        return self.spec.settle(self.cell)
 
     @property
     def lock(self) -> Lock:
@@ -154,7 +159,12 @@ class Locker:
             request = self._request(settings, target_of(settings))
         digests = "+".join(dict.fromkeys([first.digest, request.digest]))
         entry = LockEntry(request.target.platform, digests, (settings.cell.id,), lock)
-        return Locked(settings, request, entry)
+        return Locked(self.spec, settings.cell, self._shared(request), entry)
+
+    def _shared(self, request: Request) -> Request:
+        """One object for the cells whose requests are equal."""
+        first = self._once(("request", request.digest, request.target), lambda: request)
+        return first if first == request else request
 
     def _lock_existing(self, settings: Settings, target: Target) -> Locked:
         installed = dict(target.installed or {})
@@ -175,7 +185,7 @@ class Locker:
         lock = next((entry.lock for entry in entries if (entry.platform, entry.input) == key), None)
         if lock is None or not lock.fits(target):
             lock = self._solve(settings.cell, request)
-        return Locked(settings, request, LockEntry(*key, (settings.cell.id,), lock))
+        return Locked(self.spec, settings.cell, self._shared(request), LockEntry(*key, (settings.cell.id,), lock))
 
     def _solve(self, cell: Cell, request: Request) -> Lock:
         if self.frozen:
@@ -189,7 +199,7 @@ class Locker:
         """Whether the cell is infeasible although a matrix.lock exists that does not say so."""
         if not locked.lock.infeasible or self.file is None:
             return False
-        entry = self.file.for_cell(locked.settings.cell.id, locked.entry.platform)
+        entry = self.file.for_cell(locked.cell.id, locked.entry.platform)
         similar = self.file.with_digest(locked.request.digest)
         same_input = any(other.input == locked.entry.input and other.lock.infeasible for other in similar)
         return not (entry.lock.infeasible if entry else same_input)

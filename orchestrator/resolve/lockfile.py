@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -123,6 +123,7 @@ def _entry(platform: str, keys: dict[str, Any]) -> LockEntry:
     return LockEntry(platform, keys["input"], tuple(keys["cells"]), lock)
 
 
+@cache  # most entries have the same packages
 def _package(line: str) -> Package:
     pin, file, digest, *url = line.split()
     name, version = pin.split("==")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -80,7 +81,17 @@ class Spec:
         return self.settle(Cell(series.axis, {}, values, {series.axis: Wanted("latest")}))
 
     def settle(self, cell: Cell, image: str = "", args: Sequence[str] = ()) -> Settings:
-        return settle(self.document, Scope(self.variables, cell, image, args))
+        return self._settle(cell, image, tuple(args))
+
+    @cached_property
+    def _settle(self) -> Callable[[Cell, str, tuple[str, ...]], Settings]:
+        """Remembers only the cells in use. The settings of all would fill the memory in a large matrix."""
+
+        @lru_cache(maxsize=256)
+        def settled(cell: Cell, image: str, args: tuple[str, ...]) -> Settings:
+            return settle(self.document, Scope(self.variables, cell, image, args))
+
+        return settled
 
     def suites_of(self, cell: Cell) -> list[str]:
         """The suites that match a cell, or may yet once its floating versions are known."""
