@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from helpers.index import Index, sdist, wheel
+from helpers.locks import locked
 from helpers.project import PYTHON, TRIVIAL
 
 
@@ -17,16 +18,6 @@ def lock(project, index):
         return project.cli("lock", "--backend", "local", *flags, **env or {})
 
     return run
-
-
-def locked(project):
-    """Each cell's versions by name, or the reason why it has none."""
-    (entries,) = yaml.safe_load((project.path / "matrix.lock").read_text())["platforms"].values()
-    return {
-        cell: entry.get("infeasible") or dict(line.split()[0].split("==") for line in entry.get("packages", []))
-        for entry in entries
-        for cell in entry["cells"]
-    }
 
 
 def library(project, *dependencies, python=">=3.7"):

@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 
 from packaging.utils import canonicalize_name
 
@@ -14,7 +15,6 @@ from orchestrator.resolve.listing import File, Listing
 from orchestrator.resolve.lock import Package
 from orchestrator.resolve.request import Request
 from orchestrator.resolve.sources import Index, Sources
-from orchestrator.spec.model import Resolve
 from orchestrator.spec.versions import parse_version
 from orchestrator.support.text import first_few
 
@@ -50,12 +50,11 @@ def _is_unreadable_itself(file: File, request: Request) -> bool:
         if not (zipfile.is_zipfile(path) and has_hash(path, [f"sha256:{file.sha256}"])):
             return False
         sources = Sources(find_links=(path.parent.as_uri(),), no_index=True)
-        alone = Request(request.target, sources, (f"{file.package}=={file.version}",), options=Resolve())
-        try:
-            uv.compile_packages(alone, {}, ["--no-deps"])
-        except uv.UvFailed:
-            return True
-    return False
+        alone = Request(request.target, sources, (f"{file.package}=={file.version}",))
+        logs: list[str] = []
+        with suppress(uv.UvFailed):
+            uv.compile_packages(alone, {}, on_log=logs.append)
+    return bool(re.search(_UNREADABLE, logs[0]))
 
 
 def check_hashes(packages: Iterable[Package], request: Request, listing: Listing) -> None:

@@ -55,21 +55,22 @@ class Needs:
     _pending: deque[Need] = field(default_factory=deque)
     _followed: set[tuple[str, str]] = field(default_factory=set)  # local packages, and their extras
     _constrained: dict[str, Link] = field(default_factory=dict)  # by constraints that name a path
+    _given_by_url: set[str] = field(default_factory=set)
 
     def gather(self, project: Line | None, typed: Requirements, frameworks: Iterable[str]) -> "Needs":
         lines = [line for line in typed.lines if self._holds(line)]
         self.limits = Limits.of(self.home.root, self.options)
         self._add_constraints([line for line in lines if line.constraint])
-        own = self.home if self.has_project else None
+        self._given_by_url = {name_in(line.text) for line in lines if not line.path and Requirement(line.text).url}
         for line in [*filter(None, [project]), *lines]:
             if line.path and not line.constraint:
                 self._add_named(line, line.path)
             elif not line.constraint:
-                owner, group = (self.projects.at(line.group[0]), line.group[1]) if line.group else (own, "")
+                owner, group = (self.projects.at(line.group[0]), line.group[1]) if line.group else (None, "")
                 (requirement,) = applicable([line.text], self.markers)
                 self._pending.append(Need(requirement, owner, group=group, is_the_specs=not line.group))
         for name in frameworks:
-            self._follow(Need(Requirement(name), own, is_the_specs=True))
+            self._follow(Need(Requirement(name), None, is_the_specs=True))
         self.requirements = self._walk()
         self._settle_limits(lines, typed.all_need_hashes, frameworks)
         return self
@@ -125,7 +126,8 @@ class Needs:
         lines = [line for line in self.limits.overrides if name_in(line) == need.name]
         if not lines or (need.project is None and need.name in self.locals):
             return [need]
-        return [Need(requirement, self.home.root) for requirement in applicable(lines, self.markers)]
+        replacements = [Need(requirement, self.home.root) for requirement in applicable(lines, self.markers)]
+        return [need, *replacements] if need.is_the_specs else replacements
 
     def _add_dependencies(self, local: Local, extras: Iterable[str]) -> None:
         metadata, project = local.metadata, self._project_of(local)
@@ -154,14 +156,14 @@ class Needs:
 
     def _links(self, need: Need) -> list[Link]:
         name, project = need.name, need.project
-        if project and self._heeds_sources(name):
-            if need.is_the_specs and name in project.members:
-                return [Link(project.root.file, project.members[name].folder)]
-            if links := list(project.links(name, self.markers, need.extra, need.group)):
-                return [] if need.is_the_specs and need.requirement.url else links
-        if need.requirement.url and (link := self._on_disk(need)):
-            return [link]
-        return [self._constrained[name]] if name in self._constrained else []
+        heeded = (
+            project.links(name, self.markers, need.extra, need.group) if project and self._heeds_sources(name) else ()
+        )
+        if links := list(heeded):
+            return links
+        if need.requirement.url:
+            return list(filter(None, [self._on_disk(need)]))
+        return [self._shared_links[name]] if name in self._shared_links and name not in self._given_by_url else []
 
     def _on_disk(self, need: Need) -> Link | None:
         project = need.project or self.home
@@ -245,13 +247,20 @@ class Needs:
         return canonicalize_name(requirement.name) not in self.locals
 
     @cached_property
-    def unreached(self) -> dict[str, Link]:
-        """The packages that have a source, although nothing on disk asks for them in this cell."""
-        found = dict(self._constrained)
-        for project in dict.fromkeys([self.home.root, *self.home.members.values()]) if self.has_project else ():
-            with_source = project.declared & {*project.uv.sources, *project.root.uv.sources}
-            for name in filter(self._heeds_sources, with_source - project.members.keys()):
+    def _shared_links(self) -> dict[str, Link]:
+        """The sources that hold whoever asks for the package, since uv locks a workspace as a whole."""
+        found: dict[str, Link] = {}
+        root, members = self.home.root, self.home.members
+        for project in [root, *members.values(), self.home] if self.has_project else []:
+            with_source = project.declared & {*project.uv.sources, *root.uv.sources}
+            for name in filter(self._heeds_sources, with_source - members.keys()):
                 found.update((name, link) for link in project.links(name, self.markers))
             if project.name and self._heeds_sources(project.name):
-                found[project.name] = Link(project.root.file, project.folder)
-        return {name: link for name, link in found.items() if name not in self.links and name not in self.locals}
+                found[project.name] = Link(root.file, project.folder)
+        return found | self._constrained
+
+    @cached_property
+    def unreached(self) -> dict[str, Link]:
+        """The packages that have a source, although nothing on disk asks for them in this cell."""
+        reached = {*self.links, *self.locals, *self._given_by_url}
+        return {name: link for name, link in self._shared_links.items() if name not in reached}
