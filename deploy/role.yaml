@@ -28,7 +28,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # Optional: for artifacts over 7 MB.
+  # Optional: for results and artifacts over 7 MB.
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]

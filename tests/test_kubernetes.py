@@ -218,6 +218,62 @@ def test_artifacts_that_were_not_fetched_in_time_are_missing_and_the_verdict_sta
     assert (ran.code, "are missing" in ran.cell["warnings"][0]) == (0, True)
 
 
+def write_large_report(project, **keys):
+    """A suite with 3,000 passes and a failure, whose random names fill more than a log holds."""
+    project.write(
+        "report.py",
+        """
+        import os
+        names = (os.urandom(3000).hex() for _ in range(3000))
+        cases = "".join(f'<testcase name="{name}"/>' for name in names)
+        failure = '<testcase name="last"><failure>' + "long " * 1000 + "</failure></testcase>"
+        open("report.xml", "w").write(f"<testsuite>{cases}{failure}</testsuite>")
+        print("all written")
+        """,
+    )
+    project.spec(suites={"unit": {"run": "python report.py", "junit": "report.xml"}}, **keys)
+
+
+def test_results_that_outgrow_the_log_wait_for_collect_beyond_the_hold(project, cluster):
+    write_large_report(project, kubernetes={"hold": "1s"})
+    cluster.kubectl("apply", "-f", "-", stdin=render(project, cluster).stdout)
+    (job,) = cluster.get("jobs")
+    log = ("logs", f"job/{job['metadata']['name']}", "--container=results")
+    wait_for(lambda: "mlmatrix-end" in cluster.kubectl(*log, check=False), "the bundle")
+    ran = collect(project)
+    assert (ran.code, ran.cell["counts"]["passed"], ran.faults("unit"), ran.cell["warnings"]) == (1, 3000, [], []), ran
+    assert (ran.tests("unit")["last"]["text"].count("long"), ran.printed("unit")) == (1000, ["all written"])
+    assert cluster.leftovers(ran.results["run"]) == []
+
+
+def test_results_that_outgrow_the_log_are_no_verdict_without_exec(project, cluster, account):
+    rule = [each.resource for each in PERMISSIONS].index("pods/exec")
+    removal = json.dumps([{"op": "remove", "path": f"/rules/{rule}"}])
+    cluster.kubectl("patch", "role", "mlmatrix", "--type=json", "-p", removal)
+    (project.home / "role.json").write_text(json.dumps(account))
+    write_large_report(project)
+    ran = project.run(KUBECONFIG=str(project.home / "role.json"))
+    assert (ran.code, ran.cell["reason"], ran.faults("unit")) == (3, "rejected", []), ran
+    assert all(words in ran.cell["detail"] for words in ("too large for the pod's log", "pods/exec", "shards"))
+
+
+def test_output_and_failures_that_outgrow_the_log_come_back_whole(project, cluster):
+    project.write(
+        "report.py",
+        """
+        import os
+        print(os.urandom(8_000_000).hex())
+        failures = (f"<failure>{os.urandom(15_000).hex()}</failure>" for _ in range(500))
+        cases = "".join(f'<testcase name="t{number}">{text}</testcase>' for number, text in enumerate(failures))
+        open("report.xml", "w").write(f"<testsuite>{cases}</testsuite>")
+        """,
+    )
+    project.spec(suites={"unit": {"run": "python report.py", "junit": "report.xml"}})
+    ran = project.run()
+    assert (ran.code, ran.cell["warnings"], len(ran.printed("unit")[0])) == (1, [], 16_000_000)
+    assert [len(case["text"]) for case in ran.tests("unit").values()] == [30_000] * 500
+
+
 def test_an_abandoned_run_ends_and_cleans_up_by_itself(project, cluster):
     project.spec(
         secrets="TOKEN", kubernetes={"keep": "1s"}, suites={"unit": {**HELD, "timeout": "3s", "network": False}}

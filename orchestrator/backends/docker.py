@@ -3,22 +3,29 @@
 import os
 import re
 import shutil
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.backends import containers
 from orchestrator.backends.machine import Machine, device_files
-from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Busy, Ending, Notify
-from orchestrator.environments.engine import LABEL, Engine, EngineError
+from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Busy, Ending, Notify, Order
+from orchestrator.backends.waiting import Call, longest_seconds, outage_notice, overdue
+from orchestrator.environments.engine import LABEL, Container, Engine, EngineError
 from orchestrator.environments.entries import UID
-from orchestrator.errors import CellError
+from orchestrator.errors import CellError, Interrupted
 from orchestrator.runner.bundle import unpack
 from orchestrator.spec.settings import Settings
+from orchestrator.support.processes import STOP, pause
+
+T = TypeVar("T")
 
 KEEP = timedelta(hours=24)  # for which the finished containers of a run that was killed wait for --resume
+_LOOK_SECONDS = 10  # between questions about a running container, and for the answer to one
+_MAX_BREAKS = 100  # of a connection to an engine that answers, as behind a proxy that ends idle ones
 
 
 def _user(attempt: Attempt) -> str:
@@ -57,6 +64,28 @@ class DockerBackend:
         return self.machine.room_for(attempt)
 
     def submit(self, attempt: Attempt) -> None:
+        call, away = Call(lambda: self._start_all(attempt)), Busy("waiting for the Docker engine: it does not answer")
+        try:
+            while not call.ends_within(_LOOK_SECONDS):
+                if not self._answers():
+                    raise away
+            call.result()
+        except EngineError:
+            if self._answers():
+                raise
+            raise away from None
+        except Interrupted:
+            call.settles_within(_LOOK_SECONDS)  # a container that came after the clean-up would be left running
+            raise
+
+    def _answers(self) -> bool:
+        call = Call(lambda: self.engine.networks(containers.RUN_LABEL))
+        try:
+            return call.settles_within(_LOOK_SECONDS) and call.result() is not None
+        except EngineError:
+            return False
+
+    def _start_all(self, attempt: Attempt) -> None:
         order = attempt.order
         for image in {str(service.image) for service in containers.image_services(order)}:
             if self.engine.inspect(image) is None:
@@ -102,11 +131,42 @@ class DockerBackend:
 
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         notify("running")
-        return [self._finish_host(attempt, rank, folder) for rank, folder in enumerate(evidence)]
+        return [self._finish_host(attempt, rank, folder, notify) for rank, folder in enumerate(evidence)]
 
-    def _finish_host(self, attempt: Attempt, rank: int, evidence: Path) -> Ending:
+    def _finish_host(self, attempt: Attempt, rank: int, evidence: Path, notify: Notify) -> Ending:
         container = self.engine.attach(containers.host_name(attempt, rank))
-        state = container.wait()
+        state = self._patiently(container.wait, notify, attempt.order)
+        return self._patiently(lambda: self._fetch(attempt, rank, container, state, evidence), notify, attempt.order)
+
+    def _patiently(self, work: Callable[[], T], notify: Notify, order: Order) -> T:
+        """Does `work` again after an outage of the engine, of any length. The time of an outage does not count."""
+        call, breaks, looks = Call(work), 0, 0
+        while looks * _LOOK_SECONDS < longest_seconds(order):
+            if not call.ends_within(_LOOK_SECONDS):
+                looks += 1
+                self._waited_for_outage(notify)
+                continue
+            try:
+                return call.result()
+            except EngineError as error:
+                breaks += not self._waited_for_outage(notify)
+                if error.status or breaks > _MAX_BREAKS:
+                    raise
+            call = Call(work)
+        raise overdue(order, "the engine, and whether its container is paused")
+
+    def _waited_for_outage(self, notify: Notify) -> bool:
+        since, has_waited = time.monotonic(), False
+        while not self._answers():
+            notify(outage_notice("the Docker engine", since))
+            has_waited = True
+            pause(1)
+        notify("running")
+        return has_waited
+
+    def _fetch(
+        self, attempt: Attempt, rank: int, container: Container, state: dict[str, Any], evidence: Path
+    ) -> Ending:
         with container.archive(containers.EVIDENCE) as archive:
             unpack(archive, evidence, strip=1)
         for service in containers.image_services(attempt.order):
@@ -115,6 +175,8 @@ class DockerBackend:
         return containers.ending(state, evidence, container.output() if state["ExitCode"] else "")
 
     def remove(self, attempt: Attempt) -> None:
+        if STOP.is_set() and not self._answers():
+            return
         for rank in range(attempt.order.task.hosts):
             for service in containers.image_services(attempt.order):
                 self.engine.attach(containers.service_name(attempt, rank, service)).remove()
@@ -124,6 +186,8 @@ class DockerBackend:
 
     def clean(self, run: str) -> int:
         """Containers have no time to live, so this also takes those that any abandoned run left long ago."""
+        if STOP.is_set() and not self._answers():
+            raise CellError("lost", "the Docker engine does not answer.")
         ours = self.engine.containers(LABEL)
         runs = {run, *(each["Labels"].get(containers.RUN_LABEL) for each in ours if self._has_expired(each))} - {None}
         left = [each for each in ours if each["Labels"].get(containers.RUN_LABEL) in runs or self._has_expired(each)]

@@ -1,7 +1,9 @@
-"""Stands between mlmatrix and the real API server, for the replies that it will not give on demand."""
+"""Stands between mlmatrix and the real API server or engine, for the faults that they will not give on demand."""
 
 import base64
 import json
+import socket
+import threading
 from contextlib import suppress
 
 import requests
@@ -65,3 +67,45 @@ class Proxy:
 
     def close(self):
         self.server.close()
+
+
+class Relay:
+    """Passes bytes between a Unix socket of its own and the engine's, until it is cut or frozen."""
+
+    def __init__(self, target, path):
+        self.target, self.address = target.removeprefix("unix://"), f"unix://{path}"
+        self.is_cut, self.flows, self._links = False, threading.Event(), []
+        self.flows.set()
+        self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while near := self._listener.accept()[0]:
+                if self.is_cut:
+                    near.close()
+                    continue
+                far = socket.socket(socket.AF_UNIX)
+                far.connect(self.target)
+                self._links += [near, far]
+                for pair in ((near, far), (far, near)):
+                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
+
+    def _carry(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                self.flows.wait()
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def cut(self):
+        self.is_cut = True
+        while self._links:
+            with suppress(OSError), self._links.pop() as link:
+                link.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self.flows.set()
+        self.cut()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()

@@ -1,13 +1,15 @@
 """The one place that talks to the API server: the official client for logins and transport, dicts for the rest."""
 
+import http.client
 import json
 import logging
 import math
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,9 @@ from orchestrator.backends.protocol import Json
 from orchestrator.errors import CellError, MlmatrixError, UsageError
 from orchestrator.support.processes import STOP
 
-OUTAGE_SECONDS = 600  # for which a server that has answered before may be away
+OUTAGE_SECONDS = 120  # for which one call is tried again. A task waits for longer, and says so
 _PATIENCE_WHEN_STOPPING = 10
-_PASSING = (401, 429, 500, 502, 503, 504)
+_TRANSIENT = (401, 429, 500, 502, 503, 504)
 _TOKEN_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _STDOUT = b"\x01"
 _GROUPS = {"jobs": "/apis/batch/v1", "networkpolicies": "/apis/networking.k8s.io/v1"}
@@ -26,8 +28,12 @@ _GROUPS = {"jobs": "/apis/batch/v1", "networkpolicies": "/apis/networking.k8s.io
 
 class ApiError(CellError):
     def __init__(self, status: int, message: str, retry_after: int = 0) -> None:
-        super().__init__("lost" if status in (0, *_PASSING) else "rejected", message)
+        super().__init__("lost" if status in (0, *_TRANSIENT) else "rejected", message)
         self.status, self.retry_after = status, retry_after
+
+    @property
+    def is_transient(self) -> bool:
+        return self.status in (0, *_TRANSIENT)
 
 
 def _load(context: str | None) -> tuple[Any, str | None, str]:
@@ -59,7 +65,7 @@ class Api:
     def __init__(self, context: str | None, namespace: str) -> None:
         logging.getLogger("urllib3").setLevel(logging.ERROR)
         self._login_lock = threading.Lock()  # the client refreshes tokens without one
-        self._has_answered = False
+        self.has_answered = False
         self._last_outage = -math.inf
         self.context, self.namespace = context, namespace
 
@@ -114,7 +120,10 @@ class Api:
 
     def _whole(self, method: str, path: str, body: Json | None, query: Mapping[str, Any]) -> Json:
         with self._response(method, path, body, query, 70) as response:
-            return dict(json.loads(response.data))
+            answer = json.loads(response.data)
+            if not (isinstance(answer, dict) and "metadata" in answer) and path.startswith("/api"):
+                raise ValueError(f"what came is not its answer: {response.data[:100]!r}")
+            return dict(answer)
 
     def lines(self, path: str, quiet_seconds: float, **query: Any) -> Iterator[bytes]:
         """One request's lines as they arrive. The caller decides what to do when the stream breaks."""
@@ -132,15 +141,15 @@ class Api:
             try:
                 return request()
             except ApiError as error:
-                is_passing = error.status in (0, *_PASSING) or (error.status == 403 and self.is_recovering)
-                if not is_passing or time.monotonic() - started > self._patience(error, patience):
+                is_transient = error.is_transient or (error.status == 403 and self.is_recovering)
+                if not is_transient or time.monotonic() - started > self._patience(error, patience):
                     raise
                 time.sleep(max(delay, error.retry_after))
                 delay = min(delay * 2, 3)
 
     def _patience(self, error: ApiError, most: float) -> float:
-        if not self._has_answered:
-            return 2  # a wrong address should not take minutes to show
+        if not self.has_answered:
+            return min(most, 2)  # a wrong address should not take minutes to show
         if STOP.is_set():
             return min(most, _PATIENCE_WHEN_STOPPING)
         return min(most, 30) if error.status == 401 else most
@@ -166,30 +175,34 @@ class Api:
             try:
                 if response.status >= 400:
                     raise self._refusal(response, client)
-                self._has_answered = True
+                self.has_answered = True
                 yield response
             finally:
                 response.close()
                 response.release_conn()
-        except (urllib3.exceptions.HTTPError, ApiException, ConnectionError, json.JSONDecodeError) as error:
+        except (urllib3.exceptions.HTTPError, http.client.HTTPException, ApiException, OSError, ValueError) as error:
             self._last_outage = time.monotonic()
-            raise ApiError(0, f"the API server at {self.server} does not answer: {error}") from None
+            cause = re.sub(r"<[\w.]+ object at \w+>[:,] ", "", str(error))  # which differs at each try
+            raise ApiError(0, f"the API server at {self.server} does not answer: {cause}") from None
 
     def _refusal(self, response: Any, client: Any) -> ApiError:
         text = response.data.decode(errors="replace")
         try:
-            text = json.loads(text)["message"]
+            text = str(json.loads(text)["message"])
         except (ValueError, LookupError, TypeError):
             text = f"{response.status} {text[:300]}"
         if response.status == 401:  # the token has expired, and the kubeconfig or its plugin may have a new one
             text = f"the API server at {self.server} refuses the login ({text}). Log in to the cluster again."
-            with self._login_lock:
-                if client is self._client:
-                    self._log_in()
-        elif response.status not in _PASSING:
-            self._has_answered = True
+            self._renew_login(client)
+        elif response.status not in _TRANSIENT:
+            self.has_answered = True
         wait = response.headers.get("Retry-After", "")
         return ApiError(response.status, text, min(int(wait), 30) if wait.isdigit() else 0)
+
+    def _renew_login(self, refused: Any) -> None:
+        with self._login_lock, suppress(MlmatrixError, OSError):  # a tool may be writing the kubeconfig
+            if refused is self._client:
+                self._log_in()
 
     def execute(self, pod: str, container: str, command: list[str]) -> Generator[bytes, None, None]:
         """A command's standard output. Its input stays open until the caller stops reading.
@@ -205,16 +218,20 @@ class Api:
             ("stdout", "true"),
             *(("command", word) for word in command),
         ]
-        with self._login_lock:
-            _, url, headers, *_ = self._client.param_serialize(
-                "GET", self.path("pods", f"{pod}/exec"), None, query, {}, auth_settings=["BearerToken"]
-            )
         try:
+            with self._login_lock:
+                _, url, headers, *_ = self._client.param_serialize(
+                    "GET", self.path("pods", f"{pod}/exec"), None, query, {}, auth_settings=["BearerToken"]
+                )
             with closing(
                 ws_client.create_websocket(self._client.configuration, url.replace("http", "ws", 1), headers=headers)
             ) as socket:
                 socket.settimeout(120)
                 while (frame := socket.recv_data()[1])[:1] == _STDOUT or len(frame) == 1:
                     yield frame[1:]
-        except (websocket.WebSocketException, OSError) as error:
-            raise ApiError(0, f"exec in the pod failed: {str(error).partition(' -+-+- ')[0]}") from None
+        except (websocket.WebSocketException, OSError, ValueError) as error:
+            status = getattr(error, "status_code", 0)
+            if status == 401:
+                self._renew_login(self._client)
+            cause = "the login may not use pods/exec" if status == 403 else str(error).partition(" -+-+- ")[0]
+            raise ApiError(status, f"exec in the pod failed: {cause}") from None

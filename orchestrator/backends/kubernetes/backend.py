@@ -15,7 +15,7 @@ from orchestrator.backends.kubernetes.fetch import Fetcher
 from orchestrator.backends.kubernetes.follow import TICK_SECONDS, Follower
 from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.manifests import RUN_LABEL
-from orchestrator.backends.kubernetes.watch import Pods
+from orchestrator.backends.kubernetes.watch import LoginRefused, Pods
 from orchestrator.backends.protocol import Attempt, Busy, Ending, Json, Notify
 from orchestrator.errors import CellError
 from orchestrator.spec.axes import canonical
@@ -24,6 +24,7 @@ from orchestrator.support.once import Once
 from orchestrator.support.processes import check_stop
 
 _COMPANIONS = ("networkpolicies", "services")
+_SUBMIT_SECONDS = 25  # after which a task says that it waits for the API server
 _GONE_SECONDS = 30  # for which `clean` waits for pods to go
 
 
@@ -42,6 +43,7 @@ class KubernetesBackend:
         """With `rendered`, kubectl has created each first attempt, and the user the Secret."""
         self.api, self.rendered = api, rendered
         self._once = Once()
+        self._watches: dict[str, Pods] = {}  # by run
         self._stranded: dict[str, list[str]] = {}  # the pods on lost nodes, by attempt
         self._turn = threading.Lock()
         self._placing: set[str] = set()  # the attempt that has the turn
@@ -100,17 +102,28 @@ class KubernetesBackend:
         return not self.rendered or attempt.number > 1
 
     def _pods(self, run: str) -> Pods:
-        return self._once(("pods", run), lambda: Pods.watching(self.api, run))
+        self._watches[run] = self._once(("pods", run), lambda: Pods.watching(self.api, run))
+        return self._watches[run]
 
     def _jobs(self, run: str) -> Jobs:
         return self._once(("jobs", run), lambda: Jobs(self.api, run))
 
     def submit(self, attempt: Attempt) -> None:
+        if notice := self._pods(attempt.order.run).outage():
+            raise Busy(notice)
+        try:
+            if self._is_ours(attempt):
+                self._create_all(attempt)
+        except ApiError as error:
+            if error.status == 401:
+                raise LoginRefused(error) from None
+            if error.is_transient or self.api.is_recovering:
+                raise Busy(f"waiting for the API server: {error}") from None
+            raise
+
+    def _create_all(self, attempt: Attempt) -> None:
         """The policy comes first, so that no pod runs without it. The Secret comes last, so that it has an owner."""
         order, namespace = attempt.order, self.api.namespace
-        self._pods(order.run)
-        if not self._is_ours(attempt):
-            return
         companions = manifests.companions(attempt, namespace)
         for kind, manifest in companions.items():
             self._create(kind, manifest)
@@ -118,19 +131,24 @@ class KubernetesBackend:
         job = self._create("jobs", manifests.job(attempt, namespace, secret_name))
         if not companions and not order.task.secrets:
             return
-        uid = (job or self.api.call("GET", self.api.path("jobs", attempt.name)))["metadata"]["uid"]
+        uid = (job or self._call("GET", self.api.path("jobs", attempt.name)))["metadata"]["uid"]
         owned = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": attempt.name, "uid": uid}]}
         if order.task.secrets and not self.rendered:
             secret = manifests.secret(attempt, namespace, os.environ)
             self._create("secrets", {**secret, "metadata": {**secret["metadata"], **owned}})
         for kind in companions:
-            self.api.call("PATCH", self.api.path(kind, attempt.name), {"metadata": owned})
+            self._call("PATCH", self.api.path(kind, attempt.name), {"metadata": owned})
+
+    def _call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        return self.api.call(method, path, body, patience=_SUBMIT_SECONDS, **query)
 
     def _create(self, kind: str, manifest: Json) -> Json | None:
         """None where it exists. Names are made from the run's random id, so it is ours."""
         try:
-            return self.api.call("POST", self.api.path(kind), manifest, fieldValidation="Strict")
+            return self._call("POST", self.api.path(kind), manifest, fieldValidation="Strict")
         except ApiError as error:
+            if error.is_transient:
+                raise
             if error.status == 409 and "already exists" in str(error):
                 return None
             if error.status == 409 or "exceeded quota" in str(error) or "status unknown for quota" in str(error):
@@ -148,7 +166,8 @@ class KubernetesBackend:
             follower = Follower(self.api, watch, jobs, attempt, is_ours=self._is_ours(attempt))
             ended = follower.wait(notify, lambda: self._end_turn(attempt))
             notify("fetching results")
-            return [Fetcher(self.api, watch, attempt, *pair).fetch() for pair in zip(ended, evidence, strict=True)]
+            pairs = zip(ended, evidence, strict=True)
+            return [Fetcher(self.api, watch, attempt, pod, folder, notify).fetch() for pod, folder in pairs]
         except CellError as error:
             if error.reason == "lost":
                 present = watch.next(attempt.name, [None] * len(evidence), 0)
@@ -160,6 +179,8 @@ class KubernetesBackend:
             self.api.call("DELETE", self.api.path(kind, name), propagationPolicy="Background", **query)
 
     def remove(self, attempt: Attempt) -> None:
+        if watch := self._watches.get(attempt.order.run):
+            watch.release(attempt.name)
         self._delete("jobs", attempt.name)
         for kind in manifests.companions(attempt, None):
             self._delete(kind, attempt.name)

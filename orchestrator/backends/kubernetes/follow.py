@@ -14,6 +14,7 @@ from orchestrator.errors import CellError
 from orchestrator.support.processes import check_stop
 
 TICK_SECONDS = 0.25
+_CATCH_UP_SECONDS = 10  # for a watch that has fallen behind
 
 
 def _is_placed(pod: Json | None) -> bool:
@@ -35,8 +36,11 @@ class Follower:
         while True:
             before = time.monotonic()
             found = watch.next(attempt.name, found, TICK_SECONDS)
-            waited = (time.monotonic() - before) * watch.is_current
+            waited = time.monotonic() - before
             check_stop()
+            if notice := watch.outage():
+                notify(notice)
+                continue
             present = [pod for pod in found if pod]
             if fault := next(filter(None, map(pods.disruption, present)), None):
                 raise fault
@@ -53,9 +57,20 @@ class Follower:
             key, limit = (wait.reason, wait.patience), self._limit(wait, is_late=bool(late))
             clocks[key] += waited
             has_given_up = bool(late) and any("terminated" in state for state in states)  # a host that did come up
-            if has_given_up or (wait.reason and clocks[key] >= limit):
+            if wait.reason and 0 < limit <= clocks[key] and self._has_missed_progress(found):
+                clocks[key] = limit - _CATCH_UP_SECONDS
+            elif has_given_up or (wait.reason and clocks[key] >= limit):
                 is_partial = any(map(_is_placed, found)) and wait.reason in ("", "unschedulable")
                 raise self._fault(wait, late[0] if late else None, limit, is_partial=is_partial)
+
+    def _has_missed_progress(self, found: list[Json | None]) -> bool:
+        """Asks the server itself before a task is given up, since a watch can be dead for a while and not show it."""
+        selector = f"{manifests.ATTEMPT_LABEL}={self.attempt.name}"
+        try:
+            listed = self.api.call("GET", self.api.path("pods"), labelSelector=selector, patience=0)["items"]
+        except ApiError:
+            return True
+        return sum(map(pods.progress, listed[: len(found)])) > sum(pods.progress(pod) for pod in found if pod)
 
     def _limit(self, wait: pods.Wait, *, is_late: bool) -> float:
         """Nothing waits for longer than the start timeout to start."""
@@ -83,9 +98,17 @@ class Follower:
             others = (each for each in self.watch.all() if each["metadata"]["labels"].get(label) != self.attempt.name)
             return pods.waiting(pod, others)
         if time.monotonic() > self._last_look + self._interval:
-            self._absent = self._without_pod()
+            self._absent = self._why_absent()
             self._last_look, self._interval = time.monotonic(), min(self._interval * 1.5, 15)
         return self._absent
+
+    def _why_absent(self) -> pods.Wait:
+        try:
+            return self._without_pod()
+        except ApiError as error:
+            if error.is_transient or self.api.is_recovering:
+                return pods.Wait(f"waiting for the API server: {error}")
+            raise
 
     def _last_warning(self, pod: Json | None) -> str:
         """A volume that does not mount or a sandbox that does not start shows in the events alone."""
@@ -93,7 +116,7 @@ class Follower:
         if pod and reason in ("ContainerCreating", "PodInitializing"):
             selector = f"involvedObject.uid={pod['metadata']['uid']},type=Warning"
             with suppress(ApiError, IndexError):
-                events = self.api.call("GET", self.api.path("events"), fieldSelector=selector)["items"]
+                events = self.api.call("GET", self.api.path("events"), fieldSelector=selector, patience=0)["items"]
                 return f"{events[-1]['message'].rstrip('.')}. "
         return ""
 

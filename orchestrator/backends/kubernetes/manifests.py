@@ -9,6 +9,7 @@ from typing import Any
 
 from orchestrator.backends.containers import EVIDENCE, image_services
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, MOUNT_ROOT, Attempt, Json, Order
+from orchestrator.backends.waiting import longest_seconds
 from orchestrator.environments import layout
 from orchestrator.environments.engine import docker_arch
 from orchestrator.runner import group
@@ -20,7 +21,6 @@ PREFIX = "mlmatrix.dev"
 RUN_LABEL, ATTEMPT_LABEL = f"{PREFIX}/run", f"{PREFIX}/attempt"
 TESTS, RESULTS = "tests", "results"
 RANK_ANNOTATION = "batch.kubernetes.io/job-completion-index"
-CHECK_SECONDS = 1800  # the most that the runner's checks and its clean-up add to a suite's timeout
 LOST_NODE_SECONDS = 60  # for which a node may be unreachable before its pods are given up
 
 
@@ -50,10 +50,14 @@ def _metadata(attempt: Attempt, namespace: str | None) -> Json:
 
 
 def pod_seconds(order: Order) -> int:
-    """The longest that a pod can take once it is on a node."""
-    waits: float = order.cluster["hold"] + order.task.start_timeout * min(order.task.hosts, 2)
-    waits += sum(service.timeout for service in order.task.services)
-    return math.ceil(waits + order.task.timeout + CHECK_SECONDS)
+    """The longest that a pod can take once it is on a node, while mlmatrix is there to fetch what it holds."""
+    hold: float = order.cluster["hold"]
+    return longest_seconds(order) + math.ceil(hold)
+
+
+def _wait_for_collect(order: Order, secret_name: str) -> int:
+    """How much longer a pod holds results that outgrow its log. Only a rendered run has one Secret for all Jobs."""
+    return math.ceil(order.cluster["keep"]) if secret_name == run_secret_name(order.run) else 0
 
 
 def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
@@ -129,7 +133,7 @@ def _pod(order: Order, secret_name: str) -> Json:
     selector = {name: value for name, value in accelerator["node_selector"].items() if value is not None}
     pod = {
         "restartPolicy": "Never",
-        "activeDeadlineSeconds": pod_seconds(order),
+        "activeDeadlineSeconds": pod_seconds(order) + _wait_for_collect(order, secret_name),
         "terminationGracePeriodSeconds": 10,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -140,7 +144,7 @@ def _pod(order: Order, secret_name: str) -> Json:
         "tolerations": [*accelerator["tolerations"], *_lost_node_tolerations()],
         "securityContext": _pod_security(order),
         "initContainers": [_service(order, service) for service in image_services(order)],
-        "containers": [_tests(order, secret_name), _results(order)],
+        "containers": [_tests(order, secret_name), _results(order, secret_name)],
         "volumes": _volumes(order),
     }
     return {key: value for key, value in pod.items() if value not in (None, [])}
@@ -199,9 +203,11 @@ def _tests(order: Order, secret_name: str) -> Json:
     return container
 
 
-def _results(order: Order) -> Json:
+def _results(order: Order, secret_name: str) -> Json:
     """The kubelet starts containers in order, so the runner is up or has failed by the time this one waits."""
-    container = _container(RESULTS, order, ["send", EVIDENCE, "120", str(order.cluster["hold"])])
+    hold = order.cluster["hold"]
+    waits = (120, hold, max(hold, _wait_for_collect(order, secret_name)))
+    container = _container(RESULTS, order, ["send", EVIDENCE, *map(str, waits)])
     # A quota on limits refuses a pod unless each container has them.
     limits = {**({"cpu": "500m"} if order.cpu else {}), **({"memory": "512Mi"} if order.task.memory else {})}
     return {**container, "resources": {"requests": {"cpu": "0", "memory": "32Mi"}, "limits": limits}}

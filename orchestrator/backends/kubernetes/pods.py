@@ -48,6 +48,12 @@ def container_state(pod: Json, name: str = TESTS) -> Json:
     return next((each["state"] for each in pod["status"].get("containerStatuses", []) if each["name"] == name), {})
 
 
+def progress(pod: Json) -> int:
+    """How many of the steps it has taken: created, on a node, started, ended."""
+    state = container_state(pod)
+    return 1 + bool(pod["spec"].get("nodeName")) + ("running" in state) + 2 * ("terminated" in state)
+
+
 def disruption(pod: Json) -> CellError | None:
     """What the cluster did to the pod, if anything. The first row that holds is the cause of any below it."""
     status, node = pod["status"], pod["spec"].get("nodeName", "its node")

@@ -16,7 +16,7 @@ PERMISSIONS = (
     Permission("", "pods", ("list", "watch", "delete"), "to follow tasks, and to remove pods from lost nodes"),
     Permission("", "pods/log", ("get",), "to read results"),
     Permission("", "events", ("list",), "to learn why a pod was refused"),
-    Permission("", "pods/exec", ("create", "get"), "for artifacts over 7 MB", True),
+    Permission("", "pods/exec", ("create", "get"), "for results and artifacts over 7 MB", True),
     Permission("", "secrets", ("create", "delete"), "for `secrets`", True),
     Permission(
         "networking.k8s.io", "networkpolicies", ("create", "list", "patch", "delete"), "for `network: false`", True

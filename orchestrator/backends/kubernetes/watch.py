@@ -3,18 +3,44 @@
 import json
 import threading
 import time
+from contextlib import suppress
 from operator import is_not
 
 from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.manifests import ATTEMPT_LABEL, RANK_ANNOTATION, RUN_LABEL
 from orchestrator.backends.protocol import Json
+from orchestrator.backends.waiting import outage_notice
+from orchestrator.errors import CellError, MlmatrixError
+from orchestrator.support.processes import POLL_SECONDS, check_stop
 
 _WATCH_SECONDS = 300
+_QUIET_SECONDS = 90  # a sound watch has a bookmark each minute
+_RELIST_SECONDS = 8  # for which the pods still count as current once a watch has ended
+_LONGEST_PAUSE = 3
+_REFUSED_SECONDS = 30  # for which the login may be refused before the run ends
 
 
-def _key(pod: Json) -> tuple[str, int]:
+class LoginRefused(MlmatrixError):
+    """Ends the run and no task, so that --resume or `collect` adopts the Jobs."""
+
+    def __init__(self, error: ApiError) -> None:
+        super().__init__(
+            f"{str(error).rstrip('.')}. The Jobs go on. Once `mlmatrix doctor` passes, "
+            "carry on with `mlmatrix run --resume`, or with `mlmatrix collect` after `render`."
+        )
+
+
+def _key(pod: Json) -> tuple[str, str]:
     metadata = pod["metadata"]
-    return metadata["labels"].get(ATTEMPT_LABEL, ""), int(metadata.get("annotations", {}).get(RANK_ANNOTATION, 0))
+    return metadata["labels"].get(ATTEMPT_LABEL, ""), metadata.get("annotations", {}).get(RANK_ANNOTATION, "0")
+
+
+def _essentials(pod: Json) -> Json:
+    """Raises an error for what is no pod, which must not reach the tasks' threads."""
+    metadata = {**pod["metadata"], "managedFields": None}
+    if not (metadata["uid"] and metadata["name"] and pod["spec"]["containers"] and pod["status"]["phase"]):
+        raise ValueError("a pod lacks its name, containers or phase")
+    return {"metadata": metadata, "spec": pod["spec"], "status": pod["status"]}
 
 
 class Pods:
@@ -23,27 +49,53 @@ class Pods:
     def __init__(self, api: Api, run: str) -> None:
         self.api, self._selector = api, f"{RUN_LABEL}={run}"
         self._changed = threading.Condition()
-        self._pods: dict[tuple[str, int], Json] = {}  # a pod that is gone stays, marked as deleted
-        self._failure: ApiError | None = None
-        self.is_current = True  # False while the API server is away, when no clock may run
+        self._pods: dict[tuple[str, str], Json] = {}  # a pod that is gone stays, marked as deleted
+        self._released: set[str] = set()  # the attempts whose pods nobody will ask for
+        self._current_until = time.monotonic()
+        self._has_listed = False
+        self._error: Exception | None = None  # of the last listing
+        self._refused_since: float | None = None
 
     @classmethod
     def watching(cls, api: Api, run: str) -> "Pods":
-        """Lists the run's pods, and follows them until this process ends."""
+        """Follows the run's pods until this process ends. Returns once they are listed, or that has failed."""
         pods = cls(api, run)
-        threading.Thread(target=pods._follow, args=[pods._list()], daemon=True).start()
+        threading.Thread(target=pods._follow, daemon=True).start()
+        give_up = time.monotonic() + _RELIST_SECONDS
+        with pods._changed:
+            while not (pods._has_listed or pods._error) and time.monotonic() < give_up:
+                pods._changed.wait(POLL_SECONDS)
+                check_stop()
         return pods
+
+    @property
+    def is_current(self) -> bool:
+        """False while the API server is away, when no clock may run."""
+        return time.monotonic() < self._current_until
+
+    def outage(self) -> str | None:
+        """What to tell the user while the pods are not current. Raises an error if waiting cannot help."""
+        if self.is_current:
+            return None
+        error, refused_since = self._error, self._refused_since
+        if isinstance(error, ApiError):
+            if error.status == 403 and not self._has_listed and not self.api.is_recovering:
+                raise CellError("rejected", f"{error}. `mlmatrix doctor` checks each permission.")
+            if refused_since and time.monotonic() > refused_since + _REFUSED_SECONDS:
+                raise LoginRefused(error)
+            if not self.api.has_answered and time.monotonic() > self._current_until + _RELIST_SECONDS:
+                raise MlmatrixError(f"{str(error).rstrip('.')}. Check the kubeconfig's context, and try again.")
+        cause = f"its answer cannot be read ({error!r})" if error and not isinstance(error, ApiError) else error
+        return outage_notice("the API server", self._current_until, str(cause or ""))
 
     def next(self, attempt: str, seen: list[Json | None], seconds: float) -> list[Json | None]:
         """The attempt's pods by rank, as soon as they differ from `seen` or the time is up."""
 
         def current() -> list[Json | None]:
-            return [self._pods.get((attempt, rank)) for rank in range(len(seen))]
+            return [self._pods.get((attempt, str(rank))) for rank in range(len(seen))]
 
         with self._changed:
-            self._changed.wait_for(lambda: self._failure or any(map(is_not, current(), seen)), seconds)
-            if self._failure:
-                raise self._failure
+            self._changed.wait_for(lambda: any(map(is_not, current(), seen)), seconds)
             return current()
 
     def latest(self, pod: Json) -> Json:
@@ -54,54 +106,69 @@ class Pods:
         with self._changed:
             return list(self._pods.values())
 
-    def _note(self, pod: Json, *, deleted: bool = False) -> None:
+    def release(self, attempt: str) -> None:
+        """Lets the attempt's pods be forgotten once they are gone, so that a large run does not pile them up."""
         with self._changed:
-            self._pods[_key(pod)] = {**pod, "deleted": deleted}
+            self._released.add(attempt)
+
+    def _note(self, pod: Json, *, deleted: bool = False) -> None:
+        key = _key(pod)
+        with self._changed:
+            if deleted and key[0] in self._released:
+                self._pods.pop(key, None)
+            else:
+                self._pods[key] = {**_essentials(pod), "deleted": deleted}
             self._changed.notify_all()
 
+    def _follow(self) -> None:
+        """Lists and watches in turn, whatever goes wrong. Where no watch works, that amounts to polling."""
+        pause = 0.1
+        while True:
+            began = time.monotonic()
+            try:
+                version = self._list()
+            except Exception as error:
+                self._note_failure(error)
+            else:
+                with suppress(Exception):  # the next listing mends it, or says what is wrong
+                    self._stream(version)
+                self._current_until = min(self._current_until, time.monotonic() + _RELIST_SECONDS)
+            pause = 0.2 if time.monotonic() - began > _QUIET_SECONDS else min(pause * 2, _LONGEST_PAUSE)
+            time.sleep(max(pause, self._error.retry_after if isinstance(self._error, ApiError) else 0))
+
+    def _note_failure(self, error: Exception) -> None:
+        is_refusal = isinstance(error, ApiError) and error.status in (401, 403)
+        self._refused_since = (self._refused_since or time.monotonic()) if is_refusal else None
+        self._error, self._current_until = error, min(self._current_until, time.monotonic())
+
     def _list(self) -> str:
-        listing = self.api.call("GET", self.api.path("pods"), labelSelector=self._selector)
+        listing = self.api.call("GET", self.api.path("pods"), labelSelector=self._selector, patience=0)
         present = {pod["metadata"]["uid"] for pod in listing["items"]}
-        for pod in self.all():
-            if pod["metadata"]["uid"] not in present:
-                self._note(pod, deleted=True)
-        for pod in listing["items"]:
-            self._note(pod)
-        self.is_current = True
+        with self._changed:
+            for pod in self.all():
+                if pod["metadata"]["uid"] not in present:
+                    self._note(pod, deleted=True)
+            for pod in listing["items"]:
+                self._note(pod)
+            self._note_contact()
+            self._has_listed, self._error, self._refused_since = True, None, None
+            self._changed.notify_all()
         return str(listing["metadata"]["resourceVersion"])
 
-    def _follow(self, version: str | None) -> None:
-        """After any break but a clean end it lists again, which also answers a 410."""
-        try:
-            while True:
-                version = self._stream(version or self._list())
-        except ApiError as error:
-            with self._changed:
-                self._failure = error
-                self._changed.notify_all()
+    def _note_contact(self) -> None:
+        self._current_until = time.monotonic() + _QUIET_SECONDS + _RELIST_SECONDS
 
-    def _stream(self, version: str) -> str | None:
+    def _stream(self, version: str) -> None:
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "timeoutSeconds": _WATCH_SECONDS,
             "resourceVersion": version,
         }
-        try:
-            for line in self.api.lines(
-                self.api.path("pods"), _WATCH_SECONDS + 30, labelSelector=self._selector, **query
-            ):
-                event = json.loads(line)
-                if event["type"] == "ERROR":
-                    return None
-                version = event["object"]["metadata"]["resourceVersion"]
-                if event["type"] != "BOOKMARK":
-                    self._note(event["object"], deleted=event["type"] == "DELETED")
-            return version
-        except (ApiError, ValueError) as error:
-            if isinstance(error, ApiError) and error.status == 403 and not self.api.is_recovering:
-                raise
-            self.is_current = False
-            return None
-        finally:
-            time.sleep(0.2)  # a server that ends each watch at once must not be hammered
+        for line in self.api.lines(self.api.path("pods"), _QUIET_SECONDS, labelSelector=self._selector, **query):
+            event = json.loads(line)
+            if event["type"] == "ERROR":
+                return
+            if event["type"] != "BOOKMARK":
+                self._note(event["object"], deleted=event["type"] == "DELETED")
+            self._note_contact()

@@ -15,6 +15,7 @@ from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt, Ending,
 from orchestrator.backends.ray import agent
 from orchestrator.backends.ray.cluster import Cluster
 from orchestrator.backends.ray.hosts import RemoteHost
+from orchestrator.backends.waiting import longest_seconds
 from orchestrator.errors import CellError
 from orchestrator.runner import group
 from orchestrator.spec.axes import canonical
@@ -106,7 +107,7 @@ class RayBackend:
         warnings = self._start(attempt, hosts)
         notify(f"running on {', '.join(dict.fromkeys(each['address'] for each in facts))}")
         try:
-            answers = self.cluster.get(*(host.waiting() for host in hosts))
+            answers = self.cluster.get(*(host.waiting() for host in hosts), seconds=longest_seconds(order))
         except OSError as error:
             raise CellError("lost", f"a worker lost its container: {error.strerror}. Check its engine.") from None
         endings = (host.finish(*pair) for host, *pair in zip(hosts, answers, evidence, strict=True))
@@ -162,7 +163,8 @@ class RayBackend:
 
 def _common_ports(hosts: list[RemoteHost]) -> int:
     count = group.ports_needed(len(hosts))
-    while True:
+    for _ in range(100):
         first = int(hosts[0].ask("free_ports", count))
         if all(host.ask("are_free", first, count) for host in hosts[1:]):
             return first
+    raise CellError("lost", f"no {count} ports in a row are free on all of the task's workers.")

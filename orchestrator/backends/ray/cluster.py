@@ -16,6 +16,7 @@ from orchestrator.support.processes import check_stop, interruptible
 from orchestrator.support.text import last_lines
 
 _SURVEY_SECONDS = 60
+_ANSWER_SECONDS = 3600  # enough to pull a large image
 
 
 class Cluster:
@@ -102,9 +103,10 @@ class Cluster:
             max_concurrency=2,  # `close` must get through
         ).remote(prefix)
 
-    def get(self, *calls: Any) -> list[Any]:
-        """Fails as soon as any of them does."""
-        while True:
+    def get(self, *calls: Any, seconds: float = _ANSWER_SECONDS) -> list[Any]:
+        """Fails as soon as any of them does, or once the time is up."""
+        give_up = time.monotonic() + seconds
+        while time.monotonic() < give_up:
             check_stop()
             try:
                 done, pending = self._ray.wait(list(calls), num_returns=len(calls), timeout=0.25)
@@ -115,6 +117,7 @@ class Cluster:
                 raise (error.cause if isinstance(error.cause, OSError) else _lost(error)) from None
             except self._ray.exceptions.RayError as error:
                 raise _lost(error) from None
+        raise CellError("lost", f"the Ray worker has not answered for {seconds:g}s. Check its node and its engine.")
 
     def release(self, room: Any, agents: Sequence[Any]) -> None:
         for each in reversed(agents):  # the first made the network that the others' containers are on
