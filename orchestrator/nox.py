@@ -5,6 +5,7 @@ from orchestrator.nox import add_sessions
 add_sessions()
 """
 
+import atexit
 import logging
 import os
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from orchestrator.cli.release import qualify_release
 from orchestrator.errors import ExitCode, MlmatrixError
 from orchestrator.resolve.lockfile import LockFile, read_lock_file
 from orchestrator.spec.load import load_spec
+from orchestrator.support.streams import flush_or_discard
 
 
 def add_sessions(file: str | os.PathLike[str] = "matrix.yaml", *, name: str = "matrix") -> None:
@@ -61,6 +63,7 @@ def _quiet_libraries() -> Iterator[None]:
 
 
 def _end(session: nox.Session, code: int, failure: str) -> None:
+    atexit.register(flush_or_discard)  # nox has more to say, perhaps to a reader who has left
     if code == ExitCode.FAILED:
         session.error(failure)
     if code:

@@ -7,6 +7,7 @@ import pty
 import subprocess
 import sys
 import termios
+from subprocess import PIPE, STDOUT
 
 import pytest
 
@@ -39,10 +40,15 @@ def test_no_commands_exit_code_depends_on_its_reader(project):
     assert without_reader(project, *project.command, "run", "--no-such-flag") == 2
 
 
-def test_nox_keeps_the_verdict_too(project):
+def test_nox_keeps_the_verdict_when_its_reader_leaves_after_the_last_progress(project):
     project.spec()
     project.write("noxfile.py", "from orchestrator.nox import add_sessions\nadd_sessions()")
-    assert (without_reader(project, *NOX, *project.flags, "--out", project.out), verdict(project)) == (0, "passed")
+    env = {name: value for name, value in project.env.items() if name != "PYTHONUNBUFFERED"}
+    command, pipes = [*NOX, *project.flags, "--out", project.out], {"stdout": PIPE, "stderr": STDOUT}
+    with subprocess.Popen(command, cwd=project.path, env=env, **pipes) as process:
+        assert any(b"unit: passed" in line for line in process.stdout)
+        process.stdout.close()
+    assert (process.returncode, verdict(project)) == (0, "passed")
 
 
 @pytest.mark.parametrize("redirection", ["<&- >&- 2>&-", ">/dev/full 2>&1"])

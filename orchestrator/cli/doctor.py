@@ -19,6 +19,7 @@ from orchestrator.environments.registry import Repository
 from orchestrator.errors import ExitCode, Interrupted, MlmatrixError
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.model import RunKeys
+from orchestrator.support import disk
 from orchestrator.support.text import counted, printable
 
 _LOW_DISK_BYTES = 5 << 30
@@ -69,11 +70,14 @@ def _findings(check: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
         yield from check()
     except Interrupted:
         raise
-    except (MlmatrixError, OSError) as error:
+    except MlmatrixError as error:
         yield Finding("problem", str(error))
+    except OSError as error:
+        yield Finding("problem", disk.describe(error))
 
 
 def _machine(places: Places) -> Iterator[Finding]:
+    disk.check_temporary_folder()
     with places.cache.scratch() as scratch:
         free = shutil.disk_usage(scratch).free
     advice = " Run `mlmatrix clean`, or move it with MLMATRIX_CACHE_DIR." if free < _LOW_DISK_BYTES else ""

@@ -115,6 +115,7 @@ def collect(out: Path, namespace: str | None, context: str | None) -> ExitCode:
         queue(orders, Environment())
 
     with folder.held():
+        folder.forget_qualification()
         with board.showing():
             run_all(queue_all, tasks.run, min(len(orders), 1000) or 1)
             if STOP.is_set():

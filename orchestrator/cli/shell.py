@@ -22,6 +22,7 @@ from orchestrator.environments.kept import KeptFolder
 from orchestrator.errors import CellError, MlmatrixError, UsageError
 from orchestrator.schedule.durations import Durations
 from orchestrator.schedule.orders import check_inputs, orders_for
+from orchestrator.support.disk import check_temporary_folder
 from orchestrator.support.files import remove_tree
 from orchestrator.support.processes import check_stop
 
@@ -35,6 +36,7 @@ def shell(options: Options, command: Sequence[str]) -> int:
         space.named_backend = None
     name = space.backend_name
     backend, maker = space.backend(name), space.maker(name)
+    check_temporary_folder()
     with space.cache.in_use():
         with space.board.showing():
             (planned,) = space.plan(maker.target_of, backend.check, backend.offered())

@@ -35,9 +35,22 @@ class Outlet(io.RawIOBase):
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.ECONNRESET):
                 self.loss = error
-            with open(os.devnull, "wb") as null:
-                os.dup2(null.fileno(), self.descriptor)
+            _discard(self.descriptor)
             return len(data)
+
+
+def _discard(descriptor: int) -> None:
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), descriptor)
+
+
+def flush_or_discard() -> None:
+    """For the end of a process that is not ours: Python exits 120 where its own last flush fails."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            _discard(stream.fileno())
 
 
 def _fill_closed_descriptors() -> None:
