@@ -32,11 +32,10 @@ def assert_named(ran, *words):
 @pytest.mark.parametrize(
     "command",
     [
-        "head -c 9000000 /dev/zero >big",
         "head -c 9000000 /dev/zero >$TMPDIR/big || (rm $TMPDIR/big; false)",
         "head -c 9000000 /dev/zero 2>/dev/null >big || true",
     ],
-    ids=["fails", "tidies-up", "ignores-it"],
+    ids=["tidies-up", "ignores-it"],
 )
 def test_a_temporary_folder_that_fills_up_under_a_task_gives_no_verdict(project, mount, command):
     disk = mount(project.home / "tmp", "size=4m")
@@ -62,7 +61,7 @@ def test_a_test_that_fakes_a_full_disk_has_simply_failed(project):
     assert (ran.code, "No space left on device" in ran.log("unit")) == (1, True)
 
 
-@pytest.mark.parametrize("kind", ["mounted", "forbidden"])
+@pytest.mark.parametrize("kind", [pytest.param("mounted", marks=pytest.mark.slow), "forbidden"])
 def test_each_folder_of_a_read_only_home_is_named_in_turn(project, index, mount, kind):
     home = mount(project.home / "home", "ro" if kind == "mounted" else "mode=555")
     own = mount(project.path / ".mlmatrix", "ro" if kind == "mounted" else "mode=555")

@@ -97,6 +97,7 @@ def test_what_a_killed_run_left_and_optional_cells_without_a_verdict_are_run(pro
     assert matrix.again() == (3, [])
 
 
+@pytest.mark.slow
 def test_a_runs_folder_is_enough_in_another_checkout(project, matrix):
     matrix.breaks("a1-x", "a2-x")
     assert project.run("--suite", "x").code == 1

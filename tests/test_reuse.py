@@ -12,7 +12,8 @@ from helpers.project import ROOT, TRIVIAL
 
 
 @pytest.fixture(autouse=True)
-def own_state(project):
+def own_key_and_passes(project):
+    project.write("unique", str(project.home))
     project.env["XDG_STATE_HOME"] = str(project.home / "state")
 
 
@@ -97,6 +98,7 @@ def test_a_service_image_that_has_moved_under_its_tag_counts(project, engine):
         api.remove_image(f"{name}:1")
 
 
+@pytest.mark.slow
 def test_on_a_cluster_what_cannot_be_seen_is_not_reused(project, cluster):
     project.spec()
     assert [is_reused(project), is_reused(project)] == [False, True]
