@@ -99,7 +99,7 @@ class _Reader:
             tag = tag.rpartition(":")[2]
         if not stack and tag not in _ROOTS:
             raise UnreadableReport(f"its root is <{tag}>, so it is not a JUnit report")
-        if len(stack) >= MAX_DEPTH or len(self.cases) >= MAX_CASES:
+        if len(stack) >= MAX_DEPTH or (len(self.cases) >= MAX_CASES and tag == "testcase"):
             raise UnreadableReport(f"it is beyond the limits of {MAX_DEPTH} levels and {MAX_CASES:,} tests")
         in_pytests = bool(stack) and getattr(stack[-1], "is_pytests", False)
         if tag != "testcase":

@@ -149,7 +149,7 @@ class Mask:
 
     def value(self, value: Any) -> Any:
         """A copy of text, or of lists and mappings of text."""
-        if isinstance(value, str) and self._forms:
+        if isinstance(value, str) and value and self._forms:
             return self.data(value.encode("utf-8", "surrogatepass")).decode("utf-8", "surrogatepass")
         if isinstance(value, (list, tuple)):
             return [self.value(item) for item in value]
