@@ -14,7 +14,7 @@ PLAIN = "matrix: {python: [3.11, 3.12]}\n" + SUITES
 
 
 @pytest.fixture
-def command(project, capsys, monkeypatch):
+def command(project, capfd, monkeypatch):
     """In this process, since these commands start nothing and there are many."""
     monkeypatch.chdir(project.path)
     for name in ("MLMATRIX_CACHE_DIR", "DOCKER_HOST", "KUBECONFIG"):
@@ -22,7 +22,7 @@ def command(project, capsys, monkeypatch):
 
     def run(spec, *arguments):
         project.write("matrix.yaml", spec)
-        return Ran(invoke(arguments or ["list", "--json"]), *capsys.readouterr(), project.out)
+        return Ran(invoke(arguments or ["list", "--json"]), *capfd.readouterr(), project.out)
 
     return run
 

@@ -156,6 +156,7 @@ def test_the_projects_constraints_overrides_and_exclusions_hold(project, publish
     published.add("top", "1", requires=["dep<5", "util", "absent"])
     published.add("scoped", "1", requires=["core<5", "gone"])
     more = """[tool.uv]
+        dev-dependencies = ["util"]
         constraint-dependencies = ["util<9"]
         override-dependencies = ["dep>=8", {package = {name = "scoped"}, dependencies = ["core==8"]}]
         exclude-dependencies = ["absent", {package = {name = "scoped", version = "1"}, dependencies = ["gone"]}]"""
@@ -164,7 +165,7 @@ def test_the_projects_constraints_overrides_and_exclusions_hold(project, publish
         "top": {"requirements": "top"},
         "scoped": {"requirements": "scoped"},
         "spec-wins": {"requirements": "top", "resolve": {"overrides": "dep==8"}},
-        "ignored": {"requirements": "util", "resolve": {"ignore-uv": "constraint-dependencies"}},
+        "ignored": {"requirements": "--group dev", "resolve": {"ignore-uv": "constraint-dependencies"}},
     }
     assert lock_cases(project, published, cases).code == 0
     assert locked_cases(project) == {
@@ -207,14 +208,19 @@ def test_a_source_that_cannot_be_honoured_is_refused(project, published):
     package(project, "dep")
     for case, (source, _) in refused.items():
         package(project, case, "dep", more=f"[tool.uv.sources]\ndep = {source}")
+    package(project, "unnamed", name="no name")
+    package(project, "untyped", more="[tool.uv.index]\nurl = 'x'")
     package(project, "sourceless", "core", more=WORKSPACE)
     package(project, "indirect", "plugin", more=WORKSPACE)
     for case in ("sourceless", "indirect"):
         package(project, f"{case}/libs/core")
-    cases = {case: {} for case in (*refused, "sourceless", "indirect")} | {"pinned": {"requirements": "dep==9"}}
+    cases = {case: {} for case in (*refused, "sourceless", "indirect", "unnamed", "untyped")} | {
+        "pinned": {"requirements": "dep==9"}
+    }
 
     ran = lock_cases(project, published, cases, project="${{ matrix.case }}")
     expected = [*(text for _, text in refused.values()), "`core = { workspace = true }`", "Add core to requirements"]
+    expected += ['project.name: "no name" is not a package name', "tool.uv.index: Input should be a valid list"]
     assert (ran.code, [text for text in expected if text not in ran.stderr]) == (2, []), ran
 
 

@@ -7,9 +7,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.resolve.lock import Lock, Package
+from orchestrator.resolve.pyproject import Scoped, read_tool_uv
 from orchestrator.resolve.requirements import one_spelling
 from orchestrator.resolve.sources import read_toml
-from orchestrator.resolve.tool_uv import Scoped, read_tool_uv
 from orchestrator.resolve.workspaces import Project, name_in
 from orchestrator.spec.model import Resolve
 from orchestrator.spec.versions import parse_version

@@ -147,7 +147,8 @@ class Needs:
     def _project_of(self, local: Local) -> Project | None:
         """A wheel has the sources of the folder that it is built from, so that one lock fits both."""
         if local.path.is_dir():
-            return self.projects.at(local.path)
+            project = self.projects.at(local.path)
+            return project if project.name else None  # uv reads sources only beside a [project]
         return self.home.members.get(local.metadata.name) if self.has_project else None
 
     def _heeds_sources(self, name: str) -> bool:

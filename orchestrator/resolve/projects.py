@@ -3,7 +3,6 @@
 import configparser
 import email
 import re
-import tomllib
 import zipfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.errors import UsageError
-from orchestrator.resolve.sources import Sources
+from orchestrator.resolve.pyproject import Pyproject, checked
+from orchestrator.resolve.sources import Sources, read_toml
 from orchestrator.spec.versions import parse_specifier, parse_version
 
 
@@ -72,10 +72,9 @@ def lower_bound(specifier: SpecifierSet) -> Version | None:
 
 def pyproject_of(folder: Path) -> dict[str, Any]:
     path = folder / "pyproject.toml"
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
-    except ValueError as error:
-        raise UsageError(f"{path}: not valid TOML: {error}") from None
+    keys = read_toml(path)
+    checked(Pyproject, keys, path)
+    return keys
 
 
 def is_installable(folder: Path) -> bool:

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.resolve.projects import is_installable, pyproject_of
+from orchestrator.resolve.pyproject import read_tool_uv
 from orchestrator.resolve.sources import expand_variables, local_path, location
 from orchestrator.spec.document import decode
 from orchestrator.support.text import suggestion, without_logins
@@ -126,9 +127,10 @@ class Requirements:
         self._open.pop()
 
     def _group(self, home: Path, name: str, parents: tuple[str, ...], kind: Line) -> None:
-        groups = {
-            str(canonicalize_name(key)): items for key, items in pyproject_of(home).get("dependency-groups", {}).items()
-        }
+        pyproject = pyproject_of(home)
+        groups = {str(canonicalize_name(key)): items for key, items in pyproject.get("dependency-groups", {}).items()}
+        if more := read_tool_uv(pyproject.get("tool", {}).get("uv"), home / "pyproject.toml").dev_dependencies:
+            groups["dev"] = [*groups.get("dev", []), *more]
         name = canonicalize_name(name)
         if name not in groups:
             raise BadRequirement(

@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from uv import find_uv_bin
 
 from orchestrator.errors import MlmatrixError, UsageError
+from orchestrator.resolve.pyproject import Tools, checked, read_tool_uv
 from orchestrator.support import processes
 
 # The uv settings that say how to reach an index. Those that would change a resolution are not carried over.
@@ -110,8 +111,10 @@ def _uv_variables() -> dict[str, Any]:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path}: cannot be read as TOML: {error}") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
 
 
 def _uv_files(folders: Iterable[Path]) -> Iterator[tuple[dict[str, Any], Path]]:
@@ -130,7 +133,13 @@ def _uv_files(folders: Iterable[Path]) -> Iterator[tuple[dict[str, Any], Path]]:
 
 def _nearest_uv_file(folder: Path) -> tuple[dict[str, Any], Path]:
     for place in (folder, *folder.parents):
-        if keys := read_toml(place / "uv.toml") or read_toml(place / "pyproject.toml").get("tool", {}).get("uv"):
+        file = place / "uv.toml"
+        if not (keys := read_toml(file)):
+            file = place / "pyproject.toml"
+            tools = checked(Tools, read_toml(file).get("tool"), file, ("tool",))
+            keys = tools.uv
+        if keys:
+            read_tool_uv({"index": keys.get("index", [])}, file)
             return keys, place
     return {}, folder
 

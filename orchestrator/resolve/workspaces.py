@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.errors import UsageError
 from orchestrator.resolve.projects import pyproject_of
+from orchestrator.resolve.pyproject import Source, ToolUv, read_tool_uv
 from orchestrator.resolve.sources import Index, location
-from orchestrator.resolve.tool_uv import Source, ToolUv, read_tool_uv
 from orchestrator.support.once import Once
 from orchestrator.support.text import suggestion, without_logins
 

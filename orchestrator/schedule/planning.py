@@ -14,7 +14,7 @@ from orchestrator.spec.cell import Cell
 from orchestrator.spec.sample import sample
 from orchestrator.spec.selection import Selection
 from orchestrator.spec.settings import Settings
-from orchestrator.support.processes import cpu_count
+from orchestrator.support.processes import check_stop, cpu_count
 
 Check = Callable[[Settings], list[str]]  # as Backend.check
 
@@ -55,6 +55,7 @@ class Planner:
         return bool(answer) or (answer is None and not (outcome and outcome.status == "infeasible"))
 
     def _plan(self, cell: Cell) -> Planned:
+        check_stop()
         settings = self.locker.spec.settle(cell)
         planned = Planned(cell, CellRecord(cell.id, cell.axes))
         self._describe(planned, settings)

@@ -115,7 +115,7 @@ class Model(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _note_nulls(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
-        if not isinstance(data, dict):
+        if not isinstance(data, dict) or None not in data.values():
             return handler(data)
         names = {field.alias: name for name, field in cls.model_fields.items()}
         nulls = {key for key, value in data.items() if value is None and key in names}

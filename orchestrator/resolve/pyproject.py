@@ -1,7 +1,7 @@
-"""The keys of [tool.uv] that decide what is installed, checked as uv checks them."""
+"""The keys of pyproject.toml and uv.toml that decide what is installed, checked as uv checks them."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -105,13 +105,46 @@ class ToolUv(Table):
     exclude_dependencies: list[PlainOrScoped] = []
 
 
-def read_tool_uv(keys: Any, file: Path) -> ToolUv:
+class ProjectTable(Table):
+    name: Package | None = None
+    version: str | None = None
+    requires_python: str = ""
+    dependencies: list[str] = []
+    optional_dependencies: dict[str, list[str]] = {}
+    dynamic: list[str] = []
+    classifiers: list[str] = []
+
+
+class BuildSystem(Table):
+    requires: list[str] = []
+
+
+class Tools(Table):
+    uv: dict[str, Any] = {}
+    poetry: dict[str, Any] = {}
+
+
+class Pyproject(Table):
+    project: ProjectTable | None = None
+    build_system: BuildSystem | None = None
+    dependency_groups: dict[str, list[str | dict[str, str]]] = {}
+    tool: Tools | None = None
+
+
+T = TypeVar("T", bound=Table)
+
+
+def checked(table: type[T], keys: Any, file: Path, place: tuple[str, ...] = ()) -> T:
+    """`keys` as a table, or an error that names the first wrong key. `place` is where in the file they stand."""
     try:
-        return ToolUv.model_validate(keys) if keys else ToolUv.model_construct()
+        return table.model_validate(keys) if keys else cast(T, table.model_construct())
     except ValidationError as error:
         problem = error.errors()[0]
-        table = ["tool", "uv"] if file.name == "pyproject.toml" else []
-        names = [key for key in problem["loc"] if isinstance(key, str) and key not in ("text", "table")]
-        place = ".".join([*table, *names])
+        names = [key for key in problem["loc"] if isinstance(key, str) and key not in ("text", "table", "str")]
         cause = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"].removeprefix("Value error, ")
-        raise UsageError(f"{file}: {place}: {cause.splitlines()[0]}. uv refuses it too.") from None
+        cause = cause.splitlines()[0].partition(" or instance of")[0].rstrip(".")
+        raise UsageError(f"{file}: {'.'.join([*place, *names])}: {cause}. Correct it there.") from None
+
+
+def read_tool_uv(keys: Any, file: Path) -> ToolUv:
+    return checked(ToolUv, keys, file, ("tool", "uv") if file.name == "pyproject.toml" else ())
