@@ -75,3 +75,17 @@ def test_a_dead_worker_costs_an_attempt(project, ray):
     ray.start("node-1")
     assert (ran.code, [fault["reason"] for suite in ran.cell["suites"] for fault in suite["faults"]]) == (0, ["lost"])
     assert ray.leftovers(started.run) == []
+
+
+@pytest.mark.slow
+def test_a_lost_head_ends_the_run_with_no_verdict_and_it_can_be_resumed(project, ray):
+    project.spec(suites={"unit": HELD})
+    started = project.start_run(RAY_gcs_rpc_server_reconnect_timeout_s="10")
+    started.wait_until_it_says("running on")
+    ray.kill("control")
+    ran = started.finish()
+    ray.restart()
+    assert (ran.code, "has not answered for 10s" in ran.stderr) == (3, True), ran
+    wait_for(lambda: not ray.docker.busy(started.run) or ray.release(started.run), "the first container to end")
+    ran = project.start_run("--resume").release(ray)
+    assert (ran.code, ran.faults("unit"), ray.leftovers(started.run)) == (0, [], []), ran

@@ -66,6 +66,11 @@ class Ray:
         self.nodes[host].kill()
         self.nodes.pop(host).wait()
 
+    def restart(self):
+        for host in list(self.nodes):
+            self.kill(host)
+        self.__enter__()
+
     def __exit__(self, *_):
         for host in list(self.nodes):
             self.kill(host)

@@ -11,6 +11,7 @@ from typing import Any
 
 from orchestrator.backends import ports
 from orchestrator.backends.ray import agent
+from orchestrator.backends.ray.head import Head, take_over_patience
 from orchestrator.errors import CellError, MlmatrixError, UsageError
 from orchestrator.support.processes import check_stop, interruptible
 from orchestrator.support.text import last_lines
@@ -20,10 +21,12 @@ _ANSWER_SECONDS = 3600  # enough to pull a large image
 
 
 class Cluster:
-    def __init__(self, ray: Any) -> None:
-        """`ray` is the module, which only `connect` imports."""
+    def __init__(self, ray: Any, address: str, patience: int) -> None:
+        """Joins the cluster. `ray` is the module, which only `connect` imports."""
         self._ray = ray
         self._agent = ray.remote(agent.Agent)
+        self._join(address)
+        self._head = Head(address, patience, ray.nodes)
 
     @classmethod
     def connect(cls, address: str | None) -> "Cluster":
@@ -42,15 +45,14 @@ class Cluster:
         os.environ.update(
             RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_USAGE_STATS_ENABLED="0", RAY_IGNORE_UNHANDLED_ERRORS="1"
         )
+        patience = take_over_patience()
         try:
             import ray
         except ImportError:
             raise UsageError("the ray back end needs Ray. Install mlmatrix[ray], with the cluster's version.") from None
         for module in (agent, ports):
             ray.cloudpickle.register_pickle_by_value(module)
-        cluster = cls(ray)
-        cluster._join(str(address))
-        return cluster
+        return cls(ray, str(address), patience)
 
     def _join(self, address: str) -> None:
         options = {"log_to_driver": False, "logging_level": logging.ERROR, "ignore_reinit_error": True}
@@ -66,7 +68,7 @@ class Cluster:
 
     def nodes(self) -> dict[str, dict[str, float]]:
         """The resources of each live node, by its id."""
-        return {node["NodeID"]: node["Resources"] for node in self._ray.nodes() if node["Alive"]}
+        return {node["NodeID"]: node["Resources"] for node in self._head.call(self._ray.nodes) if node["Alive"]}
 
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """The answers by node, of those nodes with CPUs that give one."""
@@ -86,28 +88,31 @@ class Cluster:
     def reserve(self, bundle: dict[str, float], count: int, among: Sequence[str]) -> Any:
         """Room for all of a task's hosts, or for none. It goes with this process."""
         selector = [{"ray.io/node-id": f"in({','.join(among)})"}] * count if among else None
-        return self._ray.util.placement_group([bundle] * count, "SPREAD", bundle_label_selector=selector)
+        place = self._ray.util.placement_group
+        return self._head.call(lambda: place([bundle] * count, "SPREAD", bundle_label_selector=selector))
 
     def is_reserved(self, room: Any) -> bool:
-        return bool(room.wait(0.5))
+        return bool(self._head.call(lambda: room.wait(0.5)))
 
     def start_agent(self, room: Any, rank: int, bundle: dict[str, float], prefix: str) -> Any:
         strategy = self._ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(room, rank)
         others = {name: amount for name, amount in bundle.items() if name not in ("CPU", "GPU", "memory")}
-        return self._agent.options(
+        actor = self._agent.options(
             num_cpus=bundle["CPU"],
             num_gpus=bundle.get("GPU", 0),
             resources=others,
             scheduling_strategy=strategy,
             max_restarts=0,
             max_concurrency=2,  # `close` must get through
-        ).remote(prefix)
+        )
+        return self._head.call(lambda: actor.remote(prefix))
 
     def get(self, *calls: Any, seconds: float = _ANSWER_SECONDS) -> list[Any]:
         """Fails as soon as any of them does, or once the time is up."""
         give_up = time.monotonic() + seconds
         while time.monotonic() < give_up:
             check_stop()
+            self._head.check()
             try:
                 done, pending = self._ray.wait(list(calls), num_returns=len(calls), timeout=0.25)
                 answers = self._ray.get(done)
@@ -120,10 +125,11 @@ class Cluster:
         raise CellError("lost", f"the Ray worker has not answered for {seconds:g}s. Check its node and its engine.")
 
     def release(self, room: Any, agents: Sequence[Any]) -> None:
+        self._head.check()
         for each in reversed(agents):  # the first made the network that the others' containers are on
             with suppress(self._ray.exceptions.RayError):
                 self._ray.get(each.close.remote(), timeout=30)
-        self._ray.util.remove_placement_group(room)
+        self._head.call(lambda: self._ray.util.remove_placement_group(room))
 
 
 def _lost(error: Exception) -> CellError:
