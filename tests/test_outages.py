@@ -58,7 +58,7 @@ def test_tasks_that_end_or_are_due_during_an_outage_keep_their_first_attempt(pro
     started.wait_until_it_says("running on", times=2)
     proxy.intercept, proxy.rewrite = answer_all(503), lambda path, line: None
     cluster.release(started.run)
-    started.wait_until_it_says("waiting for the API server", times=2)
+    started.wait_until_it_says("waiting for the cluster", times=2)
     wait_for(lambda: not cluster.busy(started.run), "the pods to end")
     proxy.intercept, proxy.rewrite = lambda request: False, lambda path, line: line
     ran = started.finish()

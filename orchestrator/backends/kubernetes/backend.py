@@ -118,7 +118,7 @@ class KubernetesBackend:
             if error.status == 401:
                 raise LoginRefused(error) from None
             if error.is_transient or self.api.is_recovering:
-                raise Busy(f"waiting for the API server: {error}") from None
+                raise Busy(f"waiting for the cluster: {error}") from None
             raise
 
     def _create_all(self, attempt: Attempt) -> None:

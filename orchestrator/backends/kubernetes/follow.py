@@ -107,7 +107,7 @@ class Follower:
             return self._without_pod()
         except ApiError as error:
             if error.is_transient or self.api.is_recovering:
-                return pods.Wait(f"waiting for the API server: {error}")
+                return pods.Wait(f"waiting for the cluster: {error}")
             raise
 
     def _last_warning(self, pod: Json | None) -> str:

@@ -85,8 +85,8 @@ class Pods:
                 raise LoginRefused(error)
             if not self.api.has_answered and time.monotonic() > self._current_until + _RELIST_SECONDS:
                 raise MlmatrixError(f"{str(error).rstrip('.')}. Check the kubeconfig's context, and try again.")
-        cause = f"its answer cannot be read ({error!r})" if error and not isinstance(error, ApiError) else error
-        return outage_notice("the API server", self._current_until, str(cause or ""))
+        cause = f"an answer cannot be read ({error!r})" if error and not isinstance(error, ApiError) else error
+        return outage_notice("the cluster", self._current_until, str(cause or ""))
 
     def next(self, attempt: str, seen: list[Json | None], seconds: float) -> list[Json | None]:
         """The attempt's pods by rank, as soon as they differ from `seen` or the time is up."""
