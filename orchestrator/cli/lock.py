@@ -12,7 +12,6 @@ from orchestrator.resolve.lockfile import LockFile, merged
 from orchestrator.resolve.target import Target
 from orchestrator.schedule.planning import Planned
 from orchestrator.spec.settings import Settings
-from orchestrator.support.files import write_text
 from orchestrator.support.processes import check_stop
 from orchestrator.support.text import counted, printable
 
@@ -61,13 +60,13 @@ def lock(options: Options) -> ExitCode:
     if statuses - {"not-run"}:
         say(f"{path} was not {'checked' if options.locked else 'written'}.")
         return ExitCode.FAILED if "failed" in statuses else ExitCode.NO_VERDICT
-    text = _updated(space, planned).text()
-    is_current = space.locker.file is not None and space.locker.file.text() == text
+    updated = _updated(space, planned)
+    is_current = space.locker.file is not None and space.locker.file.says_the_same_as(updated)
     if options.locked and not is_current:
         say(f"{path} does not list the same cells as the spec. Run `mlmatrix lock`.")
         return ExitCode.FAILED
     if not is_current:
-        write_text(path, text)
+        updated.write(path)
     locks = [each.locked.lock for each in planned if each.locked]
     infeasible = sum(bool(each.infeasible) for each in locks)
     say(

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from packaging.utils import canonicalize_name
@@ -23,7 +23,14 @@ _FETCHED = re.compile(rf"^\s*WARN `?([\w.-]+)(?:==([^\s`]+)| @ [^\s`]+)`? ({_UNR
 _PASSED_OVER = re.compile(rf"^\s*WARN ([\w.-]+) {_UNREADABLE}", re.MULTILINE)
 
 
-def check_downloads(log: str, request: Request, listing: Listing) -> None:
+def compile_soundly(
+    request: Request, listing: Listing, flags: Sequence[str], preferences: Mapping[str, str] | None = None
+) -> list[Package]:
+    """uv's resolution, unless a broken download had a part in it."""
+    return uv.compile_packages(request, preferences or {}, flags, lambda log: _check_downloads(log, request, listing))
+
+
+def _check_downloads(log: str, request: Request, listing: Listing) -> None:
     """Raises if uv passed over a release whose download was broken. uv goes on as if there were no such release."""
     passed_over = set(_PASSED_OVER.findall(log))
     for name, version, cause in _FETCHED.findall(log):

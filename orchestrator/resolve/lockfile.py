@@ -1,10 +1,12 @@
 """matrix.lock: one entry for each distinct input on each platform, one line for each package."""
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from packaging.utils import parse_wheel_filename
 from orchestrator.errors import UsageError
 from orchestrator.resolve.lock import Floating, Lock, Package
 from orchestrator.spec.document import decode
-from orchestrator.support.files import write_text
+from orchestrator.support.files import atomic_file
 
 FORMAT = 1
 _HEADER = "# Written by `mlmatrix lock`. Commit it, and review what changes under `infeasible`."
@@ -48,22 +50,23 @@ class LockFile:
     def with_digest(self, digest: str) -> list[LockEntry]:
         return self._by_key.get(("input", digest), [])
 
-    def text(self) -> str:
-        lines = [_HEADER, f"format: {FORMAT}"]
+    def lines(self) -> Iterator[str]:
+        yield from (_HEADER, f"format: {FORMAT}")
         if self.releases:
-            lines += [
-                "releases:",
-                *(f"  {_quoted(key)}: {_quoted(values)}" for key, values in sorted(self.releases.items())),
-            ]
-        lines.append("platforms:" if self.entries else "platforms: {}")
+            yield "releases:"
+            yield from (f"  {_quoted(key)}: {_quoted(values)}" for key, values in sorted(self.releases.items()))
+        yield "platforms:" if self.entries else "platforms: {}"
         for platform in sorted({entry.platform for entry in self.entries}):
-            lines.append(f"  {platform}:")
+            yield f"  {platform}:"
             for entry in sorted((entry for entry in self.entries if entry.platform == platform), key=lambda e: e.cells):
-                lines += (f"    {line}" for line in _entry_lines(entry))
-        return "\n".join(lines) + "\n"
+                yield from (f"    {line}" for line in _entry_lines(entry))
+
+    def says_the_same_as(self, other: "LockFile") -> bool:
+        return all(ours == theirs for ours, theirs in zip_longest(self.lines(), other.lines()))
 
     def write(self, path: Path) -> None:
-        write_text(path, self.text())
+        with atomic_file(path) as stream:
+            stream.writelines(f"{line}\n".encode(errors="backslashreplace") for line in self.lines())
 
 
 def merged(entries: Iterable[LockEntry]) -> list[LockEntry]:
@@ -103,14 +106,31 @@ def read_lock_file(path: Path) -> LockFile | None:
     if not path.exists():
         return None
     try:
-        data = yaml.load(decode(path.read_bytes()), Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        events = yaml.parse(decode(path.read_bytes()), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        (data,) = _values(events)
         if int(data["format"]) > FORMAT:
             raise UsageError(f"{path} has format {data['format']}, which needs a newer mlmatrix. Upgrade it.")
         entries = [_entry(platform, keys) for platform, section in data["platforms"].items() for keys in section]
         return LockFile(entries, dict(data.get("releases", {})))
-    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         advice = "Restore it from version control, or delete it and run `mlmatrix lock`."
         raise UsageError(f"{path} is damaged, perhaps by a merge. {advice}") from None
+
+
+def _values(events: Iterator[yaml.Event]) -> Iterator[Any]:
+    """The values up to the end of a list or mapping. yaml.load would take six times the file's size in memory."""
+    for event in events:
+        if isinstance(event, yaml.ScalarEvent):
+            yield sys.intern(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            yield list(_values(events))
+        elif isinstance(event, yaml.MappingStartEvent):
+            items = list(_values(events))
+            yield dict(zip(items[::2], items[1::2], strict=True))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            return
+        elif isinstance(event, yaml.AliasEvent):
+            raise ValueError(event.anchor)
 
 
 def _entry(platform: str, keys: dict[str, Any]) -> LockEntry:

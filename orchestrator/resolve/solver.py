@@ -3,7 +3,7 @@
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,7 +16,8 @@ from packaging.version import Version
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve import uv
 from orchestrator.resolve.explain import Infeasible, allows_python, diagnose, matching
-from orchestrator.resolve.integrity import check_all_hashed, check_downloads, check_hashes
+from orchestrator.resolve.integrity import check_all_hashed, check_hashes, compile_soundly
+from orchestrator.resolve.keeping import compile_keeping, pins_of
 from orchestrator.resolve.listing import File, Listing
 from orchestrator.resolve.lock import Floating, Lock, Package
 from orchestrator.resolve.request import Request
@@ -85,10 +86,6 @@ def _stub(folder: Path, name: str, version: str) -> str:
     return f"{name} @ {path.as_uri()}"
 
 
-def _pins(packages: Iterable[Package]) -> dict[str, str]:
-    return {package.name: f"{package.name}=={package.version}" for package in packages if not package.url}
-
-
 def _narrowed(specifiers: Specifiers, name: str, clause: str) -> Specifiers:
     return {**specifiers, name: ",".join(filter(None, [specifiers[name], clause]))}
 
@@ -133,7 +130,7 @@ class _Solver:
             request = replace(
                 self.request,
                 requirements=limits.need_hashes,
-                constraints=(*self.request.constraints, *self._as_constraints(), *_pins(packages).values()),
+                constraints=(*self.request.constraints, *self._as_constraints(), *pins_of(packages).values()),
             )
             check_all_hashed(unhashed & self._compile(request, {}, []).keys(), limits)
 
@@ -178,42 +175,12 @@ class _Solver:
                 return self._compile(replace(request, constraints=(*request.constraints, *again)), specifiers, flags)
         return self._compile(request, specifiers, flags)
 
-    def _call(self, request: Request, preferences: Mapping[str, str], flags: list[str]) -> list[Package]:
-        return uv.compile_packages(request, preferences, flags, lambda log: check_downloads(log, request, self.listing))
-
-    def _call_keeping_versions(self, request: Request, flags: list[str]) -> list[Package]:
-        """Resolves, and keeps the previous lock's versions wherever they can stay.
-
-        uv looks for a preferred version on the first index that has it. Where indexes are searched together and that
-        one lacks the right wheel, it shuns the very version. So there they are constraints, dropped as they conflict.
-        """
-        held = _pins(self.previous.packages)
-        if not (held and request.sources.best_match):
-            return self._call(
-                request, {name: version for name, version in self.previous.versions.items() if version}, flags
-            )
-        afresh: list[Package] | None = None
-        while held:
-            try:
-                return self._call(replace(request, constraints=(*request.constraints, *held.values())), {}, flags)
-            except uv.UvFailed as failure:
-                if "No solution found" not in str(failure):
-                    raise
-                afresh = afresh or self._call(request, {}, flags)
-                moved = {
-                    package.name for package in afresh if package.version != self.previous.versions.get(package.name)
-                }
-                blamed = held.keys() & set(re.findall(r"[\w.-]+", str(failure)))
-                dropped = blamed & moved or blamed or held.keys()
-                held = {name: pin for name, pin in held.items() if name not in dropped}
-        return afresh or []
-
     def _compile(self, request: Request, specifiers: Specifiers, flags: list[str]) -> Solution:
         """uv gives an index of its own to a direct requirement only, so such packages become direct as they turn up."""
         direct = {canonicalize_name(Requirement(line).name) for line in request.requirements}
         indirect = request.sources.pinned.keys() - direct
         try:
-            solution = {each.name: each for each in self._call_keeping_versions(request, flags)}
+            solution = {each.name: each for each in compile_keeping(self.previous, request, self.listing, flags)}
             needed = indirect & solution.keys()
             if not needed:
                 return solution
@@ -239,7 +206,7 @@ class _Solver:
             options=self.request.options.model_copy(update=options),
         )
         try:
-            return next(iter(self._call(request, {}, ["--no-deps"])), None)
+            return next(iter(compile_soundly(request, self.listing, ["--no-deps"])), None)
         except uv.UvFailed as failure:
             error = diagnose(str(failure), request, {}, self.listing)
             if isinstance(error, CellError):

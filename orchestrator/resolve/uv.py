@@ -7,6 +7,7 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -29,6 +30,9 @@ _KEPT_VARIABLES = (
     *("UV_HTTP_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR"),
     *("UV_CACHE_DIR", "UV_NO_CACHE", "UV_OFFLINE", "UV_CONCURRENT_", "UV_PYTHON_INSTALL_", "UV_PYTHON_DOWNLOADS"),
 )
+
+
+_shared_package = cache(Package)  # most cells have the same packages
 
 
 class UvFailed(Exception):
@@ -179,7 +183,7 @@ def _package(entry: dict[str, Any], request: Request) -> Package:
             f"{name} {version} has no file with a SHA-256 hash for {request.target.platform}, so it cannot be locked.",
         )
     url = without_logins(file.get("url", "")) if "archive" in entry else ""
-    return Package(name, version, _file_name(file), file["hashes"]["sha256"], url)
+    return _shared_package(name, version, _file_name(file), file["hashes"]["sha256"], url)
 
 
 def install(line: str, prefix: Path, sources: Sources, target: Target) -> None:
