@@ -87,10 +87,10 @@ def test_a_watch_that_is_silently_dead_gives_no_task_up(project, cluster, proxy)
 
 
 @pytest.mark.slow
-def test_a_login_that_stays_refused_ends_the_run_and_resume_adopts_its_job(project, cluster, proxy):
-    project.spec(suites={"unit": HELD})
+def test_a_login_that_stays_refused_ends_the_run_and_resume_adopts_its_jobs(project, cluster, proxy):
+    project.spec(suites={"unit": HELD, "other": HELD})
     started = project.start_run()
-    started.wait_until_it_says("running on")
+    started.wait_until_it_says("running on", times=2)
     proxy.kubeconfig.write_text("half written: [")
     proxy.intercept, proxy.rewrite = answer_all(401), lambda path, line: None
     cluster.release(started.run)

@@ -17,7 +17,7 @@ from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.manifests import RUN_LABEL
 from orchestrator.backends.kubernetes.watch import LoginRefused, Pods
 from orchestrator.backends.protocol import Attempt, Busy, Ending, Json, Notify
-from orchestrator.errors import CellError
+from orchestrator.errors import CellError, Interrupted
 from orchestrator.spec.axes import canonical
 from orchestrator.spec.settings import Settings
 from orchestrator.support.once import Once
@@ -44,6 +44,7 @@ class KubernetesBackend:
         self.api, self.rendered = api, rendered
         self._once = Once()
         self._watches: dict[str, Pods] = {}  # by run
+        self._refusal: LoginRefused | None = None
         self._stranded: dict[str, list[str]] = {}  # the pods on lost nodes, by attempt
         self._turn = threading.Lock()
         self._placing: set[str] = set()  # the attempt that has the turn
@@ -108,7 +109,24 @@ class KubernetesBackend:
     def _jobs(self, run: str) -> Jobs:
         return self._once(("jobs", run), lambda: Jobs(self.api, run))
 
+    @contextmanager
+    def _keeping_jobs(self) -> Iterator[None]:
+        """Once a refused login stops the run, every task ends with that error, since a stopped one gives up its Job."""
+        try:
+            yield
+        except LoginRefused as refusal:
+            self._refusal = refusal
+            raise
+        except Interrupted:
+            if self._refusal:
+                raise self._refusal from None
+            raise
+
     def submit(self, attempt: Attempt) -> None:
+        with self._keeping_jobs():
+            self._submit(attempt)
+
+    def _submit(self, attempt: Attempt) -> None:
         if notice := self._pods(attempt.order.run).outage():
             raise Busy(notice)
         try:
@@ -161,6 +179,10 @@ class KubernetesBackend:
             raise CellError(error.reason, f"the {manifest['kind']} was not created: {error}. {advice}") from None
 
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
+        with self._keeping_jobs():
+            return self._finish(attempt, evidence, notify)
+
+    def _finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         watch, jobs = self._pods(attempt.order.run), self._jobs(attempt.order.run)
         try:
             follower = Follower(self.api, watch, jobs, attempt, is_ours=self._is_ours(attempt))
