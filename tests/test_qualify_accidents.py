@@ -40,7 +40,8 @@ def runs(new_project):
 @pytest.fixture
 def copies(runs, tmp_path):
     write_spec(runs)
-    return [shutil.copytree(runs.home / name, tmp_path / name) for name in ("good", "bad")]
+    hidden = shutil.ignore_patterns(".*")  # which CI artifacts leave out
+    return [shutil.copytree(runs.home / name, tmp_path / name, ignore=hidden) for name in ("good", "bad")]
 
 
 def edit(path, **keys):

@@ -64,10 +64,17 @@ class RunFolder:
             resuming = " `mlmatrix run --resume` carries on with an unfinished run." if can_resume else ""
             raise MlmatrixError(text + resuming) from None
 
+    @property
+    def _is_ours(self) -> bool:
+        """The marker is a hidden file, which a copy such as a CI artifact may lack."""
+        plan = read_json(self.path / "plan.json")
+        has_plan = isinstance(plan, dict) and {"format", "run", "backend", "cells"} <= plan.keys()
+        return has_plan or (self.path / RUN_MARKER).exists()
+
     @contextmanager
     def _locked(self) -> Iterator[None]:
         marker = self.path / RUN_MARKER
-        if self.path.is_file() or (not marker.exists() and any((self.path / name).exists() for name in RUN_FILES)):
+        if self.path.is_file() or (not self._is_ours and any((self.path / name).exists() for name in RUN_FILES)):
             raise UsageError(
                 f"{self.path} holds files that mlmatrix would overwrite and did not write. Choose another --out."
             )
@@ -102,7 +109,7 @@ class RunFolder:
 
     def forget_qualification(self) -> None:
         """Removes what `qualify` wrote, so that an old answer cannot be taken for a new one."""
-        if (self.path / RUN_MARKER).exists():
+        if self._is_ours:
             for name in ("qualification.json", "statement.json", "compatibility.md"):
                 remove(self.path / name)
 
