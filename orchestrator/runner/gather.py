@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Tuple
 
+from .bundle import excess_of_artifacts
 from .cases import Case
 from .evidence import Evidence
 from .hooks.mlmatrix_mask import Mask
@@ -84,11 +85,18 @@ def _copy_report(path: str, target: Path, mask: Mask) -> None:
 def gather_artifacts(patterns: list[str], evidence: Evidence) -> list[str]:
     """Copies files and whole folders. Returns warnings."""
     warnings = []
+    sizes: dict[str, int] = {}  # of the files that are kept
     for pattern in patterns:
         paths = _matches(pattern) + _matches(os.path.join(pattern, "**"))
         if not paths:
             warnings.append(f"no artifact matches {pattern}")
-        for path in dict.fromkeys(paths):
+        new = {path: os.path.getsize(path) for path in paths if path not in sizes}
+        excess = excess_of_artifacts([*sizes.values(), *new.values()])
+        if excess:
+            warnings.append(f"the artifacts that match {pattern} were left out, since {excess}")
+            continue
+        sizes.update(new)
+        for path in new:
             target = evidence.artifacts / path
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
