@@ -144,7 +144,7 @@ def test_a_framework_that_the_suite_replaces_or_shadows_is_a_mismatch(project):
 
 
 def test_distributions_that_overwrite_each_other_are_reported(project, index):
-    index.add("fw", "1.0.0", files={"fw/__init__.py": "one", "tests/a.py": "one"})
+    index.add("fw", "1.0.0", files={"fw/__init__.py": "one = 1", "tests/a.py": "one"})
     index.add("twin", "1", files={"fw/__init__.py": "other"})
     index.add("sloppy", "1", files={"tests/a.py": "other"})
     matrix = {"fw": "1.0.0", "beside": ["twin", "sloppy"]}

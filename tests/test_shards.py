@@ -25,6 +25,23 @@ def test_a_split_has_each_test_once_whatever_the_order(tests, shards, random):
     assert split(random.sample(sorted(tests), len(tests)), shards, packed) == parts
 
 
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=40), st.integers(1, 5), st.booleans())
+def test_a_split_never_parts_a_group(numbers, shards, has_durations):
+    groups = {f"file{index % 3}.py::test_{index}": number for index, number in enumerate(numbers)}
+    parts = split(groups, shards, pack(groups) if has_durations else "", groups)
+    assert sorted(itertools.chain(*parts)) == sorted(groups)
+    assert sum(len({groups[test] for test in part}) for part in parts) == len(set(numbers))
+
+
+def test_a_split_cuts_only_the_files_that_are_too_long_for_a_shard():
+    tests = [
+        f"{file}.py::test_{n}" for file, count in zip("abcde", (3, 3, 3, 3, 24), strict=True) for n in range(count)
+    ]
+    parts = split(tests, 3, pack({test: 1 + int(test[-1]) / 100 for test in tests}))
+    assert [sum(any(test[0] == file for test in part) for part in parts) for file in "abcd"] == [1] * 4
+    assert max(map(len, parts)) <= 13
+
+
 @given(st.lists(st.sampled_from([1, 2, 3, 4, 5, 8, 13, 30, 60]), min_size=1, max_size=8), st.integers(2, 3))
 def test_the_longest_shard_is_within_15_percent_of_the_best(seconds, shards):
     durations = {f"test_{number}": time for number, time in enumerate(seconds)}

@@ -69,7 +69,10 @@ def _failure(standing: Standing, suite: str, waivers: Waivers, again: str) -> tu
     if task.unreached:
         hint = "Mend that. A waiver cannot cover tests that never ran, and `retries` carries on after a crash."
         return f"{summary}, and {counted(task.unreached, 'test')} never ran", hint
-    hint = " A waiver covers only failed tests, in a suite whose commands all ran and in which a test passed."
+    hint = (
+        " A waiver covers only failed tests, in a suite that has a passed test and is known to have run to its end."
+        ' So make pytest the suite\'s last command, or let the script go on and end it with: touch "$MLMATRIX_COMPLETE"'
+    )
     return summary, "Mend that, and run the matrix again." + (hint if bad and not open_ else "")
 
 

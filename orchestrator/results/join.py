@@ -12,6 +12,7 @@ from orchestrator.runner.tally import Tally, by_occurrence
 
 # When one host fails, the others' tests fail too, on a broken connection. The earliest of these is the cause.
 _CAUSES = ("mismatch", "no-accelerator", "install", "setup", "oom", "crash", "timeout")
+_SAME_IDS = "A test's id must be the same in every process."
 
 
 def deciding_host(hosts: Sequence[Judgement]) -> int:
@@ -65,9 +66,13 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
     cases, repeated = _without_repeats([folder.cases(record.id, part) for part in parts], collections)
     order = sorted(range(len(parts)), key=lambda index: STATUSES.index(results[index].outcome.status))
     worst = results[order[0]].outcome
-    outcome = (
-        Outcome(worst.reason, f"shard {order[0] + 1}: {worst.detail}") if worst.reason else _audit(cases, collections)
+    disagreement = _disagreement(collections) or _disagreement(
+        [folder.note(record.id, p, "listed") or {} for p in parts]
     )
+    if worst.reason:
+        outcome = Outcome(worst.reason, f"shard {order[0] + 1}: {worst.detail}")
+    else:
+        outcome = disagreement or _audit(cases, collections)
     warnings = [text for result in results for text in result.warnings]
     if repeated:
         warnings.append(f"suite {suite} ran {repeated[0]} in several shards. Does its runner read MLMATRIX_SHARD?")
@@ -82,7 +87,9 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
         seconds=round(sum(result.seconds for result in results), 1),
         faults=[{**fault, "shard": number} for number, result in enumerate(results, 1) for fault in result.faults],
         unreached=sum(result.unreached for result in results) + len(missed),
-        is_waivable=bool(worst.reason) and not missed and all(result.is_waivable for result in results),
+        is_waivable=bool(worst.reason)
+        and not (missed or disagreement)
+        and all(result.is_waivable for result in results),
         logs=[f"shard-{index + 1}/{log}" for index in order for log in results[index].logs],
         spans={name: spans for result in results for name, spans in result.spans.items()},
         reused_from=next(filter(None, origins), None),
@@ -108,17 +115,21 @@ def _missed(cases: list[Case], collections: list[dict[str, int]]) -> list[str]:
     return sorted({test for collected in collections for test in collected} - {case.id for case in cases})
 
 
-def _audit(cases: list[Case], collections: list[dict[str, int]]) -> Outcome:
-    """For shards that have each passed: together they must have run every collected test exactly once."""
-    advice = "A test's id must be the same in every process."
+def _disagreement(collections: list[dict[str, int]]) -> Outcome | None:
     for number, collected in enumerate(collections, 1):
         if odd := sorted({test for test, _ in collected.items() ^ collections[0].items()}):
-            return Outcome("no-report", f"shards 1 and {number} collected different tests, such as {odd[0]}. {advice}")
+            detail = f"shards 1 and {number} collected different tests, such as {odd[0]}. {_SAME_IDS}"
+            return Outcome("no-report", detail)
+    return None
+
+
+def _audit(cases: list[Case], collections: list[dict[str, int]]) -> Outcome:
+    """For shards that have each passed: together they must have run every collected test exactly once."""
     if missed := _missed(cases, collections):
-        return Outcome("no-report", f"no shard ran {missed[0]}. {advice}")
+        return Outcome("no-report", f"no shard ran {missed[0]}. {_SAME_IDS}")
     for test, times in Counter(case.id for case in cases).items():
         if times > collections[0].get(test, times):
-            return Outcome("no-report", f"{test} ran in several shards. {advice}")
+            return Outcome("no-report", f"{test} ran in several shards. {_SAME_IDS}")
     if not any(case.is_proof for case in cases):
         return Outcome("no-tests", f"all {len(cases)} tests were skipped" if cases else "no test was collected")
     return Outcome()

@@ -15,14 +15,16 @@ from typing import Any
 
 from . import gather, processes
 from .cases import count
-from .environment import environment_of, joined
+from .checkout import Checkout
+from .environment import environment_of, places_of, with_launchers
 from .evidence import Evidence
 from .group import END, Group
 from .hooks.mlmatrix_mask import Mask
-from .journal import read_sessions
+from .hooks.mlmatrix_startup import PYTEST_VARIABLE
+from .journal import Session, read_sessions
 from .judge import Judgement, judge
-from .mirror import mirror_project
-from .observe import PROBE_SECONDS, NoAnswer, Observer
+from .marks import Marks
+from .observe import PROBE_SECONDS, NoAnswer, Observer, facts_in, survey_question
 from .output import Output
 from .proof import framework_of, objection
 from .services import NoService, Services
@@ -66,6 +68,7 @@ class _Attempt:
         self.observer = Observer(self.supervisor, self.env)
         self.services = Services(self.supervisor, evidence.services, self.mask, self.env)
         self.root = Path.cwd()
+        self.checkout, self.marks = Checkout(task.plan, self.root, evidence.folder), Marks(evidence.folder / "marks")
         self.seconds_left = task.timeout
         self.unasked: list[str] = []  # the frameworks that are asked for their devices only after the first round
 
@@ -88,7 +91,8 @@ class _Attempt:
         self.supervisor.end_all()
         self.services.close()
         self._note_oom()
-        self.evidence.record(warnings=warnings + gather.gather_artifacts(self.task.artifacts, self.evidence))
+        warnings += gather.gather_artifacts(self.task.artifacts, self.evidence)
+        self.evidence.record(warnings=self.mask.value(warnings))
         self.output.close()
         self.evidence.record(ended=time.time(), finished=not self.evidence.state().get("cancelled"))
 
@@ -147,7 +151,8 @@ class _Attempt:
     def _check(self) -> bool:
         plan = self.task.plan
         self.evidence.record(phase="check")
-        facts, project_files = self.observer.survey(plan)
+        survey = self.observer.ask(*survey_question(plan))
+        facts = facts_in(survey)
         observed = facts["observed"]
         observed["host"] = os.environ.get("MLMATRIX_NODE") or observed["host"]  # a pod's own name says nothing
         self.evidence.record(**facts)
@@ -160,19 +165,17 @@ class _Attempt:
             self.evidence.record(devices=self.mask.value(self.observer.devices(plan, frameworks)))
         versions = "".join(f", {name} {observed['packages'].get(name)}" for name in plan.frameworks)
         self.output.note(f"Python {observed['python']}{versions}, {plan.accelerator}, on {observed['host']}")
-        if project_files and plan.installed_project:
-            copies = mirror_project(
-                facts["owned"][plan.project], project_files, [self.root, self.root / plan.project_folder]
-            )
-            self.evidence.record(project_copies=copies)
+        self.env.update(self.checkout.prepare(survey))
+        self.evidence.record(project_copies=self.checkout.project_copies)
         return not objection(plan, self.evidence.state())
 
     def _test(self) -> None:
         """After a crash, rounds go on beyond `retries` for as long as they reach tests that have not run."""
         task, number = self.task, 1
+        env = with_launchers(self.env) if task.existing else self.env
         selection: dict[str, Any] | None = {}
         while selection is not None:
-            self._round(number, selection)
+            self._round(number, selection, env)
             if not task.retries and task.hosts == 1:
                 return
             judgement = judge(task, self.evidence, midway=True)
@@ -187,7 +190,7 @@ class _Attempt:
                 judgement.tally.write(self.evidence.earlier)
                 self.output.note(f"attempt {number}, for the tests that failed or were not reached")
 
-    def _round(self, number: int, selection: dict[str, Any]) -> None:
+    def _round(self, number: int, selection: dict[str, Any], env: dict[str, str]) -> None:
         task, self.step = self.task, f"round {number}"
         self.evidence.selection.write_text(json.dumps({**selection, "durations": task.durations, "only": task.only}))
         settings = {
@@ -197,11 +200,13 @@ class _Attempt:
             "modules": [module for facts in self.evidence.state()["owned"].values() for module in facts["modules"]],
             "unasked": self.unasked,
             "round": number,
+            "retries": task.retries,
+            "runner": os.getpid(),
+            "places": places_of(self.root),
             "shard": [task.shard, task.shards],
             "selection": str(self.evidence.selection),
         }
-        plugins = joined(",", self.env.get("PYTEST_PLUGINS"), "mlmatrix_pytest")
-        env = {**self.env, "MLMATRIX_PYTEST": json.dumps(settings), "PYTEST_PLUGINS": plugins}
+        env = {**env, PYTEST_VARIABLE: json.dumps(settings), **self.marks.begin_round(task.hosts)}
         coverage = gather.coverage_globs(self.env)
         before = gather.stamps([*(task.junit or []), *coverage])
         self.evidence.cases_file.write_text("[]")
@@ -216,26 +221,47 @@ class _Attempt:
                 raise
             self.evidence.record(peer_failed=True)
         finally:
+            marks = self.marks.facts(names_reports=bool(task.junit))
+            self.evidence.record(omitted=self.checkout.omitted()[:100], **marks)
             gather.gather_coverage(coverage, before, self.evidence)
             if task.junit:
                 self.evidence.record(**gather.gather_reports(task.junit, before, self.evidence, self.mask))
         self._note_oom()
         self.evidence.record(after=self.observer.ask("describe"))
-        if self.unasked:
-            self._ask_for_devices()
+        if number == 1:
+            sessions = read_sessions(self.evidence.journals)
+            if self.unasked:
+                self._ask_for_devices(sessions)
+            self._import_frameworks(sessions)
 
-    def _ask_for_devices(self) -> None:
+    def _ask_for_devices(self, sessions: list[Session]) -> None:
         """A framework is imported again unless each pytest process that started it has cleared it."""
-        answers = {each for session in read_sessions(self.evidence.journals) for each in session.deviceless.items()}
+        answers = {each for session in sessions for each in session.deviceless.items()}
         deviceless = {name for name, _ in answers if (name, False) not in answers}
         devices = self.observer.devices(self.task.plan, self.unasked, deviceless)
         self.evidence.record(devices=self.mask.value(devices))
         self.unasked = []
 
+    def _import_frameworks(self, sessions: list[Session]) -> None:
+        """Tests skip without a framework that fails to import. So each is imported, unless that was seen to work."""
+        plan, state, errors = self.task.plan, self.evidence.state(), {}
+        used = {seen["executable"] for session in sessions for seen in session.observed}
+        for name, owned in state["owned"].items():
+            family = framework_of(name)
+            module = next(iter(owned["modules"]), family)
+            if not module or not (family or name in plan.frameworks) or any(module in s.modules for s in sessions):
+                continue
+            # An axis counts in the environments where pytest ran, which nox or tox may have made.
+            pythons = set(filter(os.path.exists, used if name in plan.frameworks else ())) or {sys.executable}
+            if state["devices"].get(family, {"error": True})["error"] is None:
+                pythons.discard(sys.executable)
+            errors[name] = self.observer.import_error(module, sorted(pythons))
+        self.evidence.record(unimportable=self.mask.value({name: text for name, text in errors.items() if text}))
+
     def _dump_stacks(self) -> None:
         current = self.evidence.state().get("round")
         sessions = [each for each in read_sessions(self.evidence.journals) if each.round == current and not each.closed]
-        self.evidence.record(stopped_in=[nodeid for session in sessions for nodeid in session.running])
+        self.evidence.record(stopped_in=[case.id for session in sessions for case in session.running])
         ours = processes.descendants()
         processes.send((session.pid for session in sessions if session.pid in ours), signal.SIGUSR2)
         time.sleep(0.3 if sessions else 0)

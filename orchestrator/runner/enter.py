@@ -7,13 +7,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+from .checkout import Checkout
 from .environment import environment_of
 from .group import Group
 from .hooks.mlmatrix_probe import MARK
-from .mirror import mirror_project
-from .observe import HOOKS, main_module_first
+from .observe import HOOKS, survey_question
 from .task import VARIABLE, Task
 
 
@@ -23,15 +24,10 @@ def enter(*command: str) -> int:
     words = command or (shutil.which("bash") or "/bin/sh",)
     try:
         os.chdir(task.workdir)
-        if task.plan.installed_project:
-            probe = [sys.executable, str(HOOKS / "mlmatrix_probe.py"), "files", task.plan.project]
-            answer = subprocess.check_output(probe, env=env, text=True).rpartition(MARK)[2]
-            for name, owned in json.loads(answer)["owned"].items():
-                mirror_project(
-                    {**owned, "modules": main_module_first(name, owned)},
-                    owned["files"],
-                    [root, root / task.plan.project_folder],
-                )
+        if task.plan.installed_project or task.plan.editable:
+            probe = [sys.executable, str(HOOKS / "mlmatrix_probe.py"), *survey_question(task.plan)]
+            survey = json.loads(subprocess.check_output(probe, env=env, text=True).rpartition(MARK)[2])
+            env.update(Checkout(task.plan, root, Path(tempfile.mkdtemp())).prepare(survey))
         os.execvpe(words[0], words, env)
     except OSError as error:
         print(

@@ -10,6 +10,59 @@ from typing import Any
 from .cases import Case
 
 
+@dataclass(eq=False)
+class _Test:
+    """A test that pytest has begun. It has no result until a report gives it one."""
+
+    case: Case
+    worker: str | None = None
+    has_result: bool = False  # its body has passed, or it was skipped, or it has failed
+    is_repeated: bool = False  # a plugin has set its failure aside, and is about to run it again
+    subtest_failures: list[dict[str, Any]] = field(default_factory=list)  # of this attempt
+
+    def take(self, report: dict[str, Any]) -> None:
+        case, outcome, when = self.case, report["outcome"], report["when"]
+        case.time += report["time"]
+        case.output = report.get("output") or case.output
+        case.properties = report.get("properties", case.properties)
+        if outcome not in ("passed", "skipped", "failed"):  # "rerun" or "retried"
+            first = next(iter(self.subtest_failures), report)
+            case.note_failure("failed", first["message"], first["text"])
+            case.outcome = case.outcome if case.is_bad else "passed"
+            self.has_result, self.is_repeated, self.subtest_failures = case.is_bad, True, []
+        elif when == "subtest":
+            self.subtest_failures.append(report)
+        elif outcome == "skipped":
+            case.absorb("skipped", report["message"])
+            self._settle()
+        elif outcome == "failed":
+            self._count_subtests()
+            in_body = when == "call" or (when == "???" and not _is_worker_crash(report))  # "???" is a forked test's
+            case.absorb("failed" if in_body else "errored", report["message"], report["text"])
+            self._settle()
+        elif when == "call":
+            self._settle()
+
+    def _settle(self) -> None:
+        self.has_result, self.is_repeated = True, False
+
+    def _count_subtests(self) -> None:
+        for report in self.subtest_failures:
+            self.case.absorb("failed", report["message"], report["text"])
+            self.has_result = True
+        self.subtest_failures = []
+
+    def conclude(self) -> None:
+        self._count_subtests()
+        if self.is_repeated and not self.has_result:
+            self.case.absorb("failed", self.case.failures[-1]["message"], self.case.failures[-1]["text"])
+            self.has_result = True
+
+
+def _is_worker_crash(report: dict[str, Any]) -> bool:
+    return report["when"] == "???" and "crashed while running" in report.get("message", "")
+
+
 @dataclass
 class Session:
     """One pytest process, as far as its journal goes."""
@@ -17,88 +70,138 @@ class Session:
     path: Path
     pid: int = 0
     is_worker: bool = False
+    is_command: bool = False  # the suite's command has become this process, so nothing was meant to follow it
     round: int = 1
     offered: list[str] = field(default_factory=list)  # the tests that the command asked for
     selected: list[str] = field(default_factory=list)  # those of them that this shard and round are to run
     observed: list[dict[str, Any]] = field(default_factory=list)  # the environment at the start and at the end
     modules: dict[str, str] = field(default_factory=dict)  # where they were imported from
     deviceless: dict[str, bool] = field(default_factory=dict)  # whether each started framework saw no accelerator
-    cases: list[Case] = field(default_factory=list)
-    running: dict[str, Case] = field(default_factory=dict)
+    cases: list[Case] = field(default_factory=list)  # those with a result, and those that are running
+    running: list[Case] = field(default_factory=list)
     crashed: list[Case] = field(default_factory=list)  # with their xdist worker
+    timeouts: dict[str, float] = field(default_factory=dict)  # the limit of each test that pytest-timeout ended it in
+    closes: list[tuple[str, str, str]] = field(default_factory=list)  # a test, its phase and the scope that ends there
+    errors: set[tuple[str, str]] = field(default_factory=set)  # each test and phase that failed outside a body
+    interruption: str | None = None  # as by pytest.exit
     begun: int = 0
     collected: int = 0
     status: int | None = None
+    has_session: bool = False
     closed: bool = False
     xml: str | None = None
-    _retried: dict[str, Case] = field(default_factory=dict)
 
     def stacks(self, suffix: str = ".stacks") -> str:
         path = self.path.with_suffix(suffix)
         return path.read_bytes()[: 1 << 16].decode(errors="replace") if path.is_file() else ""
 
-    def take(self, event: dict[str, Any]) -> None:
-        kind = event["event"]
-        if kind == "start":
-            self.pid, self.is_worker, self.observed = event["pid"], event["worker"], [event["observed"]]
-            self.round = event["round"]
-        elif kind == "select":
-            self.offered, self.selected = event["offered"], event.get("selected", event["offered"])
-        elif kind == "collect":
-            self.cases.append(Case.from_nodeid(event["id"]))
-            self.cases[-1].absorb(event["outcome"], event["message"], event["text"])
-        elif kind == "begin":
-            self._begin(event["id"])
-        elif kind == "report":
-            self._report(event)
-        elif kind == "end":
-            self.running.pop(event["id"], None)
-        elif kind == "imports":
-            self.observed.append({**self.observed[0], "packages": event["packages"]})
-            self.modules, self.deviceless = event["modules"], event.get("deviceless", {})
-        elif kind == "finish":
-            self.status, self.collected, self.xml = event["status"], event["collected"], event["xml"]
-        elif kind == "close":
-            self.closed = True
 
-    def _begin(self, nodeid: str) -> Case:
-        case = self._retried.pop(nodeid, None)
-        if case is None:
-            case = Case.from_nodeid(nodeid)
-            self.cases.append(case)
-            self.begun += 1
-        self.running[nodeid] = case
-        return case
+class _Reader:
+    """Has a method for each kind of event."""
 
-    def _report(self, event: dict[str, Any]) -> None:
-        nodeid, outcome, when = event["id"], event["outcome"], event["when"]
-        case = self.running.get(nodeid) or next((each for each in reversed(self.cases) if each.id == nodeid), None)
-        case = case or self._begin(nodeid)
-        case.time += event["time"]
-        case.output = event.get("output") or case.output
-        case.properties = event.get("properties", case.properties)
-        if outcome == "rerun":
-            case.note_failure("failed", event["message"], event["text"])
-            self._retried[nodeid] = case
-        elif outcome == "skipped":
-            case.absorb("skipped", event["message"])
-        elif outcome != "passed":
-            case.absorb("failed" if when == "call" else "errored", event["message"], event["text"])
-        if when == "???":  # how xdist reports the test that a worker died in
-            self.running.pop(nodeid, None)
-            if outcome != "rerun":
-                self.crashed.append(case)
+    def __init__(self, path: Path) -> None:
+        self.session = Session(path)
+        self.tests: list[_Test] = []
+        self.latest: dict[str, _Test] = {}
+        self.running: dict[str, list[_Test]] = {}  # several, where xdist runs one test on each worker
+
+    def read(self) -> Session:
+        session = self.session
+        with session.path.open("rb") as lines:
+            try:
+                for line in lines:
+                    event = json.loads(line)
+                    getattr(self, f"on_{event['event']}")(event)
+            except (ValueError, LookupError, TypeError, AttributeError):
+                session.closed = False  # cut short or written over: what follows cannot be trusted
+        running = {test for tests in self.running.values() for test in tests}
+        for test in self.tests:
+            if test in running and not (test.has_result and session.closed and session.interruption is None):
+                session.running.append(test.case)
+            else:
+                running.discard(test)
+                test.conclude()
+        session.cases = [test.case for test in self.tests if test.has_result or test in running]
+        return session
+
+    def on_start(self, event: dict[str, Any]) -> None:
+        session = self.session
+        session.pid, session.is_worker, session.is_command = event["pid"], event["worker"], event["is_command"]
+        session.round, session.observed = event["round"], [event["observed"]]
+
+    def on_select(self, event: dict[str, Any]) -> None:
+        self.session.offered, self.session.selected = event["offered"], event.get("selected", event["offered"])
+
+    def on_collect(self, event: dict[str, Any]) -> None:
+        case = Case.from_nodeid(event["id"])
+        case.absorb(event["outcome"], event["message"], event["text"])
+        self.tests.append(_Test(case, has_result=True))
+
+    def on_begin(self, event: dict[str, Any]) -> None:
+        test = self.latest.get(event["id"])
+        running = self.running.setdefault(event["id"], [])
+        if test is None or not test.is_repeated:
+            test = self._add(event["id"])
+        if test not in running:
+            test.worker = None  # after a crash it moves to another
+            running.append(test)
+
+    def _add(self, nodeid: str) -> _Test:
+        self.latest[nodeid] = _Test(Case.from_nodeid(nodeid))
+        self.tests.append(self.latest[nodeid])
+        self.session.begun += 1
+        return self.latest[nodeid]
+
+    def on_report(self, event: dict[str, Any]) -> None:
+        nodeid, worker = event["id"], event.get("worker")
+        running = self.running.get(nodeid, [])
+        candidates = [test for test in running if test.worker == worker] or [t for t in running if t.worker is None]
+        test = next(iter(candidates), None) or self.latest.get(nodeid) or self._add(nodeid)
+        test.worker = worker
+        test.take(event)
+        if event["outcome"] == "failed" and event["when"] in ("setup", "teardown"):
+            self.session.errors.add((nodeid, event["when"]))
+        if _is_worker_crash(event):
+            if test in running:
+                running.remove(test)
+            if event["outcome"] == "failed":
+                self.session.crashed.append(test.case)
+
+    def on_end(self, event: dict[str, Any]) -> None:
+        running = self.running.get(event["id"], [])
+        if running:
+            running.remove(next((test for test in running if test.has_result or test.is_repeated), running[0]))
+
+    def on_closes(self, event: dict[str, Any]) -> None:
+        self.session.closes.append((event["id"], event["when"], event["scope"]))
+
+    def on_timeout(self, event: dict[str, Any]) -> None:
+        self.session.timeouts[event["id"]] = event["seconds"]
+
+    def on_interrupt(self, event: dict[str, Any]) -> None:
+        self.session.interruption = event["message"]
+
+    def on_imports(self, event: dict[str, Any]) -> None:
+        session = self.session
+        session.observed.append({**session.observed[0], "packages": event["packages"]})
+        session.modules, session.deviceless = event["modules"], event["deviceless"]
+
+    def on_finish(self, event: dict[str, Any]) -> None:
+        self.session.has_session, self.session.collected, self.session.xml = True, event["collected"], event["xml"]
+
+    def on_exit(self, event: dict[str, Any]) -> None:
+        self.session.status = event["status"]
+
+    def on_close(self, event: dict[str, Any]) -> None:
+        self.session.closed = True
 
 
 def read_sessions(folder: Path) -> list[Session]:
-    sessions = []
-    for path in sorted(folder.glob("*.jsonl")):
-        session = Session(path)
-        with path.open("rb") as lines:
-            try:
-                for line in lines:
-                    session.take(json.loads(line))
-            except (ValueError, LookupError, TypeError):
-                session.closed = False  # cut short or written over: what follows cannot be trusted
-        sessions.append(session)
-    return sessions
+    """In the order of their start. A pytest that has replaced itself by exec before collecting is left out."""
+    sessions = [_Reader(path).read() for path in sorted(folder.glob("*.jsonl"))]
+    last = {(session.round, session.pid): session for session in sessions}
+    return [
+        session
+        for session in sessions
+        if session.closed or session.offered or session.cases or last[session.round, session.pid] is session
+    ]

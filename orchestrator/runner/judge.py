@@ -6,14 +6,15 @@ import json
 import re
 import signal
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Tuple
 
 from . import proof
 from .cases import Case
 from .evidence import Evidence
+from .findings import Findings
 from .journal import Session, read_sessions
-from .tally import Tally
+from .tally import PLUGIN_TIMEOUT, Tally
 from .task import Task
 
 Failure = Tuple[str, str]  # reason, detail
@@ -35,6 +36,7 @@ class Judgement:
     follows_peer: bool = False  # it was stopped since another host had failed
     may_retry: bool = False
     has_new_crash: bool = False
+    is_waivable: bool = False  # nothing but tests have failed, and nothing was left unrun
 
     @property
     def cases(self) -> list[Case]:
@@ -45,7 +47,8 @@ def judge(task: Task, evidence: Evidence, *, oom: bool = False, midway: bool = F
     """`oom` is the back end's word that the kernel killed something here for its memory. `midway` is between rounds."""
     trial = _Trial(task, evidence, oom, midway)
     # A wrong environment comes first: it explains the rest, and nothing that ran in it counts.
-    checks = (trial.environment, trial.cut_short, trial.setup, trial.crash, trial.tests, trial.report)
+    findings = Findings(task, trial.state, trial.processes)
+    checks = (findings.mismatch, trial.cut_short, trial.setup, trial.crash, trial.tests, trial.report)
     failure = next(filter(None, (check() for check in checks)), None)
     for case in trial.running:
         case.absorb("errored", "did not finish: " + (failure[1] if failure else "").split("\n")[0], trial.stacks())
@@ -54,22 +57,36 @@ def judge(task: Task, evidence: Evidence, *, oom: bool = False, midway: bool = F
     if trial.state.get("round", 1) > 1:
         tally = Tally.read(evidence.earlier).then(tally, task.retries)
         if failure is None or failure[0] in ("tests", "no-tests"):
+            has_only_skipped = failure is not None and failure[0] == "no-tests" and trial.code == 0
             has_passes = any(case.is_proof for case in tally.cases)
-            failure = tally.failure() or (None if failure and failure[0] == "no-tests" and has_passes else failure)
+            failure = tally.failure() or (None if has_only_skipped and has_passes else failure)
+    if findings.packaging_fault() or findings.import_errors():
+        failure, may_retry = _with_install_faults(failure, findings), False
     reason, detail = failure or (None, "")
     crashed_now = {case.id for case in trial.cases if case.crashed}
-    is_absent = reason == "no-report" and task.hosts > 1 and not trial.state.get("reports") and not tally.cases
+    had_nothing_to_run = reason == "no-report" and trial.is_idle_host() and not tally.cases
     return Judgement(
         reason,
         detail,
         tally,
-        trial.observed(),
-        trial.warnings(),
-        is_idle=trial.code == 0 and (reason == "no-tests" or is_absent),
+        findings.observed(),
+        [*trial.warnings(), *(findings.import_errors() if reason == "tests" else [])],
+        is_idle=trial.code == 0 and (reason == "no-tests" or had_nothing_to_run),
         follows_peer=reason == "crash" and bool(trial.state.get("peer_failed")),
         may_retry=may_retry,
         has_new_crash=any(case.crashed and not case.failures and case.id in crashed_now for case in tally.cases),
+        is_waivable=may_retry and not tally.unreached and trial.has_run_to_its_end(),
     )
+
+
+def _with_install_faults(failure: Failure | None, findings: Findings) -> Failure | None:
+    """A packaging fault explains failed tests. A framework that cannot be imported explains skipped ones."""
+    reason, detail = failure or (None, "")
+    if findings.packaging_fault() and reason in (None, "tests", "no-tests", "no-report"):
+        return findings.packaging_fault()
+    if reason is None or reason == "no-tests" or (reason == "no-report" and findings.import_errors()):
+        return "install", "\n".join(findings.import_errors())
+    return reason, "\n".join([detail, *findings.import_errors()])
 
 
 def _amount(size: int) -> str:
@@ -96,7 +113,7 @@ class _Trial:
         self.sessions = [session for session in self.processes if not session.is_worker and task.junit is not None]
         self.cases = [case for session in self.sessions for case in session.cases]
         stopped_in = set(self.state.get("stopped_in", []))
-        unfinished = [case for session in self.sessions for case in session.running.values()]
+        unfinished = [case for session in self.sessions for case in session.running]
         self.running = [case for case in self.cases if case.id in stopped_in and case not in unfinished] + unfinished
         if evidence.cases_file.is_file():
             self.cases += [Case(**keys) for keys in json.loads(evidence.cases_file.read_bytes())]
@@ -114,26 +131,46 @@ class _Trial:
 
     def tally(self) -> Tally:
         """Of the last round alone."""
+        offered = Counter(test for session in self.processes for test in session.offered)
+        calls = sum(not session.is_worker for session in self.processes)
+        errors = {error for session in self.sessions for error in session.errors}
+        crashed = {case.id for case in self.cases if case.crashed}
+        closes = (close for session in self.processes for close in session.closes)
+        scopes = {scope for test, when, scope in closes if test in crashed or (test, when) in errors}
+        return Tally(self.cases, dict(offered), self._unreached(), calls, sorted(scopes))
+
+    def _unreached(self) -> list[str]:
+        """The tests that pytest was to run, and that have no result."""
         processes = self.processes if self.task.junit is not None else []
         selected = Counter(test for session in processes for test in session.selected)
-        unreached = selected - Counter(case.id for case in self.cases)
-        offered = Counter(test for session in processes for test in session.offered)
-        calls = sum(not session.is_worker for session in self.processes)
-        return Tally(self.cases, dict(offered), list(unreached), calls)
+        return list(selected - Counter(case.id for session in self.sessions for case in session.cases))
 
     def may_retry(self, failure: Failure | None) -> bool:
         """Only what happened in a test. Running fewer tests would hide a crash at exit, and mends no import."""
-        if failure is None or failure[0] not in ("tests", "crash"):
+        if failure is None or not (failure[0] in ("tests", "crash") or failure[1].startswith(PLUGIN_TIMEOUT)):
             return failure is None
         offered = {test for session in self.processes for test in session.offered}
-        journalled = (case for session in self.sessions for case in session.cases if case.is_bad)
-        if any(case.id not in offered for case in journalled) or any(each.stacks(".fatal") for each in self.sessions):
+        if any(_has_failed_outside_tests(session, offered) for session in self.sessions):
             return False
         return (
             any(case.is_bad and case.classname != "mlmatrix" for case in self.cases)
             or self.task.junit is None
             or bool(self.state.get("peer_failed"))
         )
+
+    def has_run_to_its_end(self) -> bool:
+        """Whether it is known that no failure has kept a later command from running."""
+        if self.state.get("report_problems"):
+            return False
+        last = [session for session in self.sessions if session.is_command]
+        in_last = {id(case) for session in last for case in session.cases}
+        has_failed_earlier = any(case.is_bad and id(case) not in in_last for case in self.cases)
+        return bool(self.state.get("is_complete") or (not has_failed_earlier and (last or self.code == 0)))
+
+    def is_idle_host(self) -> bool:
+        """Whether this is one of several hosts, and is known to have had no test to run."""
+        has_begun = self.state.get("reports") or self.processes
+        return self.task.hosts > 1 and bool(self.state.get("is_idle")) and not has_begun
 
     def _last_lines(self, number: int = 12) -> str:
         return "\n".join([line[:500] for line in self.output.splitlines() if line.strip()][-number:])
@@ -157,33 +194,6 @@ class _Trial:
             line for line in self.stacks().splitlines() if not re.search(r"/(_?pytest|pluggy|xdist|execnet)\b", line)
         ]
         return "\n".join([detail, *[line[:300] for line in lines if line.strip()][:12]])
-
-    def environment(self) -> Failure | None:
-        if "broken" in self.state:
-            return "mismatch" if "observed" in self.state else "install", self.state["broken"]
-        if "observed" not in self.state:
-            return None
-        objection = proof.objection(self.plan, self.state)
-        if objection:
-            return objection
-        wrong = []
-        if self.task.existing:  # all of it is under test, so none of it may change
-            self.plan = replace(self.plan, packages={**self.state["observed"]["packages"], **self.plan.packages})
-        for session in self.processes:
-            for seen in session.observed:
-                own = seen["prefix"] == self.state["observed"]["prefix"]
-                where = "in pytest" if own else f"in {seen['prefix']}, where pytest ran,"
-                wrong += [f"{where} {text}" for text in proof.differences(self.plan, seen, own_environment=own)]
-                if own:
-                    wrong += proof.shadowed(self.plan, self.state, session.modules)
-        if not wrong and self.state.get("after"):
-            wrong = [f"after the command {text}" for text in proof.differences(self.plan, self.state["after"])]
-        advice = (
-            ""
-            if all(text.startswith("the tests imported") for text in wrong)
-            else ". Does the suite's command install packages?"
-        )
-        return ("mismatch", proof.listed(wrong) + advice) if wrong else None
 
     def cut_short(self) -> Failure | None:
         has_passed = self.code == 0 and not self.running and not any(case.is_bad for case in self.cases)
@@ -210,14 +220,23 @@ class _Trial:
 
     def crash(self) -> Failure | None:
         cause = _signal_name(self.code)
-        if self.running or any(not session.closed for session in self.sessions):
-            how = f"killed by {cause}" if cause else f"pytest ended abruptly (exit code {self.code})"
-            return "crash", self._with_stacks(how + self._where())
-        case = next((case for session in self.sessions for case in session.crashed), None)
-        if case:
+        limits = {test: seconds for session in self.processes for test, seconds in session.timeouts.items()}
+        crashed = [case for session in self.sessions for case in session.crashed]
+        for case in crashed:
             case.absorb("errored", text=self.stacks())
             case.crashed = True
-            return "crash", self._with_stacks(f"an xdist worker crashed while running {case.id}")
+            if case.id in limits:
+                case.message = f"{PLUGIN_TIMEOUT} after {limits[case.id]:g}s while running {case.id}"
+        if self.running or any(not session.closed for session in self.sessions):
+            limit = next((limits[case.id] for case in self.running if case.id in limits), None)
+            if limit:
+                return "timeout", self._with_stacks(f"{PLUGIN_TIMEOUT} after {limit:g}s{self._where()}")
+            how = f"killed by {cause}" if cause else f"pytest ended abruptly (exit code {self.code})"
+            return "crash", self._with_stacks(how + self._where())
+        if crashed and crashed[0].id in limits:
+            return "timeout", self._with_stacks(crashed[0].message)
+        if crashed:
+            return "crash", self._with_stacks(f"an xdist worker crashed while running {crashed[0].id}")
         if cause or any(session.stacks(".fatal") for session in self.sessions):
             how = f"killed by {cause}" if cause else "Python crashed"
             return "crash", self._with_stacks(how + (" at exit, after the tests had ended" if self.cases else ""))
@@ -235,9 +254,13 @@ class _Trial:
             if session.status not in (None, 0, 5):
                 what = _PYTEST_STATUS.get(session.status or 0, "failed although no test did")
                 return "tests", f"pytest {what} (exit code {session.status})\n{self._last_lines(5)}"
-            if session.begun < session.collected:
-                return "crash", f"pytest stopped after {session.begun} of its {session.collected} tests"
-        return None
+            if session.begun < session.collected or (session.interruption is not None and not session.begun):
+                total = max(session.collected, len(session.selected))
+                how_far = (
+                    f"after {session.begun} of its {total} tests" if total else "before it had collected its tests"
+                )
+                return "crash", ": ".join(filter(None, [f"pytest stopped {how_far}", session.interruption]))
+        return Tally(unreached=self._unreached()).failure()
 
     def report(self) -> Failure | None:
         problems = self.state.get("report_problems", [])
@@ -245,20 +268,22 @@ class _Trial:
             not problems
             and not self.cases
             and not self.state.get("reports")
-            and not any(map(_had_session, self.sessions))
+            and not any(session.has_session for session in self.sessions)
         ):
             problems = ["it ran no pytest, and the suite names no report. Set junit to the report's path, or to false"]
         if problems:
+            advice = '. A host that has nothing to run can say so with: touch "$MLMATRIX_IDLE"'
+            hint = advice if self.task.hosts > 1 else ""
             lines = self._last_lines() if self.code else ""
             return (
                 "no-report",
-                f"the command exited with code {self.code}, but {proof.listed(problems)}\n{lines}".strip(),
+                f"the command exited with code {self.code}, but {proof.listed(problems)}{hint}\n{lines}".strip(),
             )
         if not any(case.is_proof for case in self.cases):
             why = next((f", as in: {case.message}" for case in self.cases if case.message), "")
             return (
                 "no-tests",
-                f"all {len(self.cases)} tests were skipped{why}" if self.cases else "no test was collected",
+                f"all {len(self.cases)} tests were skipped{why}" if self.cases else "no test was collected or run",
             )
         if self.code != 0:
             return (
@@ -266,33 +291,6 @@ class _Trial:
                 f"no test failed, but the command exited with code {self.code}\n{self._last_lines()}".strip(),
             )
         return None
-
-    def _project_origin(self) -> str | None:
-        modules = self.state.get("owned", {}).get(self.plan.project, {}).get("modules", [])
-        imported = (session.modules[name] for session in self.processes for name in modules if name in session.modules)
-        return next(imported, None)
-
-    def observed(self) -> dict[str, Any] | None:
-        if "observed" not in self.state:
-            return None
-        observed = {
-            key: value
-            for key, value in self.state["observed"].items()
-            if key not in ("prefix", "executable", "base_executable")
-        }
-        asked = self.state.get("devices", {})
-        observed["devices"] = [
-            {"seen_by": tool, "name": name} for tool, seen in asked.items() for name in seen["names"]
-        ]
-        observed["asked_for_devices"] = list(asked)
-        if self.plan.project:
-            home = self.state.get("owned", {}).get(self.plan.project, {}).get("home")
-            observed["project"] = {
-                "name": self.plan.project,
-                "installed_in": home,
-                "imported_from": self._project_origin(),
-            }
-        return observed
 
     def warnings(self) -> list[str]:
         warnings = [*proof.overwritten(self.plan, self.state)[1], *self.state.get("warnings", [])]
@@ -304,5 +302,9 @@ class _Trial:
         return warnings
 
 
-def _had_session(session: Session) -> bool:
-    return session.status is not None
+def _has_failed_outside_tests(session: Session, offered: set[str]) -> bool:
+    """As in an import, at exit, or by a rule of pytest's own such as --max-warnings."""
+    has_failed_test = any(case.is_bad for case in session.cases)
+    statuses = (None, 0, 1, 2, 5) if has_failed_test else (None, 0, 5)  # xdist's -x gives 2
+    has_other_failure = any(case.is_bad and case.id not in offered for case in session.cases)
+    return has_other_failure or session.status not in statuses or bool(session.stacks(".fatal"))

@@ -7,12 +7,12 @@ import re
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
-from typing import Any, Container
+from typing import Any, Container, Iterable
 
 from .hooks.mlmatrix_probe import MARK
-from .proof import framework_of
+from .modules import main_module_first
+from .proof import FRAMEWORKS
 from .supervise import Stopped, Supervisor
 from .task import Plan
 
@@ -31,10 +31,22 @@ class NoAnswer(Exception):
     pass
 
 
-def main_module_first(distribution: str, owned: dict[str, Any]) -> list[str]:
-    sizes = Counter(path.split("/")[0].split(".")[0] for path in owned["files"])
-    named = (framework_of(distribution), distribution.replace("-", "_"))
-    return sorted(owned["modules"], key=lambda module: (module not in named, -sizes[module]))
+def survey_question(plan: Plan) -> list[str]:
+    names = [*plan.frameworks, plan.project, *plan.editable]
+    return ["survey", *map(re.escape, names), *FRAMEWORKS.values()]
+
+
+def facts_in(survey: dict[str, Any]) -> dict[str, Any]:
+    """What the judge needs of a survey."""
+    owned = {
+        name: {"home": facts["home"], "modules": main_module_first(name, facts["files"])}
+        for name, facts in survey["owned"].items()
+    }
+    clashes = []
+    for first, second, paths in survey["clashes"]:
+        samples = {path.split("/")[0]: path for path in reversed(paths)}
+        clashes.append([first, second, len(paths), sorted(samples.values())[:20]])
+    return {"observed": survey["observed"], "owned": owned, "clashes": clashes}
 
 
 class Observer:
@@ -57,25 +69,20 @@ class Observer:
             raise NoAnswer(f"exit code {code}. {text.strip()[-300:]}".strip())
         return text
 
-    def ask(self, *question: str) -> dict[str, Any]:
-        _, mark, answer = self._capture([sys.executable, str(HOOKS / "mlmatrix_probe.py"), *question]).rpartition(MARK)
+    def ask(self, *question: str, python: str = sys.executable) -> dict[str, Any]:
+        _, mark, answer = self._capture([python, str(HOOKS / "mlmatrix_probe.py"), *question]).rpartition(MARK)
         if not mark:
             raise NoAnswer("it ended without an answer")
         return dict(json.loads(answer.split("\n")[0]))
 
-    def survey(self, plan: Plan) -> tuple[dict[str, Any], list[str]]:
-        """The facts about Python and its files that the judge needs, and the project's installed files."""
-        answer = self.ask("survey", *plan.frameworks, plan.project)
-        project_files = answer["owned"].get(plan.project, {}).get("files", [])
-        owned = {
-            name: {"home": facts["home"], "modules": main_module_first(name, facts)}
-            for name, facts in answer["owned"].items()
-        }
-        clashes = []
-        for first, second, paths in answer["clashes"]:
-            samples = {path.split("/")[0]: path for path in reversed(paths)}
-            clashes.append([first, second, len(paths), sorted(samples.values())[:20]])
-        return {"observed": answer["observed"], "owned": owned, "clashes": clashes}, project_files
+    def import_error(self, module: str, pythons: Iterable[str]) -> str | None:
+        """Why one of these Pythons cannot import the module."""
+        try:
+            return next(
+                filter(None, (self.ask("import_error", module, python=path)["error"] for path in pythons)), None
+            )
+        except NoAnswer as error:
+            return f"importing {module} ended Python: {error}"
 
     def devices(self, plan: Plan, frameworks: list[str], deviceless: Container[str] = ()) -> dict[str, dict[str, Any]]:
         """What each framework or tool sees. The `deviceless` have answered already, in the tests' own process."""

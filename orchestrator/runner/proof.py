@@ -8,7 +8,7 @@ from typing import Any, Iterator
 
 from .task import Plan
 
-_FRAMEWORKS = {
+FRAMEWORKS = {
     "torch": r"torch",
     "tensorflow": r"(tensorflow|tf-nightly)(-(cpu|gpu|rocm|macos|aarch64|cpu-aws|tpu))?|intel-tensorflow",
     "jax": r"jax",
@@ -18,7 +18,7 @@ _FRAMEWORKS = {
 
 def framework_of(distribution: str) -> str | None:
     """The framework whose devices the probe can ask this distribution for."""
-    return next((name for name, pattern in _FRAMEWORKS.items() if re.fullmatch(pattern, distribution)), None)
+    return next((name for name, pattern in FRAMEWORKS.items() if re.fullmatch(pattern, distribution)), None)
 
 
 def _spelling(version: str) -> str:
@@ -56,7 +56,8 @@ def overwritten(plan: Plan, state: dict[str, Any]) -> tuple[list[str], list[str]
     serious: list[str] = []
     harmless: list[str] = []
     for first, second, count, paths in state.get("clashes", []):
-        modules = {_main_module(state["owned"], name) for name in (first, second) if name in plan.frameworks}
+        mains = (_main_module(state["owned"], name) for name in (first, second) if name in plan.frameworks)
+        modules = {main.split(".")[0] for main in mains if main}
         hit = [path for path in paths if path.split("/")[0].split(".")[0] in modules]
         more = f" and {count - 1} more" if count > 1 else ""
         text = (
@@ -74,7 +75,8 @@ def shadowed(plan: Plan, state: dict[str, Any], modules: dict[str, str]) -> Iter
         if path and not path.startswith(state["owned"][name]["home"] + os.sep):
             yield f"the tests imported {name} from {path}, and not the installed one"
     path = modules.get(_main_module(state.get("owned", {}), plan.project) or "")
-    if path and plan.installed_project and not path.startswith(tuple(state.get("project_copies", ""))):
+    copies = tuple(copy + os.sep for copy in state.get("project_copies", []))
+    if path and plan.installed_project and not (path + os.sep).startswith(copies):
         yield f"the tests imported {plan.project} from {path}, not the installed one. Leave it out with files.exclude"
 
 
@@ -97,7 +99,7 @@ def device_problem(plan: Plan, devices: dict[str, dict[str, Any]], host: str) ->
         name, problem = next(iter(problems.items()))
         return (
             f"{problem} To give {name} its {plan.accelerator} build, list it under on-device."
-            if name in _FRAMEWORKS
+            if name in FRAMEWORKS
             else problem
         )
     return None

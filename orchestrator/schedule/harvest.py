@@ -1,11 +1,9 @@
 """The evidence of an attempt's hosts -> the task's result, and the files that stay in the run's folder."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from orchestrator.backends.protocol import Ending, Incomplete, Order
 from orchestrator.errors import CellError
@@ -17,8 +15,7 @@ from orchestrator.runner.bundle import BadBundle
 from orchestrator.runner.cases import Case, count
 from orchestrator.runner.evidence import LOG_PART_BYTES, Evidence
 from orchestrator.runner.hooks.mlmatrix_mask import Mask
-from orchestrator.runner.judge import Judgement, judge
-from orchestrator.runner.task import Task
+from orchestrator.runner.judge import judge
 from orchestrator.support.files import atomic_file, remove_tree, write_json
 
 
@@ -46,7 +43,9 @@ def harvest(
             host, run.task(order.cell, order.part) / place, {"root": state.get("root"), "workdir": task.workdir}
         )
     if task.shards > 1:
-        run.write_note(order.cell, order.part, "collected", judgement.tally.collected)
+        # With `junit: false` the tests have no results of their own, but the shards must still agree on them.
+        name = "listed" if task.junit is None else "collected"
+        run.write_note(order.cell, order.part, name, judgement.tally.collected)
     is_spare_shard = task.shards > 1 and judgement.is_idle and judgement.reason == "no-tests"
     result = TaskResult(
         task.suite,
@@ -56,20 +55,10 @@ def harvest(
         [*judgement.warnings, *dict.fromkeys(text for ending in endings for text in ending.warnings)],
         seconds,
         unreached=len(judgement.tally.unreached),
-        is_waivable=_is_waivable(task, judgements, states),
+        is_waivable=all(host.is_idle or host.is_waivable for host in judgements),
         logs=[f"{place}output.log" for place in dict.fromkeys([places[deciding_host(judgements)], *places])],
     )
     return result, judgement.cases
-
-
-def _is_waivable(task: Task, judgements: Sequence[Judgement], states: Sequence[dict[str, Any]]) -> bool:
-    """A script ends at the first command that fails, and what the later ones would have run cannot be known."""
-    script = task.run.replace("\\\n", " ").strip() if isinstance(task.run, str) else ""
-    has_later_commands = re.search(r"[\n;]|&&", script[max(0, script.find("pytest")) :])
-    return not has_later_commands and all(
-        (each.is_idle or each.may_retry) and not each.tally.unreached and not state.get("report_problems")
-        for each, state in zip(judgements, states, strict=True)
-    )
 
 
 def _keep_files(evidence: Evidence, home: Path, origin: dict[str, object]) -> None:

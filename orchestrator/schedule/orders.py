@@ -77,11 +77,18 @@ def orders_for(
         task = _task(locked, settings, suite, environment, args)
         if locked.request.project and (source := locked.request.locals[0].path).is_relative_to(spec.folder):
             task.plan.project_folder = str(source.relative_to(spec.folder)) if source.is_dir() else "."
-        task.durations = durations.packed(suite.name) if task.shards > 1 else ""
-        if len(task.to_json()) > MAX_TASK_BYTES:
+        task.plan.editable = {
+            local.metadata.name: str(local.path.relative_to(spec.folder))
+            for local in locked.request.locals
+            if local.editable and local.path.is_dir() and local.path.is_relative_to(spec.folder)
+        }
+        room = MAX_TASK_BYTES - len(task.to_json())
+        if room < 0:
             raise UsageError(
                 f"suite {suite.name}: its commands and env are beyond the limit of 120 kB. Move long text into a file."
             )
+        packed = durations.packed(suite.name) if task.shards > 1 else ""
+        task.durations = packed if len(packed) <= room else ""  # without them the split is only less even
         order = _order(spec, run, settings, suite, task, environment)
         yield from (replace(order, task=replace(task, shard=shard)) for shard in range(1, task.shards + 1))
 

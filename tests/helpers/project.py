@@ -91,6 +91,10 @@ class Ran:
         """The lines that the suite itself printed."""
         return [line for line in self.log(suite, cell).splitlines() if not line.startswith("mlmatrix: ")]
 
+    def cases(self, suite, cell=None):
+        """In their order, and with a test that ran twice there twice."""
+        return [Case(**case) for case in json.loads((self.folder(suite, cell) / "tests.json").read_text())]
+
     def tests(self, suite, cell=None):
         cases = json.loads((self.folder(suite, cell) / "tests.json").read_text())
         return {case["id"]: {**vars(Case("", "", "")), **case} for case in cases}

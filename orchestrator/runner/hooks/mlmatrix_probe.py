@@ -80,15 +80,19 @@ def describe_image() -> dict[str, Any]:
 
 
 def _record(folder: str) -> dict[str, str]:
+    """A distribution's files with their digests, which may be empty. A system's packages only name their modules."""
     with suppress(OSError, csv.Error), open(
         os.path.join(folder, "RECORD"), encoding="utf-8", errors="replace"
     ) as stream:
-        return {row[0]: row[1].rstrip("=") for row in csv.reader(stream) if len(row) > 1 and row[1]}
+        return {row[0]: row[1].rstrip("=") for row in csv.reader(stream) if len(row) > 1}
+    with suppress(OSError), open(os.path.join(folder, "top_level.txt"), encoding="utf-8", errors="replace") as stream:
+        return {f"{module}/__init__.py": "" for module in stream.read().split()}
     return {}
 
 
 def files(*wanted: str) -> dict[str, Any]:
-    """Which distributions overwrite each other, and where the wanted ones keep their importable files."""
+    """Which distributions overwrite each other, and the importable files of those that a `wanted` pattern matches."""
+    is_wanted = re.compile("|".join(wanted)).fullmatch
     writers: dict[str, tuple[str, str]] = {}
     clashes: dict[tuple[str, str], list[str]] = {}
     owned: dict[str, Any] = {}
@@ -96,18 +100,17 @@ def files(*wanted: str) -> dict[str, Any]:
         home, record = os.path.dirname(folder), _record(folder)
         for path, digest in record.items():
             first, first_digest = writers.setdefault(f"{home}/{path}", (name, digest))
-            if first != name and digest != first_digest and not path.endswith(".pyc"):
+            if first != name and digest and first_digest and digest != first_digest and not path.endswith(".pyc"):
                 clashes.setdefault((first, name), []).append(path)
-        if name in wanted and name not in owned:
-            paths = [path for path in record if not path.startswith("..") and ".dist-info/" not in path]
-            modules = (path.split("/")[0].split(".")[0] for path in paths if path.endswith((".py", ".so")))
-            owned[name] = {"home": home, "modules": sorted(set(modules)), "files": paths}
+        if is_wanted(name) and name not in owned:
+            paths = [path for path in record if not re.search(r"^\.\.|\.dist-info/|__pycache__/", path)]
+            owned[name] = {"home": home, "files": paths}
     return {"clashes": [[*pair, paths] for pair, paths in clashes.items()], "owned": owned}
 
 
 def survey(*wanted: str) -> dict[str, Any]:
     """Both answers from one process."""
-    return {"observed": describe(), **files(*wanted)}
+    return {"observed": describe(), "path": sys.path, **files(*wanted)}
 
 
 def _torch(kind: str) -> tuple[list[str], Any]:
@@ -170,6 +173,14 @@ def device(framework: str, kind: str) -> dict[str, Any]:
     except Exception as error:
         return {"names": names, "error": f"{type(error).__name__}: {error}"[:1000]}
     return {"names": names, "error": None}
+
+
+def import_error(module: str) -> dict[str, Any]:
+    try:
+        __import__(module)
+    except BaseException as error:  # a module may call sys.exit
+        return {"error": f"{type(error).__name__}: {str(error).strip()}"[:1000]}
+    return {"error": None}
 
 
 def without_devices(frameworks: Iterable[str]) -> dict[str, bool]:

@@ -9,18 +9,20 @@ from contextlib import suppress
 from typing import Any, Iterator
 
 import pytest
+from mlmatrix_groups import groups_of
+from mlmatrix_recorder import only_lists
 from mlmatrix_split import split
-
-NO_TESTS = 5  # pytest's exit code
 
 
 class Selection:
     """Leaves out the tests of other shards, and those that an earlier round has settled."""
 
-    def __init__(self, settings: dict[str, Any], journal: Any) -> None:
-        self.settings, self.journal = settings, journal
+    def __init__(self, settings: dict[str, Any], writer: Any, is_worker: bool) -> None:
+        self.settings, self.writer = settings, writer
+        with open(settings["selection"], encoding="utf-8") as file:
+            self.selection = json.load(file)
         self.has_left_out = False
-        self.call = 0 if journal.is_worker else self._count_call()
+        self.call = 0 if is_worker else self._count_call()
 
     def _count_call(self) -> int:
         numbers = itertools.count(1)
@@ -32,45 +34,63 @@ class Selection:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["mlmatrix_call"] = self.call
+        node.workerinput.update(mlmatrix_call=self.call, mlmatrix_distribution=node.config.option.dist)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         self.has_left_out |= getattr(node, "workeroutput", {}).get("mlmatrix_left_out", False)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, config: Any, items: list[Any]) -> Iterator[None]:
-        yield  # the command's own selection comes first
+    def pytest_collection_finish(self, session: Any) -> Iterator[None]:
+        """Runs after the command's own selection and every plugin's, and before xdist is told of the tests."""
+        config, items = session.config, session.items
         worker = getattr(config, "workerinput", {})
-        ids = {item.nodeid: self.journal.mask.value(item.nodeid) for item in items}
-        offered = [ids[item.nodeid] for item in items]
-        wanted, last = self._wanted(offered, worker.get("mlmatrix_call", self.call))
-        left_out = [item for item in items if ids[item.nodeid] not in wanted]
-        items[:] = sorted((item for item in items if ids[item.nodeid] in wanted), key=lambda i: ids[i.nodeid] in last)
-        if left_out:
-            config.hook.pytest_deselected(items=left_out)
+        offered = [self.writer.name(item.nodeid) for item in items]
+        with self.writer.unmocked():
+            chosen = self._choose(dict(zip(items, offered)), worker)
+        if len(chosen) < len(set(items)):
+            config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
             self.has_left_out = getattr(config, "workeroutput", {})["mlmatrix_left_out"] = True
+        items[:] = sorted((item for item in items if item in chosen), key=chosen.__getitem__)
+        yield
         if worker.get("workerid", "gw0") == "gw0" and not only_lists(config.option):
-            selected = {"selected": [ids[item.nodeid] for item in items]} if left_out else {}
-            self.journal.write("select", offered=offered, **selected)
+            selected = [self.writer.name(item.nodeid) for item in session.items]
+            self.writer.write("select", offered=offered, **({"selected": selected} if selected != offered else {}))
 
-    def _wanted(self, offered: list[str], call: int) -> tuple[set[str], set[str]]:
-        """The tests to run, and those of them that go last."""
-        with open(self.settings["selection"], encoding="utf-8") as file:
-            selection = json.load(file)
+    def _choose(self, names: dict[Any, str], worker: dict[str, Any]) -> dict[Any, bool]:
+        """The tests to run, each with whether it goes last. `names` has the id of each collected test."""
+        items, distribution = list(names), worker.get("mlmatrix_distribution", "no")
         shard, shards = self.settings["shard"]
-        wanted = split(offered, shards, selection["durations"])[shard - 1]
-        if selection["only"]:
-            wanted = {test for test in wanted if selection["only"] in (test, test.partition("[")[0])}
-        settled = selection["skip"] if call <= selection.get("calls", 0) else ()
-        return wanted.difference(settled), set(selection.get("last", ()))
+        if shards > 1:
+            groups = dict(zip(names.values(), groups_of(items, distribution)))
+            mine = split(names.values(), shards, self.selection["durations"], groups)[shard - 1]
+            items = [item for item in items if names[item] in mine]
+        only = self.selection["only"]
+        if only:
+            items = [item for item in items if only in (names[item], names[item].partition("[")[0])]
+        if worker.get("mlmatrix_call", self.call) <= self.selection.get("calls", 0):
+            return self._for_retry({item: names[item] for item in items}, distribution)
+        return dict.fromkeys(items, False)
+
+    def _for_retry(self, names: dict[Any, str], distribution: str) -> dict[Any, bool]:
+        """The tests that are not settled, with those that could have had a part in their result."""
+        items = list(names)
+        settled, again, spent, last, scopes = (
+            set(self.selection[key]) for key in ("settled", "again", "spent", "last", "scopes")
+        )
+        groups = dict(zip(items, groups_of(items, distribution)))
+        sharing = dict(zip(items, groups_of(items, distribution, with_shared_state=True)))
+        open_groups = {groups[item] for item in items if names[item] not in settled}
+        failed_groups = {sharing[item] for item in items if names[item] in again}
+        late_groups = {groups[item] for item in items if names[item] in last}
+
+        def is_needed(item: Any) -> bool:
+            in_scope = any(self.writer.name(node.nodeid) in scopes for node in item.listchain()[:-1])
+            return in_scope or groups[item] in open_groups or sharing[item] in failed_groups
+
+        return {item: groups[item] in late_groups for item in items if names[item] not in spent and is_needed(item)}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: Any) -> None:
-        if self.has_left_out and session.exitstatus == NO_TESTS:
+        if self.has_left_out and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = 0
-
-
-def only_lists(option: Any) -> bool:
-    names = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow")
-    return any(getattr(option, name, False) for name in names)

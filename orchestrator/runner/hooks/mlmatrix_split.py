@@ -9,6 +9,7 @@ from typing import Iterable, Mapping
 
 MAX_LISTED = 4000  # durations travel in an environment variable, so the quicker tests share their mean
 _MAX_SWAPS = 200
+_TOLERATED = 1.1  # how much longer the longest shard may be for keeping files whole
 
 
 def _key(nodeid: str) -> str:
@@ -25,24 +26,76 @@ def pack(durations: Mapping[str, float]) -> str:
     return ",".join([f"{mean:x}", *(f"{key}:{time:x}" for time, key in times[:MAX_LISTED])])
 
 
-def split(nodeids: Iterable[str], shards: int, packed: str) -> list[set[str]]:
-    """Without durations, each shard gets a run of neighbours, which share their fixtures."""
-    tests = sorted(set(nodeids))
-    if not packed:
-        bounds = [-(-len(tests) * number // shards) for number in range(shards + 1)]
-        return [set(tests[start:end]) for start, end in zip(bounds, bounds[1:])]
-    default, *pairs = packed.split(",")
+def split(nodeids: Iterable[str], shards: int, packed: str, groups: Mapping[str, int] | None = None) -> list[set[str]]:
+    """The tests of each shard. Those with the same number in `groups` are never parted.
+
+    A file's tests share their fixtures, and often more than they declare. So files, and then classes, are cut only as
+    far as the balance needs it, the longest first.
+    """
+    default, *pairs = (packed or "1").split(",")
     known = dict(pair.split(":") for pair in pairs)
+    times = {test: int(known.get(_key(test), default), 16) for test in sorted(set(nodeids))}
+    members: dict[object, list[str]] = {}
+    for test in times:
+        members.setdefault(groups[test] if groups else test, []).append(test)
+
+    def deal(longest_whole: float) -> list[list[str]]:
+        units = _units(list(members.values()), times, longest_whole)
+        return _by_time(units, times, shards) if packed else _by_neighbours(units, len(times), shards)
+
+    def longest(parts: list[list[str]]) -> int:
+        return max(_time(part, times) for part in parts)
+
+    finest, total = deal(0), sum(times.values())
+    for share in (1, 1 / 2, 1 / 4, 1 / 10):  # of a shard's time
+        parts = deal(_TOLERATED * share * total / shards)
+        if longest(parts) <= _TOLERATED * longest(finest):
+            return list(map(set, parts))
+    return list(map(set, finest))
+
+
+def _time(tests: Iterable[str], times: Mapping[str, int]) -> int:
+    return sum(times[test] for test in tests)
+
+
+def _units(groups: list[list[str]], times: Mapping[str, int], longest_whole: float) -> list[list[str]]:
+    """Joins the groups of each file, or else of each class, that takes no longer than `longest_whole`."""
+    places = []
+    totals: dict[str, int] = {}
+    for group in groups:
+        path = group[0].partition("[")[0]
+        places.append((path.partition("::")[0], path.rpartition("::")[0]))
+        for place in set(places[-1]):
+            totals[place] = totals.get(place, 0) + _time(group, times)
+    units: dict[object, list[str]] = {}
+    for number, (group, around) in enumerate(zip(groups, places)):
+        whole = next((place for place in around if totals[place] <= longest_whole), number)
+        units.setdefault(whole, []).extend(group)
+    return list(units.values())
+
+
+def _by_neighbours(units: list[list[str]], count: int, shards: int) -> list[list[str]]:
+    """Without durations, each shard gets a run of neighbours."""
+    parts: list[list[str]] = [[] for _ in range(shards)]
+    before = 0
+    for unit in units:
+        parts[(2 * before + len(unit) - 1) * shards // (2 * count)] += unit  # where its middle test falls
+        before += len(unit)
+    return parts
+
+
+def _by_time(units: list[list[str]], times: Mapping[str, int], shards: int) -> list[list[str]]:
+    by_name = {unit[0]: unit for unit in units}
     groups: list[list[tuple[int, str]]] = [[] for _ in range(shards)]
     loads = [(0, number) for number in range(shards)]
-    for timed in sorted(((int(known.get(_key(test), default), 16), test) for test in tests), reverse=True):
+    for timed in sorted(((_time(unit, times), name) for name, unit in by_name.items()), reverse=True):
         load, number = loads[0]
         heapq.heapreplace(loads, (load + timed[0], number))
         groups[number].append(timed)
     for _ in range(_MAX_SWAPS):
         if not _shorten_longest(groups):
             break
-    return [{test for _, test in group} for group in groups]
+    return [[test for _, name in group for test in by_name[name]] for group in groups]
 
 
 def _shorten_longest(groups: list[list[tuple[int, str]]]) -> bool:

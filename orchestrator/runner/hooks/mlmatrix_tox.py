@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
+from mlmatrix_startup import PYTEST_VARIABLE, with_startup
 from tox.plugin import impl
 
 
 @impl  # type: ignore[untyped-decorator]
 def tox_before_run_commands(tox_env: Any) -> None:
-    if "MLMATRIX_PYTEST" not in os.environ:  # a test has started this tox
+    if PYTEST_VARIABLE not in os.environ:  # a test has started this tox
         return
     own = tox_env.environment_variables
     # A CPU cell stays one, and a task keeps the devices that it was given.
@@ -19,6 +21,7 @@ def tox_before_run_commands(tox_env: Any) -> None:
         for name, value in os.environ.items()
         if name.startswith("MLMATRIX_") or name.endswith("_VISIBLE_DEVICES")
     }
-    handed["PYTHONPATH"] = os.pathsep.join(filter(None, [own.get("PYTHONPATH"), os.path.dirname(__file__)]))
-    handed["PYTEST_PLUGINS"] = ",".join(filter(None, [own.get("PYTEST_PLUGINS"), "mlmatrix_pytest"]))
-    own.update(handed)
+    is_drawn = own.get("PYTHONHASHSEED") == str(getattr(tox_env.options, "hash_seed", None))
+    if is_drawn and "PYTHONHASHSEED" in os.environ and not any(word.startswith("--hashseed") for word in sys.argv):
+        handed["PYTHONHASHSEED"] = os.environ["PYTHONHASHSEED"]  # tox draws another for each shard and each retry
+    own.update(handed, PYTHONPATH=with_startup(own))

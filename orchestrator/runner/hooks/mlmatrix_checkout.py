@@ -1,0 +1,58 @@
+"""What each Python in a cell does about the project's source in the working directory.
+
+It imports editable packages from there. And it notes where the project's code reads a file there that its wheel lacks.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+from importlib.util import spec_from_file_location
+from typing import Any
+
+
+def start(settings_file: str) -> None:
+    with open(settings_file, "rb") as stream:
+        settings = marshal.load(stream)
+    if settings["editable"] and os.path.realpath(sys.prefix) == settings["prefix"]:
+        sys.meta_path.insert(0, _Editable(settings["editable"]))
+        sys.path.extend(settings["roots"])
+    if settings["unshipped"] and hasattr(sys, "addaudithook"):  # Python 3.8
+        sys.addaudithook(_Reads(settings["unshipped"], settings["code"], settings["reads"]))
+
+
+class _Editable:
+    """An import hook that takes these modules from their files, and not from the wheel that was built of them."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self.files = files
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        return spec_from_file_location(name, self.files[name]) if name in self.files else None
+
+
+class _Reads:
+    """An audit hook. It holds the functions that it needs, since tests replace them in their modules."""
+
+    def __init__(self, unshipped: list[str], code: list[str], log: str) -> None:
+        self.unshipped, self.code, self.log = set(unshipped), set(code), log
+        self.open, self.write, self.close, self.frame = os.open, os.write, os.close, sys._getframe
+        self.flags, self.normalise = os.O_WRONLY | os.O_CREAT | os.O_APPEND, os.path.normpath
+        self.suffixes = tuple({"/" + os.path.basename(path) for path in unshipped})
+
+    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or not str(arguments[0]).endswith(self.suffixes) or arguments[2] & (1 | 2):  # for writing
+            return
+        path = self.normalise(str(arguments[0]))
+        if path in self.unshipped and self._is_asked_by_the_project():
+            self.unshipped.discard(path)
+            descriptor = self.open(self.log, self.flags)
+            self.write(descriptor, f"{path}\n".encode(errors="surrogateescape"))
+            self.close(descriptor)
+
+    def _is_asked_by_the_project(self) -> bool:
+        frame: Any = self.frame()
+        while frame is not None and frame.f_code.co_filename not in self.code:
+            frame = frame.f_back
+        return frame is not None

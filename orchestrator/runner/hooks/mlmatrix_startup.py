@@ -1,0 +1,82 @@
+"""Runs as each Python in a cell starts, and puts the pytest plugin in place once pytest is imported.
+
+A cell's own environment calls `start` from a .pth file, which no variable can turn off. Any other environment gets it
+through PYTHONPATH. Every Python process pays for this module, so it imports only what Python has loaded already.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Mapping
+
+PYTEST_VARIABLE = "MLMATRIX_PYTEST"  # the plugin's settings
+CHECKOUT_VARIABLE = "MLMATRIX_CHECKOUT"  # the path of mlmatrix_checkout's settings
+MARK_VARIABLE = "MLMATRIX_PYTHON_MARK"  # a file to create, as the sign that a Python has started
+STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "startup")
+
+
+def with_startup(env: "Mapping[str, str]") -> str:
+    """The PYTHONPATH that brings this module to a Python that is started with `env`."""
+    return os.pathsep.join([STARTUP_FOLDER, *without_startup(env)])
+
+
+def without_startup(env: "Mapping[str, str]") -> "list[str]":
+    """The user's own entries in PYTHONPATH."""
+    entries = env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
+    return [entry for entry in entries if os.path.realpath(entry) != os.path.realpath(STARTUP_FOLDER)]
+
+
+def _add_plugin(config: "Any") -> None:
+    """PYTEST_PLUGINS and entry points are the user's to replace or turn off. pytest's own plugins are not."""
+    config.default_plugins = (*config.default_plugins, "mlmatrix_pytest")
+
+
+def _hand_on_through_nox(module: "Any") -> None:
+    """A session's commands run in another environment, with whatever PYTHONPATH the session gives them."""
+    original = module.popen
+
+    def popen(*arguments: "Any", **keys: "Any") -> "Any":
+        env = keys.get("env") or os.environ
+        if PYTEST_VARIABLE in env:
+            keys["env"] = {**env, "PYTHONPATH": with_startup(env)}
+        return original(*arguments, **keys)
+
+    module.popen = popen
+
+
+class _AfterImport:
+    """An import hook that finds nothing itself, and changes a module as soon as it has been loaded."""
+
+    def __init__(self) -> None:
+        self.changes = {"_pytest.config": _add_plugin, "nox.popen": _hand_on_through_nox}
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in self.changes:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        if spec is not None:
+            execute, change = spec.loader.exec_module, self.changes[name]
+
+            def execute_and_change(module: "Any") -> None:
+                execute(module)
+                if module.__name__ == name:  # one loader serves all modules of a zip file
+                    change(module)
+
+            spec.loader.exec_module = execute_and_change
+        return spec
+
+
+def start() -> None:
+    if any(isinstance(finder, _AfterImport) for finder in sys.meta_path):  # Python can read a .pth file twice
+        return
+    sys.meta_path.insert(0, _AfterImport())
+    if MARK_VARIABLE in os.environ and not os.path.exists(os.environ[MARK_VARIABLE]):
+        os.close(os.open(os.environ[MARK_VARIABLE], os.O_WRONLY | os.O_CREAT))
+    if os.path.isfile(os.environ.get(CHECKOUT_VARIABLE, "")):
+        import mlmatrix_checkout
+
+        mlmatrix_checkout.start(os.environ[CHECKOUT_VARIABLE])

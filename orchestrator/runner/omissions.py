@@ -1,0 +1,133 @@
+"""What the project's source has and its wheel lacks. Tests that import the source would never notice."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import os
+import re
+import warnings
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Iterator, Sequence
+
+from .copies import Copy
+from .modules import is_for_developers, module_of
+
+_NAMESPACE = re.compile(rb"\A\s*\Z|declare_namespace|extend_path")
+
+
+class Omissions:
+    def __init__(self, copies: Sequence[Copy], home: Path, project: Path, search_path: Sequence[str]) -> None:
+        """`home` has the installed files, and `search_path` all folders with installed packages."""
+        self.copies, self.home, self.project, self.search_path = copies, home, project, list(search_path)
+        names = {name for copy in copies for name in copy.files}
+        self.shipped = set(filter(None, map(module_of, names)))
+        self.code = sorted(name for name in names if name.endswith(".py") and not _is_inner_extra(name))
+        self.unshipped = {
+            path: name for copy in copies for path, name in self._files_of(copy) if not (home / name).exists()
+        }
+
+    def _files_of(self, copy: Copy) -> Iterator[tuple[Path, str]]:
+        """Each file in a copy, with the name that it would have in the wheel."""
+        if copy.path == self.project:  # the project's whole folder is the package, with all that lies in it
+            return
+        for folder, folders, names in os.walk(copy.path):
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            inner = Path(folder).relative_to(copy.path)
+            yield from ((Path(folder, name), str(copy.top / inner / name)) for name in names)
+
+    def modules(self) -> list[Path]:
+        """The modules that belong in the wheel: all but the developers' own, and any that the wheel's code imports."""
+        lacking, spare = [], {}
+        for path, name in self.unshipped.items():
+            module = module_of(name)
+            if not module or not name.endswith(".py") or module in self.shipped or self._only_joins_a_namespace(path):
+                continue
+            if _is_inner_extra(name):
+                spare[module] = path
+            else:
+                lacking.append(path)
+        for module, path in self._neighbours():
+            is_in_source_folder = path.name == "__init__.py" and path.parents[1] != self.project
+            if is_in_source_folder and self.project in path.parents and not is_for_developers(module):
+                lacking.append(path)
+            else:
+                spare[module] = path
+        return sorted({*lacking, *(spare[module] for module in self._imported(set(spare)))})
+
+    def _only_joins_a_namespace(self, path: Path) -> bool:
+        is_shipped_around = (self.home / self.unshipped[path]).parent.is_dir()
+        return path.name == "__init__.py" and is_shipped_around and bool(_NAMESPACE.search(path.read_bytes()))
+
+    def _neighbours(self) -> Iterator[tuple[str, Path]]:
+        """The packages and modules beside the copies that nothing has installed."""
+        for folder in {copy.path.parent for copy in self.copies if copy.is_importable and copy.path != self.project}:
+            for child in folder.iterdir():
+                source = child / "__init__.py" if child.is_dir() else child
+                module = module_of(str(source.relative_to(folder)))
+                if module and (source.exists() or any(child.glob("*.py"))) and not self._is_installed(module):
+                    yield module, source if source.exists() else child
+
+    def _is_installed(self, module: str) -> bool:
+        return bool(PathFinder.find_spec(module, self.search_path) or _is_standard(module))
+
+    def _imported(self, modules: set[str]) -> set[str]:
+        """Those of `modules` that the wheel's code imports without a condition."""
+        if not modules:
+            return set()
+        words = "|".join(sorted({module.rpartition(".")[2] for module in modules}))
+        may_import = re.compile(rf"^[ \t]*(from|import)\b.*\b({words})\b".encode(), re.MULTILINE)
+        found = set()
+        for name in self.code:
+            source = (self.home / name).read_bytes()
+            if may_import.search(source):
+                found |= {
+                    module
+                    for module, is_lazy in _imports(source, name)
+                    if module in modules and not (is_lazy and is_for_developers(module.replace(".", "/")))
+                }
+        return found
+
+    def data(self) -> list[Path]:
+        """The other files that the wheel's code may mean to read, since it names them or their folder."""
+        files = {path: name for path, name in self.unshipped.items() if not (module_of(name) or _is_inner_extra(name))}
+        code = b"".join((self.home / name).read_bytes() for name in self.code) if files else b""
+        words = {path: [path.stem, f"*{path.suffix}", *name.split("/")[1:-1]] for path, name in files.items()}
+        named = {word for word in {word for some in words.values() for word in some} if os.fsencode(word) in code}
+        return [path for path in files if named.intersection(words[path])]
+
+
+def _is_inner_extra(name: str) -> bool:
+    """A package's own name does not count: it may well have "test" in it."""
+    return is_for_developers(name.partition("/")[2])
+
+
+def _is_standard(module: str) -> bool:
+    """The runner itself sees nothing but the standard library."""
+    with suppress(ValueError):
+        return importlib.util.find_spec(module) is not None
+    return True  # such as __main__
+
+
+def _imports(source: bytes, name: str) -> Iterator[tuple[str, bool]]:
+    """Each module that a file imports outside `if` and `try`, and whether it does so only in a function."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            pending = [(node, False) for node in ast.parse(source).body]
+    except (SyntaxError, ValueError):
+        return
+    while pending:
+        node, is_lazy = pending.pop()
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            pending += [(inner, is_lazy or not isinstance(node, ast.ClassDef)) for inner in node.body]
+        elif isinstance(node, (ast.Import, ast.ImportFrom)):
+            start = []
+            if isinstance(node, ast.ImportFrom):
+                start = name.split("/")[: -node.level] if node.level else []
+                start += node.module.split(".") if node.module else []
+            for alias in node.names:
+                parts = [*start, *alias.name.split(".")]
+                yield from ((".".join(parts[:end]), is_lazy) for end in range(1, len(parts) + 1))
