@@ -77,6 +77,14 @@ def benchmark(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def differential(session: nox.Session) -> None:
+    """Compare mlmatrix with plain pytest on generated projects. The argument gives their seeds, as in 1-1000."""
+    install(session, "test")
+    seeds = {"MLMATRIX_TEST_SEEDS": next(iter(session.posargs), "1-1000")}
+    session.run("pytest", "--verbose", "tests/test_differential.py", env=seeds)
+
+
+@nox.session(default=False)
 def chaos(session: nox.Session) -> None:
     """Run 48 tasks on the test cluster while it is being broken, and compare with an undisturbed run."""
     install(session, "test")
