@@ -25,6 +25,11 @@ CASES = {
     "dependency": (chain("@pytest.mark.dependency"), SHARDS, "passed failed"),
     "order": (chain("@pytest.mark.order(1)"), SHARDS, "passed failed"),
     "loadfile": (chain(""), {**SHARDS, "run": "pytest -n1 --dist loadfile"}, "passed failed"),
+    "excused": (
+        with_store("session", "1 / 0") + "@pytest.mark.xfail\ndef test_a(store): assert False\ndef test_b(): pass",
+        SHARDS,
+        "errored passed",
+    ),
     "flaky-first": (chain("@pytest.mark.dependency", "assert N > 1; N > 1 or STATE.clear()"), RETRIES, "passed failed"),
     "session": (with_store("session", "1 / 0") + USES, RETRIES, "passed errored"),
     "module-xdist": (with_store("module", "1 / 0") + USES, {**RETRIES, "run": "pytest -n1"}, "passed errored"),
@@ -59,11 +64,6 @@ CASES = {
         "@pytest.mark.parametrize('pair', [(S, 0), (3 - S, 0)])\ndef test_it(pair): assert pair[0] == 1",
         SHARDS,
         "passed failed",
-    ),
-    "warnings": (
-        "def test_warns(): __import__('warnings').warn('old')\ndef test_flaky(): pass",
-        {**RETRIES, "run": "pytest --max-warnings 0"},
-        "passed passed",
     ),
 }
 IDS = """

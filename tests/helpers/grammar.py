@@ -1,6 +1,7 @@
 """Seeded pytest projects, drawn from a grammar of outcomes, fixture scopes, mocks, parameters, layouts and plugins."""
 
 import random
+import re
 from dataclasses import dataclass, field
 from textwrap import dedent, indent
 
@@ -48,6 +49,7 @@ BAD = [
     ("@pytest.mark.xfail(strict=True)", "pass"),
     ("@pytest.mark.xfail(raises=KeyError)", "assert False"),
 ]
+XFAIL = re.compile(r"mark\.xfail(\(.*?\))?")
 ENDINGS = ["os._exit(0)", "ctypes.string_at(0)", "pytest.exit('enough', returncode=0)"]
 
 # A fixture that a test asks for, its first line, and the plugin that this needs.
@@ -130,6 +132,8 @@ class _Generator:
         if "pkg" in self.tests or (self.tests == "tests" and self.random.random() < 0.5):
             files["__init__.py"] = ""
         project.files.update({f"{self.tests}/{name}": text for name, text in files.items()})
+        if project.has_wide_teardown_error:  # an xfail mark on the test that happens to come last would excuse it
+            project.files = {name: XFAIL.sub("mark.skip", text) for name, text in project.files.items()}
         project.files["pytest.ini"] = "[pytest]\n"
         if package:
             project.files[f"{package}/pkg/__init__.py"] = "from pkg.inner import VALUE\n"

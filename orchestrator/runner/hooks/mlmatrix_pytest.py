@@ -99,8 +99,9 @@ class Call:
         _running.append(self)
         plugins = {_CALL: self, "mlmatrix-recorder": self.recorder}
         plugins["mlmatrix-selection"] = Selection(settings, self.writer, is_worker)
-        if settings["retries"]:
-            plugins["mlmatrix-scopes"] = Scopes(self.writer)
+        is_part = settings["shard"][1] > 1 or settings["round"] > 1
+        if is_part or settings["retries"]:
+            plugins["mlmatrix-scopes"] = Scopes(self.writer, is_part=is_part)
         for name, plugin in plugins.items():
             config.pluginmanager.register(plugin, name)
 

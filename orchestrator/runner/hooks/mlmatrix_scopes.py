@@ -1,18 +1,21 @@
 """The part of the pytest plugin that records when a class, a module or the session is torn down.
 
 pytest blames a failure there on whichever test happens to be running. A retry must know which tests were behind it.
+In a shard another test comes last, and its xfail mark must not excuse that failure.
 """
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+import traceback
+from typing import Any, Generator, Iterator
 
 import pytest
 
 
 class Scopes:
-    def __init__(self, writer: Any) -> None:
-        self.writer = writer
+    def __init__(self, writer: Any, *, is_part: bool) -> None:
+        """`is_part` says that this process runs only some of the suite's tests."""
+        self.writer, self.is_part = writer, is_part
         self.parameters: dict[str, tuple[Any, Any]] = {}  # of each wider fixture that has one, with its scope's node
 
     @pytest.hookimpl(hookwrapper=True)
@@ -38,5 +41,23 @@ class Scopes:
             self._note(item, "teardown", ending[0])
         yield
 
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
+        outcome = yield
+        report = None if outcome.excinfo else outcome.get_result()
+        is_excused = hasattr(report, "wasxfail") and call.excinfo is not None
+        if report and self.is_part and is_excused and _is_from_a_wider_teardown(call.excinfo.value):
+            report.outcome = "failed"
+            del report.wasxfail
+
     def _note(self, item: Any, when: str, node: Any) -> None:
         self.writer.write("closes", id=self.writer.name(item.nodeid), when=when, scope=self.writer.name(node.nodeid))
+
+
+def _is_from_a_wider_teardown(error: BaseException) -> bool:
+    """pytest tears a fixture down in the `finish` method of its definition."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        definition = frame.f_locals.get("self") if frame.f_code.co_name == "finish" else None
+        if type(definition).__name__ == "FixtureDef" and getattr(definition, "scope", None) != "function":
+            return True
+    return any(map(_is_from_a_wider_teardown, getattr(error, "exceptions", ())))
