@@ -65,6 +65,11 @@ def test_a_build_that_starts_a_program_gets_what_looks_like_the_package_and_what
     project.spec(suites=SHOWN, files={"include": ["odd.gen", "many/7"]})
     assert project.run().printed("unit") == ["7 3", "odd.gen 2"]
 
+    (project.path / "many").rename(project.path / "pkg/many")
+    write_project(project, reads=["pkg/many/8"])
+    project.spec(suites=SHOWN)
+    assert project.run().printed("unit") == ["8 3"]
+
 
 @pytest.mark.parametrize("first", ["", "subprocess.check_call(['true'])"])
 def test_a_large_file_is_copied_only_for_a_build_that_needs_it(project, first):

@@ -102,8 +102,19 @@ def test_a_package_without_a_wheel_is_built_where_the_spec_allows_it(project, pl
 def test_the_working_directory_holds_what_git_does_not_ignore(project, in_git):
     for name in ("kept.py", "data/ignored.bin", "data/wanted.npy", "docs/left-out.md", ".mlmatrix/old", "ü ñ.txt"):
         project.write(name, "")
+    for name in ("old.egg-info/PKG-INFO", "env/pyvenv.cfg", "tests/a.egg-info/PKG-INFO", "tests/env/pyvenv.cfg"):
+        project.write(name, "")
+    project.write("../outside/docs/left-out.md", "")
+    (project.path / "link").symlink_to("../outside")
     project.write(".gitignore", "data/\n")
     if in_git:
         subprocess.run(["git", "init", "-q", project.path], check=True)
     project.spec(files={"include": "data/*.npy", "exclude": "docs"}, suites=script("find . -type f"))
-    assert sorted(project.run().printed("unit")) == ["./.gitignore", "./data/wanted.npy", "./kept.py", "./ü ñ.txt"]
+    assert sorted(project.run().printed("unit")) == [
+        "./.gitignore",
+        "./data/wanted.npy",
+        "./kept.py",
+        "./tests/a.egg-info/PKG-INFO",
+        "./tests/env/pyvenv.cfg",
+        "./ü ñ.txt",
+    ]

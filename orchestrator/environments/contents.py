@@ -16,7 +16,7 @@ from orchestrator.environments.pythons import Pythons
 from orchestrator.environments.sdists import direct_url, fetch_source
 from orchestrator.environments.snapshots import Snapshots
 from orchestrator.environments.source import Source
-from orchestrator.environments.sourcetree import SourceTree, names_git, select_files
+from orchestrator.environments.sourcetree import SourceTree, select_files, wants_checkout
 from orchestrator.environments.store import Store, Tree
 from orchestrator.environments.workshops import Workshop
 from orchestrator.errors import CellError, UsageError
@@ -95,7 +95,7 @@ class Contents:
 
         def select() -> SourceTree:
             entries = self._snapshots.copies(select_files(folder, self._own, keys.include, keys.exclude).entries)
-            if any(map(names_git, keys.include)):
+            if wants_checkout(keys.include, keys.exclude):
                 entries += checkout_for_tests(folder, entries, self._snapshots.new_folder())
             return SourceTree(tuple(entries))
 

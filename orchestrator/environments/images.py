@@ -16,7 +16,7 @@ from orchestrator.environments.environment import Environment
 from orchestrator.environments.layers import MAX_LAYERS, Layer, Layers, arrange
 from orchestrator.environments.names import ImageName
 from orchestrator.environments.pythons import Facts, is_version
-from orchestrator.environments.sourcetree import SourceTree, names_git
+from orchestrator.environments.sourcetree import SourceTree, wants_checkout
 from orchestrator.environments.store import Tree
 from orchestrator.environments.workshops import ContainerWorkshop, HostWorkshop, ToolCall, Workshop
 from orchestrator.errors import CellError
@@ -231,7 +231,7 @@ def _configuration(base: Base, settings: Settings, facts: Facts) -> dict[str, An
             VIRTUAL_ENV=f"{layout.ROOT}/env",
         )
         env.setdefault("LANG", "C.UTF-8")
-    if any(map(names_git, settings.root.files.include)):
+    if wants_checkout(settings.root.files.include, settings.root.files.exclude):
         env["GIT_CONFIG_SYSTEM"] = f"{layout.ROOT}/{layout.GIT_TRUST.path}"
     return {
         **config,

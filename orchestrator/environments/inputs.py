@@ -92,21 +92,16 @@ class BuildInputs:
         large = {entry.path: entry for entry in entries if _size(entry) >= LARGE_BYTES}
         copies = self.snapshots.copies(entry for entry in entries if entry.path not in large)
         own = Source(folder, tuple(copies), None if shipped else Checkout.around(folder))
-        nearby = (
-            Nearby()
-            if shipped
-            else find_nearby(replace(own, entries=(*copies, *large.values())), self.spec_folder, self.without)
-        )
+        whole = replace(own, entries=(*copies, *large.values()))
+        nearby = Nearby() if shipped else find_nearby(whole, self.spec_folder, self.without)
         is_described = own.checkout and "version" not in own.pyproject.get("project", {})
         described = git(folder, "describe", "--always", "--tags", "--long") if is_described else None
         return _Project(own, large, nearby, described)
 
     def _with(self, project: _Project, needed: Iterable[str]) -> Source:
         """The project's source with these of its optional files."""
-        own, added = (
-            project.own,
-            {entry.path: entry for entry in self.snapshots.copies(map(project.file, sorted(needed)))},
-        )
+        own = project.own
+        added = {entry.path: entry for entry in self.snapshots.copies(map(project.file, sorted(needed)))}
         unread = [
             replace(entry, sha256=self.snapshots.cache.file_digest(own.folder / path))
             for path, entry in project.large.items()

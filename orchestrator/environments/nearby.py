@@ -13,6 +13,7 @@ from orchestrator.environments.source import Source
 from orchestrator.environments.sourcetree import Skipped, git
 
 MAX_UNTRACKED_FILES = 2000  # in one folder, beyond which it is taken for a data set or for node_modules
+MAX_UNTRACKED_PACKAGE_FILES = 50_000  # the same, where the folder looks like a part of the package
 
 _UPWARDS = re.compile(r"(?<![\w./])(?:\.\./)+[\w-][\w./-]*")
 _SOURCE_CODE = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inc|in|pyx|pxd|pxi|f|f90|rs|cmake|a)$|(^|/)Cargo\.lock$")
@@ -36,6 +37,7 @@ def find_nearby(own: Source, spec_folder: Path, without: Collection[Path]) -> Ne
     given = {f"{folder}/{entry.path}" for entry in own.entries}
     parents = {str(folder), *map(os.path.dirname, tracked | given)}
     inhabited = parents | folders_of(map(Entry, parents))
+    parts = _parts_of(own)
 
     def visit(path: str, skipped: Skipped) -> None:
         if path in given or skipped.holds(_below(skipped.folder, path)):
@@ -44,8 +46,9 @@ def find_nearby(own: Source, spec_folder: Path, without: Collection[Path]) -> Ne
             for name in os.listdir(path):
                 visit(f"{path}/{name}", skipped)
             return
-        files = list(islice(_files_under(path, skipped), MAX_UNTRACKED_FILES + 1))
-        if len(files) > MAX_UNTRACKED_FILES:
+        limit = _limit_for(os.path.relpath(path, folder), parts)
+        files = list(islice(_files_under(path, skipped), limit + 1))
+        if len(files) > limit:
             nearby.crowded.append(os.path.relpath(path, folder))
             return
         sizes = {os.path.relpath(file, folder): size for file, size in files}
@@ -69,6 +72,11 @@ def _top_and_tracked(own: Source, spec_folder: Path) -> tuple[Path, set[str]]:
     return spec_folder if own.folder.is_relative_to(spec_folder) else own.folder, set()
 
 
+def _limit_for(path: str, parts: tuple[str, ...]) -> int:
+    is_part = f"{path}/".startswith(parts) or any(part.startswith(f"{path}/") for part in parts)
+    return MAX_UNTRACKED_PACKAGE_FILES if is_part and "node_modules" not in path else MAX_UNTRACKED_FILES
+
+
 def _below(folder: Path, path: str) -> str:
     return path.removeprefix(str(folder)).lstrip("/")
 
@@ -90,18 +98,25 @@ def _paths_upwards(own: Source) -> list[str]:
     return [path for text in texts for path in _UPWARDS.findall(text)]
 
 
+def _parts_of(own: Source) -> tuple[str, ...]:
+    """The paths that look like a part of the package, each with a slash: packages, links' targets and named ones."""
+    packages = [os.path.dirname(entry.path) for entry in own.entries if entry.path.endswith("/__init__.py")]
+    targets = [os.path.join(os.path.dirname(entry.path), entry.link) for entry in own.entries if entry.link]
+    paths = ("src", *packages, *targets, *_paths_upwards(own), *_named_paths(own.pyproject))
+    return tuple({f"{os.path.normpath(path)}/" for path in paths})
+
+
 def likely_inputs(own: Source, nearby: Nearby) -> set[str]:
     """For a build that cannot be watched: all tracked files, and those others that look like a part of the package."""
-    paths = [*nearby.sizes, *(entry.path for entry in own.entries)]
-    packages = [path.removesuffix("__init__.py") for path in paths if path.endswith("/__init__.py")]
-    named = [os.path.normpath(path) for path in (*_paths_upwards(own), *_named_paths(own.pyproject))]
-    folders = ("src/", *(path for path in packages if not path.startswith("../")), *(f"{path}/" for path in named))
+    parts = _parts_of(own)
+    named_output = tuple(part for part in parts if _OUTPUT.search(part) or _OUTPUT.search(part[:-1]))
 
     def is_likely(path: str) -> bool:
-        is_part = path.startswith(folders) or bool(_SOURCE_CODE.search(path))
-        return path in nearby.tracked or path in named or (is_part and not _OUTPUT.search(path))
+        if _OUTPUT.search(path):
+            return f"{path}/".startswith(named_output)
+        return f"{path}/".startswith(parts) or bool(_SOURCE_CODE.search(path))
 
-    return set(filter(is_likely, nearby.sizes))
+    return nearby.tracked.union(filter(is_likely, nearby.sizes))
 
 
 def _named_paths(pyproject: dict[str, Any]) -> Iterator[str]:

@@ -60,7 +60,7 @@ class Source:
     def calls_git(self) -> bool:
         """Whether the build looks as if it asks git, for the version or for the list of files."""
         tools = str(self.pyproject.get("build-system", {}).get("requires", ""))
-        tools += str(self.pyproject.get("tool", {}).get("pdm", {}).get("version", {}).get("source", ""))
+        tools += " scm" if "'source': 'scm'" in str(self.pyproject.get("tool")) else ""  # pdm's
         names = re.sub(r"python_version|git\+\S+", "", tools)
         return bool(_GIT_TOOL.search(names)) or any(_GIT_CALL.search(self.text_of(path)) for path in self.scripts)
 

@@ -33,6 +33,7 @@ RUN_FILES = (
 
 _NEVER = (".git", ".mlmatrix")
 _GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
+_TEST_FOLDERS = frozenset(("test", "tests", "testing"))
 _LEFTOVERS = (".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
@@ -67,13 +68,13 @@ def select_files(
     paths.update(included_paths(folder, include))
     excluded = GitIgnoreSpec.from_lines(exclude)
     entries = (entry for path in sorted(paths) if not excluded.match_file(path) for entry in _entries(folder, path))
-    return SourceTree(tuple({entry.path: entry for entry in entries}.values()))
+    return SourceTree(tuple({entry.path: entry for entry in entries if not excluded.match_file(entry.path)}.values()))
 
 
 def included_paths(folder: Path, include: Sequence[str]) -> Iterator[str]:
     """The files that `files.include` names. A checkout's .git is made anew, so none of its files is among them."""
     for pattern in include:
-        if not pattern or names_git(pattern):
+        if not pattern or _names_git(pattern):
             continue
         found = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)
         found += glob.glob(f"{pattern.rstrip('/')}/**", root_dir=folder, recursive=True, include_hidden=True)
@@ -83,7 +84,11 @@ def included_paths(folder: Path, include: Sequence[str]) -> Iterator[str]:
         yield from map(os.path.normpath, files)
 
 
-def names_git(pattern: str) -> bool:
+def wants_checkout(include: Sequence[str], exclude: Sequence[str]) -> bool:
+    return any(map(_names_git, include)) and not GitIgnoreSpec.from_lines(exclude).match_file(".git/HEAD")
+
+
+def _names_git(pattern: str) -> bool:
     return os.path.normpath(pattern) in (".git", ".git/*", ".git/**", ".git/**/*")
 
 
@@ -104,12 +109,13 @@ class Skipped:
         if path not in self.known:
             parent, _, name = path.rpartition("/")
             full = self.folder / path
+            is_test_data = not _TEST_FOLDERS.isdisjoint(parent.split("/"))
             self.known[path] = (
                 self.holds(parent)
                 or name in (*_NEVER, *_LEFTOVERS)
-                or name.endswith(".egg-info")
+                or (name.endswith(".egg-info") and not is_test_data)
                 or full in self.without
-                or os.path.exists(full / "pyvenv.cfg")
+                or (os.path.exists(full / "pyvenv.cfg") and (not is_test_data or os.path.lexists(full / "bin/python")))
                 or (name in RUN_FILES and (full.parent / RUN_MARKER).exists())
                 or (name == "build" and any(full.glob("bdist.*")))  # setuptools would pack its stale modules again
             )
