@@ -16,7 +16,7 @@ def subject(ran):
     return json.loads((ran.out / "cells" / ran.cell["id"] / "cell.json").read_text())["subject"]["artifact"]
 
 
-@pytest.mark.parametrize("in_git", [True, False])
+@pytest.mark.parametrize("in_git", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_ignored_files_and_files_beside_the_project_count_if_the_build_reads_them(project, in_git):
     files = {"shared/limit": "1", "other/note": "", "sub/made/table.gen": "a", "sub/run.log": "", "sub/own": "x"}
     write_project(project, folder="sub", reads=["../shared/*", "made/*", "own"], files=files)
@@ -71,7 +71,7 @@ def test_a_build_that_starts_a_program_gets_what_looks_like_the_package_and_what
     assert project.run().printed("unit") == ["8 3"]
 
 
-@pytest.mark.parametrize("first", ["", "subprocess.check_call(['true'])"])
+@pytest.mark.parametrize("first", ["", pytest.param("subprocess.check_call(['true'])", marks=pytest.mark.slow)])
 def test_a_large_file_is_copied_only_for_a_build_that_needs_it(project, first):
     write_project(project, reads=["needed.bin"], first=first)
     for name in ("needed.bin", "excluded.bin"):

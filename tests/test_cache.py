@@ -116,24 +116,24 @@ def test_damage_to_wheels_builds_and_environments_is_named_and_repaired(project,
     project.spec(requirements="lib", resolve={"index": index.url}, suites={"unit": show})
     assert named_as_damaged(project.run(), cache) == set()
 
-    def harm_and_run(harm, *patterns):
+    def harm_and_run(harms, *patterns):
         paths = [path.relative_to(cache) for pattern in patterns for path in cache.glob(pattern)]
         assert len(paths) >= len(patterns)
-        for path in paths:
+        for path, harm in zip(paths, itertools.cycle(harms)):
             harm(cache / path)
         ran = project.run()
         assert ran.printed("unit") == ["1", "mine.py N = 1"], ran
         return named_as_damaged(ran, cache), {str(Path(*path.parts[:2])) for path in paths}
 
-    for harm in DAMAGE.values():
-        named, harmed = harm_and_run(harm, "wheels/*/**/lib/a.py", "wheels/*/**/a.*.pyc", "builds/*/*.whl")
+    files = ("wheels/*/**/lib/a.py", "wheels/*/**/a.*.pyc", "builds/*/*.whl", "wheels/*/**/mine_files/mine.py")
+    for harms, *patterns in [
+        (DAMAGE.values(), *files),
+        (DAMAGE.values(), "wheels/*.json", "builds/*.json"),
+        ([alter], "venvs/*/env/lib/python3/site-packages/lib/a.py", "builds/*/*.whl"),
+        ([replace_by_the_other_kind], "venvs/*", "builds/*-2", "locks/in-use", "scratch"),
+    ]:
+        named, harmed = harm_and_run(harms, *patterns)
         assert named == harmed
-        named, harmed = harm_and_run(harm, "wheels/*.json", "builds/*.json")
-        assert named == harmed
-    named, harmed = harm_and_run(alter, "venvs/*/env/lib/python3/site-packages/lib/a.py")
-    assert named == harmed
-    named, harmed = harm_and_run(replace_by_the_other_kind, "venvs/*", "builds/*-2", "locks/in-use", "scratch")
-    assert named == harmed
     assert named_as_damaged(project.run(), cache) == set()
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import secrets
 
 import pytest
 
@@ -11,13 +12,8 @@ from helpers.project import TRIVIAL
 SHOW = {"unit": {**TRIVIAL, "run": "python -c 'import lib; print(lib.N)'"}}
 
 
-@pytest.fixture(autouse=True)
-def cache(project):
-    project.env["MLMATRIX_CACHE_DIR"] = str(project.home / "cache")
-
-
 def lib(number, tag="py3-none-any"):
-    return wheel("lib", "1", tag=tag, files={"lib.py": f"N = {number}"})
+    return wheel("lib", "1", tag=tag, files={"lib.py": f"N = {number}  # {secrets.token_hex()}"})  # in no cache yet
 
 
 @pytest.mark.parametrize("rival", ["a wheel that fits better", "the same name at another source"])
