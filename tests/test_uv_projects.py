@@ -180,6 +180,18 @@ def test_the_projects_constraints_overrides_and_exclusions_hold(project, publish
     assert set(locked_cases(project).values()) == {"dep8"}
 
 
+def test_the_workspaces_build_constraints_choose_the_build_tools(project, published):
+    package(project, "libs/core")
+    file = project.path / "libs/core/pyproject.toml"
+    file.write_text(file.read_text().replace("requires = []", 'requires = ["leaf"]'))
+    project.write("libs/core/backend.py", BACKEND.replace("\"origin = 'disk'\"", '__import__("leaf").__version__'))
+    suites = {"unit": {"run": "cat $(python -c 'import core; print(core.__file__)'); echo", "junit": False}}
+    project.spec(project="libs/core", resolve={"index": published.url}, suites=suites)
+    for version in ("8", "9"):
+        project.write("pyproject.toml", f'[tool.uv]\nbuild-constraint-dependencies = ["leaf=={version}"]\n{WORKSPACE}')
+        assert project.run().printed("unit") == [version]
+
+
 def test_a_lock_stays_current_under_limits_that_it_keeps_and_under_no_others(project, published):
     def check(limits):
         package(project, ".", "dep", name="app", more=f"[tool.uv]\n{limits}")

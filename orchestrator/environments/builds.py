@@ -22,6 +22,7 @@ from orchestrator.environments.source import Source
 from orchestrator.environments.store import Tree
 from orchestrator.environments.workshops import HostWorkshop, ToolCall, ToolFailed, Workshop
 from orchestrator.errors import CellError, UsageError
+from orchestrator.resolve.limits import Limits
 from orchestrator.resolve.listing import Listing
 from orchestrator.resolve.lock import Package
 from orchestrator.resolve.projects import Metadata, applicable, wheel_metadata
@@ -217,6 +218,7 @@ class Builder:
             options=Resolve().model_copy(update=dates),
             torch_for=request.torch_for,
             preset_index=request.preset_index,
+            limits=Limits(constraints=source.build_constraints),
         )
         packages = self._resolved(request) if lines else []
         return [entry for package in packages for entry in self.unpacked(package, request).entries]

@@ -20,6 +20,7 @@ from orchestrator.environments.snapshots import Snapshots
 from orchestrator.environments.source import Source
 from orchestrator.environments.sourcetree import git, included_paths, is_sdist, select_files
 from orchestrator.resolve.request import Request
+from orchestrator.resolve.workspaces import Projects
 from orchestrator.support.files import digest_of
 
 LARGE_BYTES = 32 << 20  # a file of this size is copied only for a build that needs it; so are nearby files beyond it
@@ -91,7 +92,8 @@ class BuildInputs:
             entries += [entry_for(str(path.relative_to(folder)), path) for path in lists]
         large = {entry.path: entry for entry in entries if _size(entry) >= LARGE_BYTES}
         copies = self.snapshots.copies(entry for entry in entries if entry.path not in large)
-        own = Source(folder, tuple(copies), None if shipped else Checkout.around(folder))
+        checkout = None if shipped else Checkout.around(folder)
+        own = Source(folder, tuple(copies), checkout, build_constraints=Projects().at(folder).build_constraints)
         whole = replace(own, entries=(*copies, *large.values()))
         nearby = Nearby() if shipped else find_nearby(whole, self.spec_folder, self.without)
         is_described = own.checkout and "version" not in own.pyproject.get("project", {})
@@ -111,6 +113,7 @@ class BuildInputs:
         subject = digest_of(digest_of_entries(counted), project.described)
         given_large = sorted(added.keys() & project.large.keys())
         besides = [own.calls_git and own.checkout and own.checkout.digest, own.version_variables, given_large]
+        besides.append(list(own.build_constraints))
         return replace(
             own,
             entries=(*own.entries, *added.values()),

@@ -31,6 +31,7 @@ class Source:
     digests: Mapping[str, str] = field(default_factory=dict)  # of the files in the subject, by their paths
     generated: frozenset[str] = frozenset()  # the entries that git does not have
     left_out: tuple[str, ...] = ()  # files and folders that are there, and that the build is not given
+    build_constraints: tuple[str, ...] = ()  # those of its uv workspace
 
     @classmethod
     def fetched(cls, folder: Path, top: Path, key: str) -> "Source":

@@ -101,6 +101,7 @@ class ToolUv(Table):
     index: list[IndexTable] = []
     dev_dependencies: list[str] = []
     constraint_dependencies: list[RequirementText] = []
+    build_constraint_dependencies: list[RequirementText | dict[str, Any]] = []
     override_dependencies: list[PlainOrScoped] = []
     exclude_dependencies: list[PlainOrScoped] = []
 

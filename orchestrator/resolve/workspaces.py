@@ -100,6 +100,14 @@ class Project:
     def build_requirements(self) -> list[str]:
         return [name_in(line) for line in self.pyproject.get("build-system", {}).get("requires", [])]
 
+    @property
+    def build_constraints(self) -> tuple[str, ...]:
+        """The limits that its workspace puts on build requirements."""
+        lines = self.root.uv.build_constraint_dependencies
+        if not all(isinstance(line, str) for line in lines):
+            raise UsageError(f"{self.root.file}: tool.uv.build-constraint-dependencies: write each entry as text.")
+        return tuple(map(str, lines))
+
     def links(self, name: str, markers: dict[str, str], extra: str = "", group: str = "") -> Iterator[Link]:
         """The sources that hold for a dependency of this project, or of one of its extras or groups."""
         owner = self if name in self.uv.sources else self.root
