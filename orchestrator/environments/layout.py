@@ -26,6 +26,7 @@ SHEBANG = f"#!{ROOT}/env/bin/python\n".encode()
 # git refuses a checkout that belongs to another user than the one who calls it.
 GIT_TRUST = Entry(".gitconfig", b"[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n")
 
+_START_HOOKS = "import mlmatrix_startup; mlmatrix_startup.start()"
 _RUNNER_SOURCE = Path(runner.__file__).parent
 
 
@@ -57,8 +58,8 @@ def virtual_environment(root: str | Path, base_python: str, version: str) -> lis
         Entry(f"env/lib/python{minor}", link="python3"),
         Entry("env/lib64", link="lib"),
         Entry(f"env/{SITE}/pip.py", (_RUNNER_SOURCE / "tools/bundled_pip.py").read_bytes()),
-        # The pytest plugin is found even where a command sets PYTHONPATH for itself.
-        Entry(f"env/{SITE}/mlmatrix.pth", f"{root}/{RUNNER}/hooks\n".encode()),
+        # The pytest plugin is loaded whatever variables a command sets for itself.
+        Entry(f"env/{SITE}/mlmatrix.pth", f"{root}/{RUNNER}/hooks\n{_START_HOOKS}\n".encode()),
     ]
 
 
