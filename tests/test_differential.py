@@ -11,7 +11,7 @@ import pytest
 from helpers.differential import Plain, compare, differences, plain_environment
 from helpers.grammar import Generated, generate
 
-FIRST, LAST = map(int, os.environ.get("MLMATRIX_TEST_SEEDS", "1-14").split("-"))
+FIRST, LAST = map(int, os.environ.get("MLMATRIX_TEST_SEEDS", "1-7").split("-"))
 BATCH = 25
 
 

@@ -51,9 +51,11 @@ def run_plain(generated, source, scratch, environment):
     )
     done = subprocess.run(["bash", "-c", command], cwd=work, env=env, capture_output=True, timeout=PATIENCE)
     output = done.stdout.decode(errors="replace").replace(str(scratch), "/mlmatrix/work")
+    rerun = re.findall(r"^(\S+::\S+) RERUN", output, re.MULTILINE)
     tests = re.findall(rf"^(\S+::\S+)(?: <- \S+)? ({'|'.join(WORDS)})", output, re.MULTILINE)
     modules = re.findall(r"^(ERROR|SKIPPED) (\S+\.py)(?: |$)", output, re.MULTILINE)
     subtests = re.findall(r"^(SUBFAILED)\S* (\S+)", output, re.MULTILINE)  # only the summary has all of them
+    tests = [(test, word) for test, word in tests if not (word == "SUBFAILED" and test in rerun)]
     outcomes = {}
     for test, word in [*tests, *((name, word) for word, name in [*modules, *subtests])]:
         outcomes[test] = max(outcomes.get(test, "passed"), WORDS[word], key=OUTCOMES.index)
