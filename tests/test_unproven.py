@@ -28,6 +28,11 @@ FILES = {
             os.execve(sys.executable, [sys.executable, "-m", "pytest", *sys.argv[1:]], {**os.environ, "AGAIN": "1"})
     """,
     "again/test_it.py": "def test_it(): pass",
+    "ci.py": """
+        import pytest, subprocess
+        pytest.main(["test_good.py"])
+        subprocess.run(["pytest", "test_bad.py"])
+    """,
     "broken_plugin.py": "import absent",
     "test_mocks.py": """
         import builtins, json, os, time
@@ -51,6 +56,7 @@ FILES = {
     "test_hangs.py": "import time\ndef test_hangs(): time.sleep(600)\ndef test_after(): pass",
 }
 THEN = " || true; pytest test_good.py"
+SITE = "$VIRTUAL_ENV/lib/python3/site-packages"
 THREAD = "--timeout 1 --timeout-method thread test_hangs.py"
 
 # name: the command, the reason, a part of the detail, and the tests' outcomes
@@ -65,6 +71,8 @@ CASES = {
     "own-plugins": (f"PYTEST_PLUGINS=pytester PYTHONPATH=. pytest test_bad.py{THEN}", "tests", "", "failed passed"),
     "isolated": (f"python -I -m pytest test_bad.py{THEN}", "tests", "test_bad", "failed passed"),
     "empty-environment": (f"env -i $(which pytest) test_bad.py{THEN}", "tests", "test_bad", "failed passed"),
+    "after-an-own-call": ("python ci.py", "tests", "test_bad", "passed failed"),
+    "unseen": (f"PYTHONPATH={SITE} python -S -m pytest test_good.py", "no-report", "entries of PYTHONPATH", ""),
     "replaces-itself": ("pytest -s again", None, "", "passed"),
     "asks-for-help": ("pytest --help; pytest --markers; pytest test_good.py", None, "", "passed"),
     "mocks": ("pytest -p no:cacheprovider test_mocks.py", "tests", "another_pid", "failed passed passed"),

@@ -21,6 +21,12 @@ Failure = Tuple[str, str]  # reason, detail
 
 _PYTEST_STATUS = {2: "was interrupted", 3: "had an internal error", 4: "was called wrongly", 6: "saw too many warnings"}
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\w.*)", re.MULTILINE)
+_PYTEST_SUMMARY = re.compile(r"^=* ?\d+ (passed|failed|skipped).* in [\d.]+s", re.MULTILINE)
+_NO_PYTEST = "it ran no pytest, and the suite names no report. Set junit to the report's path, or to false"
+_UNSEEN_PYTEST = (
+    "its pytest ran in another environment without mlmatrix's plugin. Keep the entries of PYTHONPATH, as in "
+    "PYTHONPATH=src:$PYTHONPATH, or give pytest --junitxml and set junit to that path"
+)
 
 
 @dataclass
@@ -150,12 +156,13 @@ class _Trial:
         if failure is None or not (failure[0] in ("tests", "crash") or failure[1].startswith(PLUGIN_TIMEOUT)):
             return failure is None
         offered = {test for session in self.processes for test in session.offered}
-        if any(_has_failed_outside_tests(session, offered) for session in self.sessions):
+        was_stopped = bool(self.state.get("peer_failed"))
+        if any(_has_failed_outside_tests(session, offered, was_stopped) for session in self.sessions):
             return False
         return (
             any(case.is_bad and case.classname != "mlmatrix" for case in self.cases)
             or self.task.junit is None
-            or bool(self.state.get("peer_failed"))
+            or was_stopped
         )
 
     def has_run_to_its_end(self) -> bool:
@@ -270,7 +277,7 @@ class _Trial:
             and not self.state.get("reports")
             and not any(session.has_session for session in self.sessions)
         ):
-            problems = ["it ran no pytest, and the suite names no report. Set junit to the report's path, or to false"]
+            problems = [_UNSEEN_PYTEST if _PYTEST_SUMMARY.search(self.output) else _NO_PYTEST]
         if problems:
             advice = '. A host that has nothing to run can say so with: touch "$MLMATRIX_IDLE"'
             hint = advice if self.task.hosts > 1 else ""
@@ -302,9 +309,9 @@ class _Trial:
         return warnings
 
 
-def _has_failed_outside_tests(session: Session, offered: set[str]) -> bool:
+def _has_failed_outside_tests(session: Session, offered: set[str], was_stopped: bool) -> bool:
     """As in an import, at exit, or by a rule of pytest's own such as --max-warnings."""
     has_failed_test = any(case.is_bad for case in session.cases)
-    statuses = (None, 0, 1, 2, 5) if has_failed_test else (None, 0, 5)  # xdist's -x gives 2
+    statuses = (None, 0, 1, 2, 5) if has_failed_test or was_stopped else (None, 0, 5)  # xdist's -x gives 2
     has_other_failure = any(case.is_bad and case.id not in offered for case in session.cases)
     return has_other_failure or session.status not in statuses or bool(session.stacks(".fatal"))

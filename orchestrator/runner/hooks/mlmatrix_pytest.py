@@ -17,7 +17,7 @@ from mlmatrix_recorder import Recorder
 from mlmatrix_scopes import Scopes
 from mlmatrix_select import Selection
 from mlmatrix_startup import PYTEST_VARIABLE, with_startup, without_startup
-from mlmatrix_writer import Writer
+from mlmatrix_writer import Writer, open_journals
 
 _CALL = "mlmatrix-call"
 _running: list[Call] = []  # one at most: any later call in this process is a test's
@@ -49,9 +49,9 @@ def _settings(is_worker: bool) -> dict[str, Any] | None:
     if not text:
         return None
     settings: dict[str, Any] = json.loads(text)
-    journalled = {path.stem.rpartition("-")[2] for path in Path(settings["folder"]).glob("*.jsonl")}
-    pytests_above = sum(str(pid) in journalled for pid in ancestors)
-    if pytests_above > is_worker or not os.access(settings["folder"], os.W_OK):
+    running = open_journals(settings["folder"])
+    controllers = 1 if is_worker else 0
+    if sum(pid in running for pid in ancestors) > controllers:
         os.environ.pop(PYTEST_VARIABLE, None)
         return None
     os.environ[PYTEST_VARIABLE] = text  # for xdist's workers

@@ -27,6 +27,13 @@ def _shortened(text: str, limit: int = MAX_TEXT) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"
 
 
+def open_journals(folder: str) -> set[int]:
+    """The processes in which a call of pytest has begun and not ended."""
+    names = set(os.listdir(folder))
+    stems = (name[: -len(".jsonl")] for name in names if name.endswith(".jsonl"))
+    return {int(stem.rpartition("-")[2]) for stem in stems if f"{stem}.fatal" not in names}
+
+
 class Writer:
     """All that it calls is held in attributes, since tools such as pyfakefs also replace a module's own imports."""
 
