@@ -35,8 +35,8 @@ def gather(source, home):
     from orchestrator.resolve.lockfile import LockFile
     from orchestrator.results.folder import RunFolder
     from orchestrator.results.model import CellRecord, Outcome, RunPlan, TaskResult
-    from orchestrator.runner.cases import count
-    from orchestrator.runner.junit import read_report
+    from orchestrator.runner.evidence.cases import count
+    from orchestrator.runner.evidence.junit import read_report
 
     paths, folder = sorted(source.glob("*.xml")), RunFolder(Path(tempfile.mkdtemp(dir=home)))
     records = [CellRecord(path.stem, {"a": path.stem[:-1], "b": path.stem[-1]}, suites=["unit"]) for path in paths]

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from helpers.project import TRIVIAL
-from orchestrator.runner.bundle import BadBundle, unpack
+from orchestrator.runner.evidence.bundle import BadBundle, unpack
 
 
 def archive(*members):

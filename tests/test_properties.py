@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from orchestrator.backends.kubernetes.manifests import label_value
 from orchestrator.results.merge import write_junit
 from orchestrator.results.model import CellRecord, CellResult, Outcome, RunPlan, RunResult, TaskResult
-from orchestrator.runner.cases import OUTCOMES, Case, count
-from orchestrator.runner.junit import read_report
+from orchestrator.runner.evidence.cases import OUTCOMES, Case, count
+from orchestrator.runner.evidence.junit import read_report
 from orchestrator.spec.load import load_spec
 
 LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")

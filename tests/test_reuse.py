@@ -48,7 +48,7 @@ def test_a_change_to_the_runner_counts(project):
     project.env["PYTHONPATH"] = str(copy.parent)
     project.spec()
     assert [is_reused(project), is_reused(project)] == [False, True]
-    with (copy / "runner/attempt.py").open("a") as file:
+    with (copy / "runner/execution/attempt.py").open("a") as file:
         file.write("# changed\n")
     assert not is_reused(project)
 

@@ -10,8 +10,8 @@ from orchestrator.backends.protocol import MOUNT_ROOT, Attempt, Ending, Json, Or
 from orchestrator.environments import layout
 from orchestrator.environments.engine import LABEL
 from orchestrator.errors import CellError
-from orchestrator.runner import group
-from orchestrator.runner.evidence import Evidence
+from orchestrator.runner.evidence.folder import Evidence
+from orchestrator.runner.execution import group
 from orchestrator.runner.hooks.mlmatrix_mask import Mask
 from orchestrator.runner.task import VARIABLE, Service
 from orchestrator.support.text import last_lines

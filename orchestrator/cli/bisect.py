@@ -14,12 +14,12 @@ from orchestrator.cli.options import Options
 from orchestrator.cli.run import execute, new_run_id
 from orchestrator.cli.workspace import Workspace
 from orchestrator.errors import ExitCode, MlmatrixError, UsageError
+from orchestrator.pipeline.search import first_bad
 from orchestrator.report.progress import Board
 from orchestrator.resolve.explain import matching
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.lockfile import LockFile
 from orchestrator.results.folder import RunFolder
-from orchestrator.schedule.search import first_bad
 from orchestrator.spec.axes import axis_name
 from orchestrator.spec.expand import Block
 from orchestrator.spec.fields import as_list

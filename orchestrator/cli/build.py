@@ -6,11 +6,11 @@ from orchestrator.backends.kubernetes.backend import check_platform
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
 from orchestrator.environments.either import ImageOrVenv
-from orchestrator.environments.images import Images
-from orchestrator.environments.venvs import VirtualEnvironments
+from orchestrator.environments.images.builder import Images
+from orchestrator.environments.venvs.builder import VirtualEnvironments
 from orchestrator.errors import CellError, ExitCode, MlmatrixError
-from orchestrator.schedule.pipeline import Workers, build_all
-from orchestrator.schedule.planning import Planned
+from orchestrator.pipeline.planning import Planned
+from orchestrator.pipeline.workers import Workers, build_all
 from orchestrator.spec.settings import Settings
 from orchestrator.support.processes import check_stop
 

@@ -13,9 +13,9 @@ from orchestrator.backends.protocol import Json
 from orchestrator.backends.ray.backend import RayBackend
 from orchestrator.cli.options import DEFAULT_FILE, Options
 from orchestrator.cli.places import Places
-from orchestrator.environments.images import repository_for
+from orchestrator.environments.images.builder import repository_for
+from orchestrator.environments.images.registry import Repository
 from orchestrator.environments.pythons import Pythons
-from orchestrator.environments.registry import Repository
 from orchestrator.errors import ExitCode, Interrupted, MlmatrixError
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.model import RunKeys

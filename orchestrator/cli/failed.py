@@ -8,11 +8,11 @@ from orchestrator.cli.history import History
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
 from orchestrator.errors import ExitCode, MlmatrixError, UsageError
+from orchestrator.pipeline.planning import Planned
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.join import join_shards
 from orchestrator.results.latest import Entry, LatestResults, Matrix, Variant
 from orchestrator.results.model import RunPlan, RunResult
-from orchestrator.schedule.planning import Planned
 from orchestrator.support.text import counted, first_few
 
 

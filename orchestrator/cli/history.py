@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from orchestrator.pipeline.durations import Durations
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.latest import LatestResults
-from orchestrator.schedule.durations import Durations
 from orchestrator.support.files import read_json, write_json, write_text
 
 RUNS = Path(".mlmatrix/runs")

@@ -11,7 +11,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.environments.contents import Contents
+from orchestrator.environments.packages.contents import Contents
 from orchestrator.errors import UsageError
 from orchestrator.resolve.projects import Metadata, is_installable, lower_bound, pyproject_of, read_metadata
 from orchestrator.resolve.sources import user_sources

@@ -18,12 +18,12 @@ from orchestrator.cli.stages import begin, build_and_queue, clean_up, conclude, 
 from orchestrator.cli.workspace import Workspace
 from orchestrator.environments.environment import Environment
 from orchestrator.errors import ExitCode, MlmatrixError, UsageError
+from orchestrator.pipeline.planning import Check
+from orchestrator.pipeline.tasks import TaskRunner
+from orchestrator.pipeline.workers import Queue, Workers, run_all
 from orchestrator.report.progress import Board
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import RunPlan
-from orchestrator.schedule.pipeline import Queue, Workers, run_all
-from orchestrator.schedule.planning import Check
-from orchestrator.schedule.tasks import TaskRunner
 from orchestrator.spec.model import RunKeys
 from orchestrator.support.processes import STOP, check_stop
 

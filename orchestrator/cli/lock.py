@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
-from orchestrator.environments.images import Images
-from orchestrator.environments.venvs import VirtualEnvironments
+from orchestrator.environments.images.builder import Images
+from orchestrator.environments.venvs.builder import VirtualEnvironments
 from orchestrator.errors import CellError, ExitCode
+from orchestrator.pipeline.planning import Planned
 from orchestrator.resolve.locker import StaleLock
 from orchestrator.resolve.lockfile import LockFile, merged
 from orchestrator.resolve.target import Target
-from orchestrator.schedule.planning import Planned
 from orchestrator.spec.settings import Settings
 from orchestrator.support.processes import check_stop
 from orchestrator.support.text import counted, printable

@@ -3,10 +3,10 @@
 import os
 from functools import cached_property
 
-from orchestrator.backends.docker import DockerBackend
+from orchestrator.backends.docker.backend import DockerBackend
 from orchestrator.backends.kubernetes.api import Api
 from orchestrator.backends.kubernetes.backend import KubernetesBackend
-from orchestrator.backends.local import LocalBackend
+from orchestrator.backends.local.backend import LocalBackend
 from orchestrator.backends.protocol import Backend
 from orchestrator.backends.ray.backend import RayBackend
 from orchestrator.backends.ray.cluster import Cluster

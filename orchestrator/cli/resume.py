@@ -5,10 +5,10 @@ from dataclasses import replace
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
 from orchestrator.errors import UsageError
+from orchestrator.pipeline.planning import Planned
 from orchestrator.results.changes import ADVICE, changed_files
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CellRecord, RunPlan
-from orchestrator.schedule.planning import Planned
 from orchestrator.support.files import digest_of
 
 

@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends import containers
-from orchestrator.backends.docker import DockerBackend
-from orchestrator.backends.local import LocalBackend
+from orchestrator.backends.docker.backend import DockerBackend
+from orchestrator.backends.local.backend import LocalBackend
 from orchestrator.backends.protocol import Attempt
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
 from orchestrator.environments import layout
-from orchestrator.environments.kept import KeptFolder
+from orchestrator.environments.venvs.kept import KeptFolder
 from orchestrator.errors import CellError, MlmatrixError, UsageError
-from orchestrator.schedule.durations import Durations
-from orchestrator.schedule.orders import check_inputs, orders_for
+from orchestrator.pipeline.durations import Durations
+from orchestrator.pipeline.orders import check_inputs, orders_for
 from orchestrator.support.disk import check_temporary_folder
 from orchestrator.support.files import remove_tree
 from orchestrator.support.processes import check_stop

@@ -12,21 +12,21 @@ from orchestrator.cli.failed import note_start
 from orchestrator.cli.history import History
 from orchestrator.cli.workspace import Workspace
 from orchestrator.environments.environment import Environment, Maker
-from orchestrator.environments.sourcetree import git
+from orchestrator.environments.sources.selection import git
 from orchestrator.errors import ExitCode, MlmatrixError
+from orchestrator.pipeline.conditions import Conditions, Unseen
+from orchestrator.pipeline.durations import Durations
+from orchestrator.pipeline.orders import check_inputs, orders_for
+from orchestrator.pipeline.planning import Planned
+from orchestrator.pipeline.reuse import Passes
+from orchestrator.pipeline.subject import artifact_name, subject_of
+from orchestrator.pipeline.tasks import TaskRunner
+from orchestrator.pipeline.workers import Queue, Workers, build_all, run_all
 from orchestrator.report.progress import Board
 from orchestrator.report.write import write_reports
 from orchestrator.resolve.lockfile import LockFile, merged
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CellRecord, Outcome, RunPlan, TaskResult
-from orchestrator.schedule.conditions import Conditions, Unseen
-from orchestrator.schedule.durations import Durations
-from orchestrator.schedule.orders import check_inputs, orders_for
-from orchestrator.schedule.pipeline import Queue, Workers, build_all, run_all
-from orchestrator.schedule.planning import Planned
-from orchestrator.schedule.reuse import Passes
-from orchestrator.schedule.subject import artifact_name, subject_of
-from orchestrator.schedule.tasks import TaskRunner
 from orchestrator.support.files import digest_of
 from orchestrator.support.processes import SIGNALLED, STOP
 from orchestrator.support.text import counted

@@ -7,16 +7,16 @@ from functools import cached_property
 
 from orchestrator.cli.options import Options
 from orchestrator.cli.places import Places
-from orchestrator.environments.contents import Contents
 from orchestrator.environments.either import ImageOrVenv
 from orchestrator.environments.environment import Maker
-from orchestrator.environments.images import Images
-from orchestrator.environments.venvs import VirtualEnvironments
+from orchestrator.environments.images.builder import Images
+from orchestrator.environments.packages.contents import Contents
+from orchestrator.environments.venvs.builder import VirtualEnvironments
 from orchestrator.errors import MlmatrixError, SpecError, UsageError
+from orchestrator.pipeline.planning import Check, Planned, Planner, sampled
 from orchestrator.report.progress import Board
 from orchestrator.resolve.locker import Locker, TargetOf
 from orchestrator.resolve.request import Requests
-from orchestrator.schedule.planning import Check, Planned, Planner, sampled
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec, load_spec
 from orchestrator.spec.sample import left_out_note

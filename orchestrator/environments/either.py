@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from orchestrator.environments.environment import Environment
-from orchestrator.environments.images import Images
-from orchestrator.environments.venvs import VirtualEnvironments
+from orchestrator.environments.images.builder import Images
+from orchestrator.environments.venvs.builder import VirtualEnvironments
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.target import Target
 from orchestrator.spec.settings import Settings

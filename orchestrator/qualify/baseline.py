@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from orchestrator.qualify.dossier import Run, Standing, Violation
 from orchestrator.qualify.waivers import Waivers
 from orchestrator.results.model import CellResult
-from orchestrator.runner.cases import Case
+from orchestrator.runner.evidence.cases import Case
 from orchestrator.support.text import first_few
 
 _SLOWER_BY, _SLOWER_SECONDS = 2, 1.0  # both must hold for a slowdown to be shown

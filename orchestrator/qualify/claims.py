@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from orchestrator.qualify.dossier import Standing, Violation
 from orchestrator.resolve.projects import Metadata, lower_bound
-from orchestrator.runner.proof import framework_of
+from orchestrator.runner.judging.proof import framework_of
 from orchestrator.spec.versions import parse_version
 
 

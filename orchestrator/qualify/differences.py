@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from orchestrator.environments.contents import Contents
+from orchestrator.environments.packages.contents import Contents
+from orchestrator.pipeline.subject import subject_of
 from orchestrator.resolve.locker import Locked
 from orchestrator.results.changes import ADVICE, changed_files
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CellRecord, RunPlan
-from orchestrator.schedule.subject import subject_of
 from orchestrator.spec.references import references_in
 from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once

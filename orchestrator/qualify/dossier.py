@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from orchestrator.environments.contents import Contents
+from orchestrator.environments.packages.contents import Contents
 from orchestrator.qualify.differences import Differences
 from orchestrator.resolve.locker import Locked, StaleLock
 from orchestrator.resolve.target import Target
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import STATUSES, CellRecord, CellResult, Outcome, RunResult, TaskResult
-from orchestrator.runner.cases import Case
+from orchestrator.runner.evidence.cases import Case
 from orchestrator.spec.cell import Cell
 from orchestrator.support.text import first_few
 

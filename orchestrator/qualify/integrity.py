@@ -6,7 +6,7 @@ from orchestrator.errors import UsageError
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.join import join_shards
 from orchestrator.results.model import CellRecord, RunResult
-from orchestrator.runner.cases import count
+from orchestrator.runner.evidence.cases import count
 from orchestrator.support.files import read_json
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from orchestrator.runner.cases import Case
+from orchestrator.runner.evidence.cases import Case
 
 MAX_KEPT_TEXT = 8 << 20  # of the failures' tracebacks and output, over all cells
 

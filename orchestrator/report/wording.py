@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.report.census import Census, members
 from orchestrator.results.model import STATUSES, CellResult, RunResult
-from orchestrator.runner.cases import Case
+from orchestrator.runner.evidence.cases import Case
 from orchestrator.spec.axes import as_text, axis_name
 from orchestrator.spec.sample import left_out_note
 from orchestrator.support.text import counted, first_few, printable

@@ -12,7 +12,7 @@ from orchestrator.results.folder import RunFolder
 from orchestrator.results.join import join_shards
 from orchestrator.results.merge import write_junit
 from orchestrator.results.model import EXIT_CODES
-from orchestrator.runner.cases import Case
+from orchestrator.runner.evidence.cases import Case
 from orchestrator.support.files import atomic_file, write_json, write_text
 from orchestrator.support.text import printable
 

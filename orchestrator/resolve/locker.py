@@ -13,7 +13,7 @@ from orchestrator.resolve.request import Request, Requests
 from orchestrator.resolve.solver import solve
 from orchestrator.resolve.target import Target
 from orchestrator.resolve.workspaces import way_out
-from orchestrator.runner.proof import framework_of
+from orchestrator.runner.judging.proof import framework_of
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec
 from orchestrator.spec.settings import Framework, Settings

@@ -10,11 +10,11 @@ from typing import Any
 
 import pydantic_core
 
-from orchestrator.environments.sourcetree import RUN_FILES, RUN_MARKER
+from orchestrator.environments.sources.selection import RUN_FILES, RUN_MARKER
 from orchestrator.errors import MlmatrixError, UsageError
 from orchestrator.resolve.lockfile import LockFile, read_lock_file
 from orchestrator.results.model import CANCELLED, FORMAT, CellRecord, CellResult, RunPlan, RunResult, TaskResult
-from orchestrator.runner.cases import Case
+from orchestrator.runner.evidence.cases import Case
 from orchestrator.support import disk
 from orchestrator.support.files import atomic_file, read_json, remove, write_json
 

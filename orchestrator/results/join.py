@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CANCELLED, STATUSES, CellRecord, Outcome, TaskResult
-from orchestrator.runner.cases import OUTCOMES, Case, count
-from orchestrator.runner.judge import Judgement
-from orchestrator.runner.tally import Tally, by_occurrence
+from orchestrator.runner.evidence.cases import OUTCOMES, Case, count
+from orchestrator.runner.judging.judge import Judgement
+from orchestrator.runner.judging.tally import Tally, by_occurrence
 
 # When one host fails, the others' tests fail too, on a broken connection. The earliest of these is the cause.
 _CAUSES = ("mismatch", "no-accelerator", "install", "setup", "oom", "crash", "timeout")

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import SubElement, tostring
 import junitparser
 
 from orchestrator.results.model import CellResult, Outcome, RunResult, TaskResult
-from orchestrator.runner.cases import Case, count
+from orchestrator.runner.evidence.cases import Case, count
 from orchestrator.spec.axes import as_text
 from orchestrator.support.text import printable
 

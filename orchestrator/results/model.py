@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator.errors import ExitCode
-from orchestrator.runner.cases import count
+from orchestrator.runner.evidence.cases import count
 from orchestrator.support.files import digest_of
 
 FORMAT = 1

@@ -8,4 +8,4 @@ if __name__ == "__main__":
     parent, package = os.path.split(os.path.dirname(os.path.abspath(__file__)))
     sys.path.insert(0, parent)
     module = {"run": "attempt", "send": "send", "stream": "send", "enter": "enter"}[sys.argv[1]]
-    sys.exit(getattr(importlib.import_module(f"{package}.{module}"), sys.argv[1])(*sys.argv[2:]))
+    sys.exit(getattr(importlib.import_module(f"{package}.execution.{module}"), sys.argv[1])(*sys.argv[2:]))

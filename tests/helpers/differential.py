@@ -11,7 +11,7 @@ from uv import find_uv_bin
 
 from helpers.grammar import REQUIREMENTS
 from helpers.project import PATIENCE, PYTHON
-from orchestrator.runner.cases import OUTCOMES
+from orchestrator.runner.evidence.cases import OUTCOMES
 
 ENV = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # each project names its plugins, which halves pytest's start
 WORDS = {"PASSED": "passed", "XPASS": "passed", "SKIPPED": "skipped", "XFAIL": "skipped"}

@@ -12,7 +12,7 @@ from textwrap import dedent
 
 import yaml
 
-from orchestrator.runner.cases import Case
+from orchestrator.runner.evidence.cases import Case
 
 ROOT = Path(__file__).parents[2]
 CORPUS = ROOT.parent / "shared/corpus"

@@ -3,7 +3,7 @@
 from orchestrator.resolve.lockfile import LockFile
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CellRecord, Outcome, RunPlan, TaskResult
-from orchestrator.runner.cases import Case, count
+from orchestrator.runner.evidence.cases import Case, count
 from orchestrator.support.files import write_text
 
 

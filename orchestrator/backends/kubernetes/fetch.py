@@ -18,8 +18,8 @@ from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Ending, J
 from orchestrator.backends.waiting import Call
 from orchestrator.environments import layout
 from orchestrator.errors import CellError
-from orchestrator.runner import bundle
-from orchestrator.runner.evidence import Evidence
+from orchestrator.runner.evidence import bundle
+from orchestrator.runner.evidence.folder import Evidence
 from orchestrator.support.processes import pause
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, MOUNT_ROOT, Atte
 from orchestrator.backends.waiting import longest_seconds
 from orchestrator.environments import layout
 from orchestrator.environments.engine import docker_arch
-from orchestrator.runner import group
+from orchestrator.runner.execution import group
 from orchestrator.runner.task import VARIABLE, Service
 from orchestrator.spec.ids import slug
 from orchestrator.support.files import digest_of

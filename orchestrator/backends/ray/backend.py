@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends import containers
-from orchestrator.backends.local import check_without_container, folder_prefix
+from orchestrator.backends.local.backend import check_without_container, folder_prefix
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt, Ending, Notify, Order
 from orchestrator.backends.ray import agent
 from orchestrator.backends.ray.cluster import Cluster
 from orchestrator.backends.ray.hosts import RemoteHost
 from orchestrator.backends.waiting import longest_seconds
 from orchestrator.errors import CellError
-from orchestrator.runner import group
+from orchestrator.runner.execution import group
 from orchestrator.spec.axes import canonical
 from orchestrator.spec.settings import Settings
 from orchestrator.support.processes import check_stop

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends import containers
-from orchestrator.backends.local import INHERITED
+from orchestrator.backends.local.backend import INHERITED
 from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Ending
 from orchestrator.backends.ray.cluster import Cluster
 from orchestrator.environments import layout
 from orchestrator.environments.entries import Entry, tar_chunks, under
-from orchestrator.environments.logins import login_for
-from orchestrator.environments.names import ImageName
+from orchestrator.environments.images.logins import login_for
+from orchestrator.environments.images.names import ImageName
 from orchestrator.environments.pythons import PROBE, facts_in, is_version
 from orchestrator.errors import CellError
-from orchestrator.runner import group
-from orchestrator.runner.bundle import unpack
-from orchestrator.runner.evidence import Evidence
+from orchestrator.runner.evidence.bundle import unpack
+from orchestrator.runner.evidence.folder import Evidence
+from orchestrator.runner.execution import group
 from orchestrator.runner.task import VARIABLE
 from orchestrator.support.text import last_lines
 

@@ -1,0 +1,1 @@
+"""The back end that runs tasks as containers on a Docker engine."""

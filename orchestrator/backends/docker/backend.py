@@ -1,0 +1,209 @@
+"""Tasks as containers on a Docker engine."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+from orchestrator.backends import containers
+from orchestrator.backends.machine import Machine, device_files
+from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Busy, Ending, Notify, Order
+from orchestrator.backends.waiting import Call, longest_seconds, outage_notice, overdue
+from orchestrator.environments.engine import LABEL, Container, Engine, EngineError
+from orchestrator.environments.entries import UID
+from orchestrator.errors import CellError, Interrupted
+from orchestrator.runner.evidence.bundle import unpack
+from orchestrator.spec.settings import Settings
+from orchestrator.support.processes import STOP, pause
+
+T = TypeVar("T")
+
+KEEP = timedelta(hours=24)  # for which the finished containers of a run that was killed wait for --resume
+_LOOK_SECONDS = 10  # between questions about a running container, and for the answer to one
+_MAX_BREAKS = 100  # of a connection to an engine that answers, as behind a proxy that ends idle ones
+
+
+def _user(attempt: Attempt) -> str:
+    """To write to a host folder, a task that has the default user takes that folder's owner, unless that is root."""
+    order = attempt.order
+    owners = (
+        os.stat(mount["host"])
+        for mount in order.mounts.values()
+        if not mount["read_only"] and os.path.exists(mount["host"])
+    )
+    is_default = order.user == f"{UID}:{UID}" and not order.python
+    return next((f"{owner.st_uid}:{owner.st_gid}" for owner in owners if owner.st_uid and is_default), order.user)
+
+
+class DockerBackend:
+    name = "docker"
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        has_toolkit = "nvidia" in engine.info.get("Runtimes", {}) or bool(shutil.which("nvidia-container-runtime-hook"))
+        self.machine = Machine(engine.info["NCPU"], engine.info["MemTotal"], has_gpus=has_toolkit and engine.is_local)
+        self.default_jobs = 2 * engine.info["NCPU"]
+
+    def offered(self) -> dict[str, str]:
+        return {"os": "linux", "arch": self.engine.arch}
+
+    def check(self, settings: Settings) -> list[str]:
+        cell = settings.cell
+        if (cell.os, cell.arch) != ("linux", self.engine.arch):
+            raise CellError(
+                "no-platform", f"the engine runs linux on {self.engine.arch}, not {cell.os} on {cell.arch}."
+            )
+        return self.machine.check(settings, "the engine's machine")
+
+    def room_for(self, attempt: Attempt) -> AbstractContextManager[None]:
+        return self.machine.room_for(attempt)
+
+    def submit(self, attempt: Attempt) -> None:
+        call, away = Call(lambda: self._start_all(attempt)), Busy("waiting for the Docker engine: it does not answer")
+        try:
+            while not call.ends_within(_LOOK_SECONDS):
+                if not self._answers():
+                    raise away
+            call.result()
+        except EngineError:
+            if self._answers():
+                raise
+            raise away from None
+        except Interrupted:
+            call.settles_within(_LOOK_SECONDS)  # a container that came after the clean-up would be left running
+            raise
+
+    def _answers(self) -> bool:
+        call = Call(lambda: self.engine.networks(containers.RUN_LABEL))
+        try:
+            return call.settles_within(_LOOK_SECONDS) and call.result() is not None
+        except EngineError:
+            return False
+
+    def _start_all(self, attempt: Attempt) -> None:
+        order = attempt.order
+        for image in {str(service.image) for service in containers.image_services(order)}:
+            if self.engine.inspect(image) is None:
+                self.engine.pull(image, order.arch)
+        if order.task.hosts > 1:
+            self._create_network(attempt)
+        for rank in range(order.task.hosts):
+            for number, (name, body) in enumerate(containers.containers(attempt, self.host(attempt, rank)).items()):
+                self._start(name, body, is_service=number > 0)
+
+    def host(self, attempt: Attempt, rank: int) -> containers.Host:
+        machine, devices = self.machine, device_files(attempt.order.accelerator)
+        groups = {str(os.stat(path).st_gid) for device in devices for path in (Path(device), *Path(device).glob("*"))}
+        gpus = machine.gpus_of(attempt, rank)
+        return containers.Host(
+            rank, machine.cpus, machine.memory, _user(attempt), gpus, devices, sorted(groups - {"0"})
+        )
+
+    def _create_network(self, attempt: Attempt) -> None:
+        try:
+            self.engine.create_network(containers.network(attempt))
+        except EngineError as error:
+            if "address pool" in str(error):
+                raise Busy("waiting for the engine to have room for another network") from None
+            if error.status != 409:  # it exists, and is adopted
+                raise
+
+    def _start(self, name: str, body: dict[str, Any], *, is_service: bool) -> None:
+        try:
+            self.engine.create(body, name)
+        except EngineError as error:
+            if error.status == 404:
+                raise CellError("image", f"{error} It was removed during the run; run again to build it.") from None
+            if error.status != 409:  # it exists, and is adopted
+                raise
+        container = self.engine.attach(name)
+        try:
+            if container.state()["Status"] == "created":
+                container.start()
+        except EngineError as error:
+            if not (is_service and error.status == 409):  # the tests have already ended
+                raise
+
+    def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
+        notify("running")
+        return [self._finish_host(attempt, rank, folder, notify) for rank, folder in enumerate(evidence)]
+
+    def _finish_host(self, attempt: Attempt, rank: int, evidence: Path, notify: Notify) -> Ending:
+        container = self.engine.attach(containers.host_name(attempt, rank))
+        state = self._patiently(container.wait, notify, attempt.order)
+        return self._patiently(lambda: self._fetch(attempt, rank, container, state, evidence), notify, attempt.order)
+
+    def _patiently(self, work: Callable[[], T], notify: Notify, order: Order) -> T:
+        """Does `work` again after an outage of the engine, of any length. The time of an outage does not count."""
+        call, breaks, looks = Call(work), 0, 0
+        while looks * _LOOK_SECONDS < longest_seconds(order):
+            if not call.ends_within(_LOOK_SECONDS):
+                looks += 1
+                self._waited_for_outage(notify)
+                continue
+            try:
+                return call.result()
+            except EngineError as error:
+                breaks += not self._waited_for_outage(notify)
+                if error.status or breaks > _MAX_BREAKS:
+                    raise
+            call = Call(work)
+        raise overdue(order, "the engine, and whether its container is paused")
+
+    def _waited_for_outage(self, notify: Notify) -> bool:
+        since, has_waited = time.monotonic(), False
+        while not self._answers():
+            notify(outage_notice("the Docker engine", since))
+            has_waited = True
+            pause(1)
+        notify("running")
+        return has_waited
+
+    def _fetch(
+        self, attempt: Attempt, rank: int, container: Container, state: dict[str, Any], evidence: Path
+    ) -> Ending:
+        with container.archive(containers.EVIDENCE) as archive:
+            unpack(archive, evidence, strip=1)
+        for service in containers.image_services(attempt.order):
+            log = self.engine.attach(containers.service_name(attempt, rank, service)).output(SERVICE_LOG_LINES)
+            containers.keep_service_log(attempt.order, service, evidence, log.encode())
+        return containers.ending(state, evidence, container.output() if state["ExitCode"] else "")
+
+    def remove(self, attempt: Attempt) -> None:
+        if STOP.is_set() and not self._answers():
+            return
+        for rank in range(attempt.order.task.hosts):
+            for service in containers.image_services(attempt.order):
+                self.engine.attach(containers.service_name(attempt, rank, service)).remove()
+            self.engine.attach(containers.host_name(attempt, rank)).remove()
+        if attempt.order.task.hosts > 1:
+            self.engine.remove_network(attempt.name)
+
+    def clean(self, run: str) -> int:
+        """Containers have no time to live, so this also takes those that any abandoned run left long ago."""
+        if STOP.is_set() and not self._answers():
+            raise CellError("lost", "the Docker engine does not answer.")
+        ours = self.engine.containers(LABEL)
+        runs = {run, *(each["Labels"].get(containers.RUN_LABEL) for each in ours if self._has_expired(each))} - {None}
+        left = [each for each in ours if each["Labels"].get(containers.RUN_LABEL) in runs or self._has_expired(each)]
+        for container in left:
+            self.engine.attach(container["Id"]).remove()
+        networks = [name for each in runs for name in self.engine.networks(f"{containers.RUN_LABEL}={each}")]
+        for name in networks:
+            self.engine.remove_network(name)
+        return len(left) + len(networks)
+
+    def _has_expired(self, container: dict[str, Any]) -> bool:
+        cutoff = datetime.now(UTC) - KEEP
+        is_ours = container["Labels"][LABEL] in ("task", "helper")  # not one that a user started from a cell's image
+        if not is_ours or container["State"] not in ("exited", "created") or container["Created"] > cutoff.timestamp():
+            return False
+        return (
+            datetime.fromisoformat(re.sub(r"\.\d+", "", self.engine.attach(container["Id"]).state()["FinishedAt"]))
+            < cutoff
+        )

@@ -1,0 +1,1 @@
+"""The back end that runs tasks as processes on this machine."""

@@ -1,0 +1,272 @@
+"""Base images: from the engine if one answers, else straight from their registry."""
+
+import gzip
+import hashlib
+import json
+import re
+import tarfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import orchestrator
+from orchestrator.environments.engine import Engine, EngineError, docker_arch
+from orchestrator.environments.images.layers import GZIP_LAYER, Layer, Layers
+from orchestrator.environments.images.names import ImageName
+from orchestrator.environments.images.registry import Repository
+from orchestrator.environments.images.scan import Filesystem
+from orchestrator.environments.pythons import PROBE, Facts, facts_in
+from orchestrator.errors import CellError, UsageError
+from orchestrator.spec.settings import Settings
+from orchestrator.support.files import digest_of
+from orchestrator.support.once import Once
+
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+COMPILER_PACKAGES = ("gcc", "g++", "make", "libc6-dev")
+_PACKAGE = Path(orchestrator.__file__).parent
+DOCKERFILES = _PACKAGE / "images" if (_PACKAGE / "images").is_dir() else _PACKAGE.parent / "images"
+
+
+@dataclass(frozen=True)
+class Base:
+    """An image to build on. Only one that the engine has can run anything here."""
+
+    name: str  # with its digest
+    arch: str
+    config: Mapping[str, Any]
+    diff_ids: tuple[str, ...]
+    engine_id: str | None = None
+    origin: ImageName | None = None  # where a registry has these same layers
+    remote_layers: tuple[Layer, ...] = ()
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {"PATH": DEFAULT_PATH, **dict(line.partition("=")[::2] for line in self.config.get("Env") or [])}
+
+
+class Bases:
+    def __init__(
+        self, folder: Path, layers: Layers, engine: Callable[[], Engine | None], registry: ImageName | None
+    ) -> None:
+        self.folder, self.layers, self.engine, self.registry = folder, layers, engine, registry
+        self._once = Once()
+
+    def needed_engine(self, purpose: str) -> Engine:
+        engine = self.engine()
+        if engine is None:
+            raise CellError(
+                "image", f"{purpose} needs a Docker engine, and none answers. Start one, or set DOCKER_HOST."
+            )
+        return engine
+
+    def of(self, settings: Settings, *, with_apt: bool = True) -> Base:
+        image, cell = settings.keys.image, settings.cell
+        if image.dockerfile:
+            arguments = {
+                "PYTHON_VERSION": cell.python,
+                "ACCELERATOR": cell.accelerator,
+                **({"BASE": image.base} if image.base else {}),
+            }
+            base = self._built(self._dockerfile(image.dockerfile), arguments, cell.arch, "image.dockerfile")
+        else:
+            name = image.prebuilt or image.base or f"python:{cell.python}-slim"
+            base = self._once((name, cell.arch), lambda: self._named(name, cell.arch))
+        return self._with_packages(base, image.apt, "image.apt") if with_apt and any(image.apt) else base
+
+    def with_tools(self, base: Base, packages: Sequence[str]) -> Base:
+        """For builds only: the compiler and git are in no cell's image."""
+        return self._with_packages(base, packages, "compiling") if packages else base
+
+    def _dockerfile(self, name: str) -> Path:
+        own = self.folder / name
+        for path in (own, own / "Dockerfile", DOCKERFILES / f"{name}.Dockerfile"):
+            if path.is_file():
+                return path
+        raise UsageError(
+            f"image.dockerfile: {own} does not exist. Give a path, or cpu or cuda for the files that mlmatrix ships."
+        )
+
+    def _with_packages(self, base: Base, packages: Sequence[str], purpose: str) -> Base:
+        arguments = {"BASE": base.engine_id or base.name, "APT": " ".join(sorted(set(packages)))}
+        return self._built(DOCKERFILES / "cpu.Dockerfile", arguments, base.arch, purpose)
+
+    def _built(self, dockerfile: Path, arguments: dict[str, str], arch: str, purpose: str) -> Base:
+        declared = re.findall(
+            r"^\s*ARG\s+(\w+)", dockerfile.read_text("utf-8", "replace"), re.MULTILINE | re.IGNORECASE
+        )
+        if "BASE" in arguments and "BASE" not in declared:
+            raise UsageError(
+                f"image.base has no effect, since {dockerfile.name} has no `ARG BASE`. Add that, "
+                "or remove one of the keys."
+            )
+        arguments = {name: value for name, value in arguments.items() if name in declared}
+        is_ours = dockerfile.parent == DOCKERFILES
+        key = digest_of(dockerfile.read_text("utf-8", "replace") if is_ours else dockerfile, arguments, arch)
+        tag = f"mlmatrix/base:{key[:20]}"
+
+        def build() -> Base:
+            engine = self.needed_engine(purpose)
+            with self.layers.cache.exclusive(key):
+                if not (is_ours and engine.inspect(tag)):  # a user's Dockerfile may copy files that have changed
+                    engine.build(dockerfile, arguments, tag, arch, with_context=not is_ours)
+            return self._in_engine(tag, engine.inspect(tag) or {}, arch)
+
+        return self._once(tag, build)
+
+    def _named(self, name: str, arch: str) -> Base:
+        parsed = ImageName.parse(name)
+        engine = self.engine()
+        if engine is None or engine.arch != arch:
+            return self._in_registry(parsed, arch)
+        details = engine.inspect(name)
+        if details is None or details["Architecture"] != docker_arch(arch):
+            engine.pull(name, arch)
+            details = engine.inspect(name)
+        return self._in_engine(name, details or {}, arch)
+
+    def _in_engine(self, name: str, details: dict[str, Any], arch: str) -> Base:
+        if details.get("Architecture") != docker_arch(arch):
+            raise CellError("no-platform", f"{name} has no image for linux/{docker_arch(arch)}.")
+        copies = {text: ImageName.parse(text) for text in details.get("RepoDigests") or []}
+        own = ImageName.parse(name)
+        named = next((text for text, copy in copies.items() if copy.name == own.name), f"{own.name}@{details['Id']}")
+        near = next((copy for copy in copies.values() if self.registry and copy.host == self.registry.host), None)
+        return Base(named, arch, details["Config"], tuple(details["RootFS"]["Layers"]), details["Id"], near)
+
+    def _repository(self, name: ImageName) -> Repository:
+        same = self.registry is not None and self.registry.host == name.host and self.registry.plain_http
+        return self._once(
+            name.name, lambda: Repository(ImageName(name.host, name.repository, plain_http=same or name.plain_http))
+        )
+
+    def _in_registry(self, name: ImageName, arch: str) -> Base:
+        repository = self._repository(name)
+        found = repository.manifest(name.version)
+        if found is None:
+            raise CellError("image", f"{name.host} has no image {name.repository} {name.version}. Check its name.")
+        digest, manifest = found
+        for entry in manifest.get("manifests", []):
+            platform = entry.get("platform", {})
+            if (platform.get("os"), platform.get("architecture")) == ("linux", docker_arch(arch)):
+                manifest = (repository.manifest(entry["digest"]) or found)[1]
+                break
+        config = {}
+        if blob := manifest.get("config"):
+            config = json.loads(self._fetched(name, blob["digest"]).read_bytes())
+        if config.get("architecture") != docker_arch(arch):
+            raise CellError("no-platform", f"{name.name} {name.version} has no image for linux/{docker_arch(arch)}.")
+        diff_ids = tuple(config["rootfs"]["diff_ids"])
+        layers = tuple(
+            Layer(
+                entry["digest"],
+                diff_id,
+                entry["size"],
+                GZIP_LAYER if entry["mediaType"].endswith("gzip") else entry["mediaType"],
+            )
+            for entry, diff_id in zip(manifest["layers"], diff_ids, strict=True)
+        )
+        return Base(f"{name.name}@{digest}", arch, config.get("config") or {}, diff_ids, None, name, layers)
+
+    def _fetched(self, origin: ImageName, digest: str) -> Path:
+        if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
+            raise CellError("image", f"{origin.name} names a blob by {digest!r}, which is not a SHA-256 digest.")
+        path = self.layers.blob(digest)
+        with self.layers.cache.exclusive(path.name):
+            if not self.layers.has(digest):
+                self._repository(origin).download(digest, path)
+        return path
+
+    def blob(self, base: Base, layer: Layer) -> Path:
+        return self._fetched(base.origin, layer.digest) if base.origin else self.layers.blob(layer.digest)
+
+    def layers_of(self, base: Base) -> Sequence[Layer]:
+        """As a registry has them where possible, so that they need not be sent at all."""
+        return base.remote_layers or self._once(
+            ("layers", base.diff_ids), lambda: self._published(base) or self.exported(base)
+        )
+
+    def _published(self, base: Base) -> Sequence[Layer]:
+        try:
+            copy = self._in_registry(base.origin, base.arch) if base.origin else None
+        except CellError:
+            return ()
+        return copy.remote_layers if copy and copy.diff_ids == base.diff_ids else ()
+
+    def exported(self, base: Base) -> list[Layer]:
+        known = [self.layers.known(diff_id) for diff_id in base.diff_ids]
+        if all(known):
+            return list(filter(None, known))
+        with self.layers.cache.scratch() as scratch:
+            self.needed_engine("this base image").save(str(base.engine_id), scratch / "image.tar")
+            with tarfile.open(scratch / "image.tar") as archive:
+                paths = json.load(_member(archive, "manifest.json"))[0]["Layers"]
+                return [
+                    self.layers.layer(diff_id, partial(_plain_tar, _member(archive, path), diff_id))
+                    for path, diff_id in zip(paths, base.diff_ids, strict=True)
+                ]
+
+    def facts(self, base: Base, names: Sequence[str]) -> Facts:
+        """The probe's description of the first of these Pythons on the image's PATH."""
+        key = digest_of(base.diff_ids, base.env, base.config.get("User"), names, PROBE, bool(base.engine_id))
+        entry = self.layers.cache.entry("bases", key)
+
+        def find() -> Facts:
+            if known := self.layers.cache.read_note(entry):
+                return dict(known)
+            facts = self._ask(base, names) if base.engine_id else self._scan(base, names)
+            if not facts:
+                raise CellError(
+                    "no-interpreter",
+                    f"{base.name} has no Python 3.7 or newer on its PATH. Choose an image that has one.",
+                )
+            self.layers.cache.write_note(entry, facts)
+            return dict(facts)
+
+        return self._once(key, find)
+
+    def _ask(self, base: Base, names: Sequence[str]) -> Facts | None:
+        for name in names:
+            command = [name, "-c", "import sys; sys.path.pop(0); exec(sys.argv.pop(1))", PROBE, "describe_image"]
+            with self.needed_engine("this base image").container(
+                str(base.engine_id), command, network=False
+            ) as container:
+                try:
+                    facts = facts_in(container.run()[1])
+                except EngineError as error:
+                    if "not found" not in str(error):
+                        raise
+                    continue
+            if facts:
+                return facts
+        return None
+
+    def _scan(self, base: Base, names: Sequence[str]) -> Facts | None:
+        try:
+            return Filesystem(self.blob(base, layer) for layer in base.remote_layers).describe(
+                base.env["PATH"], names, base.arch
+            )
+        except tarfile.TarError as error:
+            raise CellError(
+                "image", f"the layers of {base.name} cannot be read without an engine ({error}). Start one."
+            ) from None
+
+
+def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:
+    stream = archive.extractfile(name)
+    assert stream is not None
+    return stream
+
+
+def _plain_tar(stream: IO[bytes], diff_id: str) -> Iterator[bytes]:
+    """An engine exports its layers plain or compressed, depending on its image store."""
+    is_compressed = stream.read(2) == b"\x1f\x8b"
+    stream.seek(0)
+    source = gzip.GzipFile(fileobj=stream) if is_compressed else stream
+    seen = hashlib.sha256()
+    while chunk := source.read(1 << 20):
+        seen.update(chunk)
+        yield chunk
+    if f"sha256:{seen.hexdigest()}" != diff_id:
+        raise CellError("image", "the engine exported a layer of the base image in a form that mlmatrix cannot read.")

@@ -1,0 +1,261 @@
+"""A cell's image: the base, a layer for each wheel and one for its bytecode, the runner, the project and its files."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from orchestrator.environments import layout
+from orchestrator.environments.engine import LABEL, Engine, docker_arch
+from orchestrator.environments.entries import UID, Entry, digest_of_entries, tar_chunks, under
+from orchestrator.environments.environment import Environment
+from orchestrator.environments.images.bases import COMPILER_PACKAGES, Base, Bases
+from orchestrator.environments.images.delivery import Image, ToEngine, ToRegistry
+from orchestrator.environments.images.layers import MAX_LAYERS, Layer, Layers, arrange
+from orchestrator.environments.images.names import ImageName
+from orchestrator.environments.packages.contents import Contents, Installed
+from orchestrator.environments.packages.store import Tree
+from orchestrator.environments.packages.workshops import ContainerWorkshop, HostWorkshop, ToolCall, Workshop
+from orchestrator.environments.pythons import Facts, is_version
+from orchestrator.environments.sources.selection import SourceTree, wants_checkout
+from orchestrator.errors import CellError
+from orchestrator.resolve.locker import Locked
+from orchestrator.resolve.target import Target
+from orchestrator.spec.ids import slug
+from orchestrator.spec.settings import Settings
+from orchestrator.support.files import digest_of
+from orchestrator.support.once import Once
+
+RECIPE_VERSION = 1  # raise it when the same inputs would give other layers
+_OWN_LAYERS = 3  # the runner, the project, the files
+_KEPT_CONFIG = ("User", "Env", "Labels", "StopSignal", "Shell")
+
+
+def repository_for(registry: str, spec_name: str) -> ImageName:
+    prefix = registry.rstrip("/")
+    return ImageName.parse(f"{prefix}/{slug(spec_name) or 'mlmatrix'}")
+
+
+class Images:
+    """Makes images in the engine, in a registry, or in both."""
+
+    def __init__(
+        self, contents: Contents, engine: Callable[[], Engine | None], registry: str | None, *, into_engine: bool
+    ) -> None:
+        self.contents = contents
+        self.layers = Layers(contents.cache)
+        repository = repository_for(registry, contents.spec.name) if registry else None
+        self.bases = Bases(contents.spec.folder, self.layers, engine, repository)
+        self._to_registry = ToRegistry(repository, self.bases, contents.pool) if repository else None
+        self._to_engine = ToEngine(slug(contents.spec.name) or "mlmatrix", self.bases) if into_engine else None
+        self._once = Once()
+
+    def target_of(self, settings: Settings) -> Target:
+        cell, image = settings.cell, settings.keys.image
+        if cell.os != "linux":
+            return Target.assumed(cell.os, cell.arch, cell.python)
+        try:
+            facts = self._facts(settings, self.bases.of(settings, with_apt=False))
+        except CellError as error:
+            if error.reason == "no-interpreter" and any(image.apt):  # Python itself comes from apt
+                facts = self._facts(settings, self.bases.of(settings))
+            elif image.prebuilt or image.base or image.dockerfile:
+                raise
+            else:  # enough to lock the cell, and to find it infeasible. Building it will report the error.
+                return Target.assumed(cell.os, cell.arch, cell.python)
+        if (
+            not image.prebuilt
+            and not is_version(facts["python"], cell.python)
+            and not is_version(cell.python, facts["python"])
+        ):
+            advice = "Name the base with ${{ matrix.python }}, or set the python axis."
+            raise CellError("mismatch", f"the base image has Python {facts['python']}, not {cell.python}. {advice}")
+        return Target.observed(facts, existing=bool(image.prebuilt))
+
+    def _facts(self, settings: Settings, base: Base) -> Facts:
+        minor = ".".join(settings.cell.python.split(".")[:2])
+        return self.bases.facts(
+            base, ["python", "python3"] if settings.keys.image.prebuilt else [f"python{minor}", "python3", "python"]
+        )
+
+    def make(self, locked: Locked) -> Environment:
+        settings = locked.settings
+        base = self.bases.of(settings)
+        facts = self._facts(settings, base)
+        is_prebuilt = bool(settings.keys.image.prebuilt)
+        config = _configuration(base, settings, facts)
+        frame = _frame(facts, config["User"], is_prebuilt)
+        tag = digest_of(
+            RECIPE_VERSION, base.diff_ids, config, digest_of_entries(frame), self.contents.identity(locked)
+        )[:24]
+
+        def image() -> Image:
+            return self._once(("image", tag), lambda: self._assemble(locked, base, facts, config, frame))
+
+        names = [
+            self._once((place, tag), partial(place.deliver, tag, image))
+            for place in (self._to_registry, self._to_engine)
+            if place
+        ]
+        digest = names[0] if self._to_registry else self._once(names[0], partial(self._id_of, names[0]))
+        environment = Environment(names[0], names[-1], digest.rpartition(":")[2], user=config["User"])
+        if is_prebuilt:
+            return replace(
+                environment,
+                vendor_image=base.name,
+                python=facts["executable"],
+                env={"MLMATRIX_PREFIX": facts["prefix"]},
+            )
+        return environment
+
+    def _id_of(self, name: str) -> str:
+        return str((self.bases.needed_engine("this image").inspect(name) or {}).get("Id", ""))
+
+    def _workshop(self, base: Base, facts: Facts) -> Workshop:
+        engine = self.bases.needed_engine("a build from source with compiled code")
+        if base.engine_id is None:
+            raise CellError(
+                "image", f"compiled code for {base.arch} needs an engine of that architecture. Set DOCKER_HOST to one."
+            )
+
+        def with_tools(call: ToolCall) -> str:
+            packages = [*COMPILER_PACKAGES] if call.needs_compiler and not facts["has_compiler"] else []
+            packages += ["git"] if call.needs_git and packages else []
+            return str(self.bases.with_tools(base, packages).engine_id)
+
+        return ContainerWorkshop(engine, base.engine_id, facts, with_tools)
+
+    def _assemble(self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], frame: list[Entry]) -> Image:
+        workshop = partial(self._workshop, base, facts)
+        compiler = self._compiler(locked, base, facts)
+        layers, scripts = self._dependency_layers(locked, base, workshop, compiler)
+        projects = self.contents.projects(locked, workshop, compiler)
+        taken = {f"{layout.ROOT[1:]}/env/{path}" for path in (*scripts, *_scripts_of(projects))}
+        layers.append(self._frame_layer([entry for entry in frame if entry.path not in taken], compiler))
+        if projects:
+            layers.append(self._tree_layer([tree for each in projects for tree in each.trees]))
+        layers += self._work_layers(self.contents.files(locked))
+        document = {
+            "architecture": docker_arch(base.arch),
+            "os": "linux",
+            "created": "2000-01-01T00:00:00Z",
+            "config": config,
+            "rootfs": {"type": "layers", "diff_ids": [*base.diff_ids, *(layer.diff_id for layer in layers)]},
+        }
+        return Image(base, tuple(layers), json.dumps(document, sort_keys=True).encode())
+
+    def _work_layers(self, files: SourceTree) -> list[Layer]:
+        """A checkout's history has a layer of its own, so that a change to the source does not send it again."""
+        history = [entry for entry in files.entries if ".git" in entry.path.split("/")]
+        others = [entry for entry in files.entries if ".git" not in entry.path.split("/")]
+        layers = []
+        for entries, beside in [(history, [layout.GIT_TRUST]), (others, [])] if history else [(others, [])]:
+            work = under(layout.ROOT[1:], [*beside, Entry("work", for_all=True), *under("work", entries)])
+            key = f"{RECIPE_VERSION} work {digest_of_entries(entries)}"
+            layers.append(self.layers.layer(key, partial(tar_chunks, work)))
+        return layers
+
+    def _compiler(self, locked: Locked, base: Base, facts: Facts) -> Workshop | None:
+        """Where bytecode is made: with this machine's Python of the cell's version, or else with the base's own."""
+        if on_host := self.contents.pythons.find(locked.request.target.minor):
+            return HostWorkshop(self.contents.cache, on_host)
+        return self._workshop(base, facts) if base.engine_id else None
+
+    def _dependency_layers(
+        self, locked: Locked, base: Base, workshop: Callable[[], Workshop], compiler: Workshop | None
+    ) -> tuple[list[Layer], list[str]]:
+        """And the scripts in them. Both are remembered by the lock, so a change to the source looks at no wheel."""
+        packages, frameworks = locked.lock.packages, [each.distribution for each in locked.request.frameworks]
+        key = digest_of(RECIPE_VERSION, base.diff_ids, locked.request.target, packages, frameworks, bool(compiler))
+        if known := self.layers.recall(key):
+            return known
+        dependencies = self.contents.dependencies(locked, workshop, compiler)
+        groups = _groups_of(dependencies, base)
+        layers, scripts = list(self.contents.pool.map(self._tree_layer, groups)), _scripts_of(dependencies)
+        self.layers.remember(key, list(map(_key_of, groups)), scripts)
+        return layers, scripts
+
+    def _tree_layer(self, trees: Sequence[Tree]) -> Layer:
+        return self.layers.layer(_key_of(trees), lambda: tar_chunks(_entries_of(trees)))
+
+    def _frame_layer(self, frame: list[Entry], compiler: Workshop | None) -> Layer:
+        bytecode = list(filter(None, [self.contents.store.runner_bytecode(compiler)]))
+        key = " ".join([str(RECIPE_VERSION), digest_of_entries(frame), *(tree.key for tree in bytecode)])
+        return self.layers.layer(key, lambda: tar_chunks(frame + _entries_of(bytecode)))
+
+
+def _groups_of(dependencies: list[Installed], base: Base) -> list[list[Tree]]:
+    """The trees of each layer. Bytecode stays apart, so that a pure wheel is the same layer for every Python."""
+    room = (MAX_LAYERS - len(base.diff_ids) - _OWN_LAYERS) // 2
+    if room < 1:
+        detail = f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125."
+        raise CellError("image", detail)
+    groups: list[list[Tree]] = []
+    for group in arrange(dependencies, lambda each: (each.wheel.name, each.wheel.size), room):
+        groups += [[each.wheel for each in group], [each.bytecode for each in group if each.bytecode]]
+    return [group for group in groups if group]
+
+
+def _scripts_of(installed: list[Installed]) -> list[str]:
+    return [path for each in installed for path, _, _ in each.wheel.files if path.startswith("bin/")]
+
+
+def _key_of(trees: Sequence[Tree]) -> str:
+    return " ".join([str(RECIPE_VERSION), *(tree.key for tree in trees)])
+
+
+def _entries_of(trees: Sequence[Tree]) -> list[Entry]:
+    return under(layout.ROOT[1:], (entry for tree in trees for entry in tree.entries))
+
+
+def _numeric_user(user: str, passwd: str) -> str:
+    """Kubernetes can tell that a user is not root only from a number."""
+    name, colon, group = user.partition(":")
+    if name in ("", "root") and not colon:
+        return "0"
+    rows = (line.split(":") for line in passwd.splitlines())
+    return next((f"{row[2]}{colon}{group}" for row in rows if row[0] == name and len(row) > 3), user)
+
+
+def _configuration(base: Base, settings: Settings, facts: Facts) -> dict[str, Any]:
+    image, env = settings.keys.image, base.env
+    config = {key: base.config[key] for key in _KEPT_CONFIG if base.config.get(key)}
+    if image.prebuilt:
+        env["PATH"] += f":{layout.ROOT}/env/bin"
+    else:
+        env.update(
+            PATH=f"{layout.ROOT}/env/bin:{env['PATH']}",
+            HOME=f"{layout.ROOT}/home",
+            USER="mlmatrix",
+            VIRTUAL_ENV=f"{layout.ROOT}/env",
+        )
+        env.setdefault("LANG", "C.UTF-8")
+    if wants_checkout(settings.root.files.include, settings.root.files.exclude):
+        env["GIT_CONFIG_SYSTEM"] = f"{layout.ROOT}/{layout.GIT_TRUST.path}"
+    return {
+        **config,
+        "User": _numeric_user(
+            image.user or (config.get("User", "") if image.prebuilt else f"{UID}:{UID}"), facts["passwd"]
+        ),
+        "Env": [f"{name}={value}" for name, value in env.items()],
+        "Labels": {**config.get("Labels", {}), LABEL: "cell"},
+        "WorkingDir": f"{layout.ROOT}/work",
+        "Cmd": [facts["executable"] if image.prebuilt else "python"],
+    }
+
+
+def _frame(facts: Facts, user: str, is_prebuilt: bool) -> list[Entry]:
+    """What makes the wheels an environment: the interpreter's links, the runner, the folders and the user's name."""
+    if is_prebuilt:
+        entries = layout.tools_beside(facts["executable"])
+    else:
+        entries = layout.virtual_environment(layout.ROOT, facts["base_executable"], facts["python"])
+    entries += [*layout.runner_entries(), Entry("home", for_all=True), Entry("evidence", for_all=True)]
+    entries = under(layout.ROOT[1:], entries)
+    uid, _, gid = user.partition(":")
+    passwd = facts["passwd"].splitlines()
+    if not is_prebuilt and not any(line.split(":")[2:3] == [uid] for line in passwd):
+        line = f"mlmatrix:x:{uid}:{gid or 0}::{layout.ROOT}/home:/bin/sh\n"
+        entries.append(Entry("etc/passwd", "\n".join([*passwd, line]).encode()))
+    return entries

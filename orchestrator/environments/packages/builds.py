@@ -1,0 +1,264 @@
+"""Builds wheels from source: the project's, and those under resolve.build.
+
+Build requirements are resolved and fetched on this machine, so that no index login ever enters a container.
+"""
+
+import json
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement
+
+from orchestrator.environments import pythons
+from orchestrator.environments.entries import Entry
+from orchestrator.environments.packages.store import Tree
+from orchestrator.environments.packages.workshops import HostWorkshop, ToolCall, ToolFailed, Workshop
+from orchestrator.environments.sources.folder import Source
+from orchestrator.errors import CellError, UsageError
+from orchestrator.resolve.limits import Limits
+from orchestrator.resolve.listing import Listing
+from orchestrator.resolve.lock import Package
+from orchestrator.resolve.projects import Metadata, applicable, wheel_metadata
+from orchestrator.resolve.request import Request
+from orchestrator.resolve.solver import solve
+from orchestrator.resolve.sources import Sources
+from orchestrator.resolve.target import Target
+from orchestrator.spec.model import Resolve
+from orchestrator.support.cache import Cache
+from orchestrator.support.files import digest_of, file_digest, read_json, remove, remove_tree
+from orchestrator.support.once import Once
+from orchestrator.support.text import last_lines
+
+BUILD_TOOLS_KEPT_SECONDS = 7 * 86400
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx")
+_LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.build_meta:__legacy__"}
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a build on this machine did with the files that it was given."""
+
+    read: frozenset[str]  # not those that it first wrote itself, such as a module with the version
+    ran: frozenset[str]
+    started_program: bool  # it was stopped there, since what another program reads cannot be seen
+    failed: bool = False
+
+
+class Builder:
+    """Builds each wheel once for its source, its Python and the frameworks that it is compiled against."""
+
+    def __init__(self, cache: Cache, listing: Listing, unpacked: Callable[[Package, Request], Tree]) -> None:
+        self.cache, self.listing, self.unpacked = cache, listing, unpacked
+        self._once = Once()
+
+    @cached_property
+    def host(self) -> HostWorkshop:
+        facts = pythons.describe(sys.executable)
+        assert facts is not None
+        return HostWorkshop(self.cache, facts)
+
+    def metadata_request(self, sources: Sources) -> Request:
+        return Request(Target.observed(self.host.facts, existing=False), sources, ())
+
+    def trace(self, source: Source, request: Request, *, metadata_only: bool) -> Trace:
+        """Builds on this machine, only to learn which files the build reads."""
+        with self.cache.scratch() as scratch:
+            log, out = scratch / "trace", scratch / "out"
+            log.touch()
+            with suppress(CellError):  # the real build will report it
+                self._call(source, _for_today(request), self.host, out, metadata_only=metadata_only, trace=log)
+            events = [json.loads(line) for line in log.read_text().splitlines()]
+            started_program = any(kind == "program" for kind, _ in events)
+            first_uses = {path: kind for kind, path in reversed(events)}
+            return Trace(
+                read=frozenset(path for path, kind in first_uses.items() if kind in ("read", "ran")),
+                ran=frozenset(path for kind, path in events if kind == "ran"),
+                started_program=started_program,
+                failed=not (started_program or _holds_result(out)),
+            )
+
+    def metadata(self, source: Source, sources: Sources) -> Metadata:
+        request = self.metadata_request(sources)
+        out = self._cached(
+            ("metadata", source.key), lambda out: self._call(source, request, self.host, out, metadata_only=True)
+        )
+        found = next(out.glob("*.dist-info/METADATA"), None)
+        return Metadata.parse(found.read_text("utf-8", "replace")) if found else wheel_metadata(_wheel_in(out))
+
+    def project_wheel(
+        self, source: Source, request: Request, pins: Mapping[str, str], workshop: Callable[[], Workshop]
+    ) -> Path:
+        """Built once on this machine if that gives a pure wheel, and else with the cell's Python and frameworks."""
+        request = _for_today(request)
+        failure: CellError | None = None
+        try:
+            wheel = self.wheel(source.key, lambda _: source, request, {}, self.host)
+            if is_pure(wheel):
+                return wheel
+        except CellError as error:
+            failure = error
+        try:
+            own = workshop()
+        except CellError as error:
+            raise failure or error from None
+        version = wheel_metadata(wheel).version if not failure else None
+        return self.wheel(source.key, lambda _: source, request, pins, own, version)
+
+    def wheel(
+        self,
+        key: str,
+        fetch: Callable[[Path], Source],
+        request: Request,
+        pins: Mapping[str, str],
+        workshop: Workshop,
+        version: str | None = None,
+    ) -> Path:
+        """`fetch` gets a scratch folder. `pins` are the cell's frameworks, which an extension is compiled against."""
+
+        def build(out: Path) -> None:
+            with self.cache.scratch() as scratch:
+                constraints = tuple(f"{name}=={pinned}" for name, pinned in pins.items())
+                self._call(fetch(scratch), replace(request, constraints=constraints), workshop, out, version=version)
+
+        return _wheel_in(self._cached(("wheel", key, workshop.identity, sorted(pins.items())), build))
+
+    def _cached(self, inputs: tuple[object, ...], make: Callable[[Path], None]) -> Path:
+        key = digest_of(inputs)
+        folder = self.cache.entry("builds", key)
+
+        def ensure() -> Path:
+            with self.cache.exclusive(key):
+                known = self.cache.read_note(folder)
+                if known is not None and known != _digests_in(folder):
+                    self.cache.discard(folder)
+                    known = None
+                if known is None:
+                    remove(folder)
+                    with self.cache.scratch() as scratch:
+                        make(scratch / "out")
+                        (scratch / "out").rename(folder)
+                    if _holds_result(folder):
+                        self.cache.write_note(folder, _digests_in(folder))
+            return folder
+
+        return self._once(key, ensure)
+
+    def _call(
+        self,
+        source: Source,
+        request: Request,
+        workshop: Workshop,
+        out: Path,
+        *,
+        metadata_only: bool = False,
+        version: str | None = None,
+        trace: Path | None = None,
+    ) -> None:
+        system = {**_LEGACY, **source.pyproject.get("build-system", {})}
+        env = dict(source.version_variables)
+        if version:  # an image may have no git
+            env.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", version)
+        order = {
+            "backend": system["build-backend"],
+            "backend_path": system.get("backend-path", []),
+            "subfolder": source.subfolder,
+            "metadata_only": metadata_only,
+            "trace": str(trace or ""),
+            "env": env,
+        }
+        compiles = any(entry.path.endswith(_COMPILED) for entry in source.entries)
+        requires = list(system["requires"])
+        with self.cache.scratch() as scratch:
+            files = source.laid_out(scratch, on_this_machine=isinstance(workshop, HostWorkshop))
+            files.append(Entry(".mlmatrix-generated", json.dumps(sorted(source.generated)).encode()))
+            for ask in (True, False):
+                packages = self._build_tools(source, requires, request, workshop)
+                argument = json.dumps({**order, "ask": ask})
+                call = ToolCall("build_project", argument, files, packages, compiles, source.calls_git)
+                self._run(source, call, workshop, out)
+                if not (out / "requires.json").exists():
+                    return
+                requires += read_json(out / "requires.json")
+                shutil.rmtree(out)
+
+    def _run(self, source: Source, call: ToolCall, workshop: Workshop, out: Path) -> None:
+        try:
+            workshop.run(call, out)
+        except ToolFailed as failure:
+            if not call.needs_compiler and re.search(r"\b(gcc|cc|g\+\+|c\+\+)\b", str(failure)):
+                remove_tree(out)
+                return self._run(source, replace(call, needs_compiler=True), workshop, out)
+            lines = [line for line in str(failure).splitlines() if not re.match(r'  File "|    \S|\s+[~^]+$', line)]
+            text = last_lines("\n".join(lines))
+            detail = f"{source.folder.name} does not build with Python {workshop.facts['python']}:\n{text}"
+            if missed := source.left_out_in(text):
+                detail += f"\nThe build was not given {missed}. If it needs that, name it under files.include."
+            raise CellError("install", detail) from None
+        return None
+
+    def _build_tools(self, source: Source, requires: list[str], request: Request, workshop: Workshop) -> list[Entry]:
+        target = Target.observed(workshop.facts, existing=False)
+        try:
+            lines = tuple(map(str, applicable(requires, target.markers)))
+        except InvalidRequirement as error:
+            raise UsageError(f"{source.folder / 'pyproject.toml'}: a build requirement is not valid: {error}") from None
+        dates = request.options.model_dump(include={"exclude_newer", "exclude_newer_package"})
+        request = Request(
+            target,
+            request.sources,
+            lines,
+            request.constraints,
+            options=Resolve().model_copy(update=dates),
+            torch_for=request.torch_for,
+            preset_index=request.preset_index,
+            limits=Limits(constraints=source.build_constraints),
+        )
+        packages = self._resolved(request) if lines else []
+        return [entry for package in packages for entry in self.unpacked(package, request).entries]
+
+    def _resolved(self, request: Request) -> list[Package]:
+        """Remembered for a week, so that a change to the project's source needs no index."""
+        places = [index.url for index in request.sources.indexes]
+        entry = self.cache.entry("builds", digest_of(request.digest, astuple(request.target), places))
+        known = self.cache.read_note(entry)
+        if known and time.time() - known["time"] < BUILD_TOOLS_KEPT_SECONDS:
+            return [Package(*fields) for fields in known["packages"]]
+        lock = solve(request, self.listing)
+        if lock.infeasible and request.constraints:  # such as building with numpy 2 to run with numpy 1
+            lock = solve(replace(request, constraints=()), self.listing)
+        if lock.infeasible:
+            raise CellError("install", f"the build requirements cannot be installed: {lock.infeasible}")
+        self.cache.write_note(entry, {"time": time.time(), "packages": list(map(astuple, lock.packages))})
+        return list(lock.packages)
+
+
+def _for_today(request: Request) -> Request:
+    """A date for the dependencies is not one for the project's own build tools."""
+    return replace(request, options=Resolve())
+
+
+def _holds_result(folder: Path) -> bool:
+    return any(folder.glob("*.whl")) or any(folder.glob("*.dist-info/METADATA"))
+
+
+def _digests_in(folder: Path) -> dict[str, str]:
+    paths = folder.rglob("*") if folder.is_dir() else ()
+    return {str(path.relative_to(folder)): file_digest(path) if path.is_file() else "" for path in paths}
+
+
+def is_pure(wheel: Path) -> bool:
+    return bool(re.search(r"-(py2\.)?py3-none-any\.whl$", wheel.name))
+
+
+def _wheel_in(folder: Path) -> Path:
+    wheel = next(folder.glob("*.whl"), None)
+    if wheel is None:
+        raise CellError("install", "the build back end ended without an error, and without a wheel.")
+    return wheel

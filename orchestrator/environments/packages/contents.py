@@ -1,0 +1,209 @@
+"""Everything that goes into a cell's environment, whatever form that environment then takes."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple, dataclass
+from functools import partial
+from pathlib import Path
+
+from orchestrator.environments.entries import Entry, digests_by_path
+from orchestrator.environments.packages.builds import Builder, is_pure
+from orchestrator.environments.packages.downloads import install_file, install_locked
+from orchestrator.environments.packages.inputs import BuildInputs
+from orchestrator.environments.packages.sdists import direct_url, fetch_source
+from orchestrator.environments.packages.store import Store, Tree
+from orchestrator.environments.packages.workshops import Workshop
+from orchestrator.environments.pythons import Pythons
+from orchestrator.environments.sources.checkouts import checkout_for_tests
+from orchestrator.environments.sources.folder import Source
+from orchestrator.environments.sources.selection import SourceTree, select_files, wants_checkout
+from orchestrator.environments.sources.snapshots import Snapshots
+from orchestrator.errors import CellError, UsageError
+from orchestrator.resolve.listing import Listing
+from orchestrator.resolve.lock import Package
+from orchestrator.resolve.locker import Locked
+from orchestrator.resolve.projects import Local, Metadata, wheel_metadata
+from orchestrator.resolve.request import Request
+from orchestrator.resolve.solver import with_preset_index
+from orchestrator.resolve.sources import Sources
+from orchestrator.spec.checks import mapping_at
+from orchestrator.spec.fields import as_list
+from orchestrator.spec.load import Spec
+from orchestrator.support.cache import Cache
+from orchestrator.support.files import digest_of, file_digest
+from orchestrator.support.once import Once
+from orchestrator.support.processes import cpu_count
+
+
+@dataclass(frozen=True)
+class Installed:
+    """One package, ready to go into an environment."""
+
+    wheel: Tree
+    bytecode: Tree | None
+
+    @property
+    def trees(self) -> list[Tree]:
+        return [self.wheel, *filter(None, [self.bytecode])]
+
+
+class Contents:
+    """Fetches, builds and compiles each thing once, however many cells ask for it and when."""
+
+    def __init__(self, spec: Spec, cache: Cache) -> None:
+        self.spec, self.cache = spec, cache
+        self.store, self.listing, self.pythons = Store(cache), Listing(), Pythons()
+        self.builder = Builder(cache, self.listing, self._unpacked)
+        self.pool = ThreadPoolExecutor(cpu_count() + 2, "wheels")  # its work never waits for other work in it
+        self._once = Once()
+        self._own = {spec.folder / spec.path.name, spec.folder / spec.lock_path.name, spec.durations_path, cache.root}
+        self._snapshots = Snapshots(cache)
+        self._inputs = BuildInputs(self.builder, self._snapshots, spec.folder, self._own)
+
+    def describe(self, folder: Path, sources: Sources) -> Metadata:
+        """There is no cell yet, so those of the spec's `files` that depend on one do not count."""
+        request, keys = self.builder.metadata_request(sources), mapping_at(self.spec.document.data, "files")
+        include, exclude = (
+            [str(pattern) for pattern in as_list(keys.get(key)) if pattern and "${{" not in str(pattern)]
+            for key in ("include", "exclude")
+        )
+        find_inputs = partial(self._inputs.source, folder, request, include, exclude, metadata_only=True)
+        return self.builder.metadata(self._once(("metadata", folder), find_inputs), sources)
+
+    def _source(self, folder: Path, locked: Locked) -> Source:
+        keys = locked.settings.root.files
+        return self._once(
+            ("source", folder, tuple(keys.include), tuple(keys.exclude)),
+            lambda: self._inputs.source(folder, locked.request, keys.include, keys.exclude),
+        )
+
+    def _wheel(self, local: Local) -> Entry:
+        """The run's own copy of a wheel. It must be the one whose metadata the lock was made for."""
+
+        def copy() -> Entry:
+            (wheel,) = self._snapshots.copies([Entry(local.path.name, local.path)])
+            if wheel_metadata(Path(str(wheel.content))) != local.metadata:
+                raise UsageError(f"{local.path} was replaced while it was being read. Run this again.")
+            return wheel
+
+        return self._once(("wheel", local.path), copy)
+
+    def files(self, locked: Locked) -> SourceTree:
+        """The working directory."""
+        keys, folder = locked.settings.root.files, self.spec.folder
+
+        def select() -> SourceTree:
+            entries = self._snapshots.copies(select_files(folder, self._own, keys.include, keys.exclude).entries)
+            if wants_checkout(keys.include, keys.exclude):
+                entries += checkout_for_tests(folder, entries, self._snapshots.new_folder())
+            return SourceTree(tuple(entries))
+
+        return self._once(("files", tuple(keys.include), tuple(keys.exclude)), select)
+
+    def close(self) -> None:
+        self.pool.shutdown(cancel_futures=True)
+        self._snapshots.close()
+
+    def locals_of(self, locked: Locked) -> list[Local]:
+        """An existing environment keeps its own copy of a local package."""
+        return [
+            local
+            for local in locked.request.locals
+            if local.metadata.name not in (locked.request.target.installed or {})
+        ]
+
+    def identity(self, locked: Locked) -> str:
+        """Changes whenever the contents would. It is known without fetching or compiling any of them."""
+        packages = [astuple(package) for package in locked.lock.packages]
+        keys = [
+            self._source(local.path, locked).key if local.path.is_dir() else self._wheel(local).sha256
+            for local in self.locals_of(locked)
+        ]
+        return digest_of(packages, keys, self.files(locked).digest)
+
+    def source_digests(self, locked: Locked) -> list[str]:
+        """Of each local package, the project first: a wheel's SHA-256, or a digest of the files of its build."""
+        return [
+            self._source(local.path, locked).subject if local.path.is_dir() else self._wheel(local).sha256
+            for local in self.locals_of(locked)
+        ]
+
+    def file_digests(self, locked: Locked) -> dict[str, str]:
+        """A digest of each file that the tests or a local package's build get, by its path from the spec's folder."""
+        digests = digests_by_path(self.files(locked).entries)
+        for local in self.locals_of(locked):
+            inputs = (
+                self._source(local.path, locked).digests if local.path.is_dir() else {"": self._wheel(local).sha256}
+            )
+            digests.update({os.path.relpath(local.path / path, self.spec.folder): inputs[path] for path in inputs})
+        return digests
+
+    def dependencies(
+        self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None
+    ) -> list[Installed]:
+        """`workshop` is called only for a build from source. Without a `compiler` there is no bytecode."""
+
+        def install(package: Package) -> Installed:
+            tree = (
+                self._unpacked(package, locked.request) if package.is_wheel else self._built(package, locked, workshop)
+            )
+            return Installed(tree, self.store.bytecode(tree, compiler) if compiler else None)
+
+        return list(self.pool.map(install, locked.lock.packages))
+
+    def projects(self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None) -> list[Installed]:
+        installed = []
+        for local in self.locals_of(locked):
+            if local.path.is_dir():
+                source = self._source(local.path, locked)
+                wheel = self.builder.project_wheel(source, locked.request, _pins(locked), workshop)
+                tree = self._unpacked_file(local.metadata.name, wheel, locked.request)
+            else:
+                copy = self._wheel(local)
+                tree = self._unpacked_file(local.metadata.name, Path(str(copy.content)), locked.request, copy.sha256)
+            installed.append(Installed(tree, self.store.bytecode(tree, compiler) if compiler else None))
+        return installed
+
+    def _unpacked(self, package: Package, request: Request) -> Tree:
+        def install(prefix: Path) -> None:
+            is_plain = "+" not in package.version  # the default index has it, and PyTorch's own may not
+            sources = (request if is_plain else with_preset_index(request, self.listing)).sources.of(package.name)
+            url = direct_url(package, request) if package.url else ""
+            install_locked(package, url, sources, request.target, self.listing, prefix)
+
+        return self.store.wheel(package.name, package.sha256, install)
+
+    def _unpacked_file(self, name: str, wheel: Path, request: Request, sha256: str = "") -> Tree:
+        if request.target.rank(wheel.name) is None:
+            raise CellError(
+                "install",
+                f"{wheel.name} does not install on Python {request.target.minor} on {request.target.platform}.",
+            )
+        sha256 = sha256 or file_digest(wheel)
+        return self.store.wheel(name, sha256, partial(install_file, name, wheel, sha256, request.target))
+
+    def _built(self, package: Package, locked: Locked, workshop: Callable[[], Workshop]) -> Tree:
+        def fetch(scratch: Path) -> Source:
+            folder = fetch_source(package, locked.request, self.listing, scratch)
+            return Source.fetched(folder, scratch / "source", package.sha256)
+
+        build = partial(self.builder.wheel, package.sha256, fetch, locked.request)
+        try:
+            own = workshop()
+        except CellError:  # no engine, which a pure package does not need
+            wheel = build({}, self.builder.host)
+            if not is_pure(wheel):
+                raise
+        else:
+            wheel = build(_pins(locked), own, package.version)
+        return self._unpacked_file(package.name, wheel, locked.request)
+
+
+def _pins(locked: Locked) -> dict[str, str]:
+    versions = {**locked.lock.versions, **(locked.request.target.installed or {})}
+    return {
+        each.distribution: versions[each.distribution]
+        for each in locked.request.frameworks
+        if each.distribution in versions
+    }

@@ -1,0 +1,65 @@
+"""Fetches the source of a locked package that has no wheel: an sdist, or a commit."""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.environments.packages.downloads import fetch_locked
+from orchestrator.environments.sources.selection import git
+from orchestrator.errors import CellError
+from orchestrator.resolve.listing import Listing
+from orchestrator.resolve.lock import Package
+from orchestrator.resolve.request import Request
+from orchestrator.runner.evidence.bundle import BadBundle, unpack
+
+
+def direct_url(package: Package, request: Request) -> str:
+    """The URL as the user wrote it. The lock has it without its login."""
+    lines = map(Requirement, (*request.options.overrides, *request.requirements, *request.constraints))
+    return next((line.url for line in lines if line.url and canonicalize_name(line.name) == package.name), package.url)
+
+
+def fetch_source(package: Package, request: Request, listing: Listing, folder: Path) -> Path:
+    """Returns the folder that holds its pyproject.toml or setup.py."""
+    url, _, inside = direct_url(package, request).partition("#")
+    subfolder = next((part[13:] for part in inside.split("&") if part.startswith("subdirectory=")), "")
+    source = folder / "source"
+    if package.file == "git":
+        _clone(package, url, source)
+        return source / subfolder
+
+    _extract(fetch_locked(package, url, request.sources, listing, folder), source)
+    tops = list(source.iterdir())
+    return (tops[0] if len(tops) == 1 else source) / subfolder
+
+
+def _extract(archive: Path, folder: Path) -> None:
+    try:
+        if archive.suffix == ".zip":
+            shutil.unpack_archive(archive, folder, "zip")
+        elif hasattr(tarfile, "data_filter"):
+            shutil.unpack_archive(archive, folder, "tar", filter="data")
+        else:  # before Python 3.11.4. This loses the files' modes.
+            with archive.open("rb") as stream:
+                unpack(stream, folder)
+    except (shutil.ReadError, tarfile.TarError, BadBundle) as error:
+        raise CellError("install", f"{archive.name} cannot be unpacked: {error}") from None
+
+
+def _clone(package: Package, url: str, folder: Path) -> None:
+    scheme, _, rest = url.removeprefix("git+").partition("://")
+    host, slash, path = rest.partition("/")
+    repository = f"{scheme}://{host}{slash}{path.rpartition('@')[0] or path}"
+    folder.mkdir()
+    steps = (
+        ("clone", "--quiet", "--no-checkout", "--", repository, "."),
+        ("checkout", "--quiet", package.sha256),
+        ("submodule", "update", "--quiet", "--init", "--recursive"),
+    )
+    if any(git(folder, *step) is None for step in steps):
+        raise CellError(
+            "index", f"git cannot fetch commit {package.sha256} of {package.url}. Check the address and the login."
+        )

@@ -1,0 +1,121 @@
+"""Places to run one of the runner's tools with a cell's own Python: a folder on this machine, or a container."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from orchestrator.environments import layout
+from orchestrator.environments.engine import Engine
+from orchestrator.environments.entries import Entry, tar_chunks, under, write_folder
+from orchestrator.environments.pythons import Facts
+from orchestrator.environments.sources.selection import without_git_places
+from orchestrator.runner.evidence.bundle import unpack
+from orchestrator.support import processes
+from orchestrator.support.cache import Cache
+from orchestrator.support.text import without_logins
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A tool with all that it is given."""
+
+    tool: str  # a script in runner/tools, called with the source folder, the output folder and `argument`
+    argument: str
+    source: Sequence[Entry]
+    packages: Sequence[Entry] = ()  # under env/
+    needs_compiler: bool = False
+    needs_git: bool = False
+
+
+class ToolFailed(Exception):
+    """Holds what the tool printed."""
+
+
+class Workshop(Protocol):
+    """Where a cell's Python can compile bytecode or build a wheel."""
+
+    @property
+    def facts(self) -> Facts: ...
+
+    @property
+    def identity(self) -> str:
+        """Equal for workshops whose compiled wheels can stand in for each other."""
+
+    def run(self, call: ToolCall, out: Path) -> None: ...
+
+
+def _environment(root: str | Path, facts: Facts, call: ToolCall) -> list[Entry]:
+    return [
+        *layout.virtual_environment(root, facts["base_executable"], facts["python"]),
+        *call.packages,
+        *layout.runner_entries(),
+    ]
+
+
+def _command(root: str | Path, call: ToolCall, out: str | Path) -> list[str]:
+    return [
+        f"{root}/env/bin/python",
+        f"{root}/{layout.RUNNER}/tools/{call.tool}.py",
+        f"{root}/source",
+        str(out),
+        call.argument,
+    ]
+
+
+_VARIABLES = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "GIT_OPTIONAL_LOCKS": "0"}
+
+
+@dataclass(frozen=True)
+class HostWorkshop:
+    cache: Cache
+    facts: Facts
+
+    @property
+    def identity(self) -> str:
+        return " ".join(self.facts[key] for key in ("base_executable", "python", "os_release", "arch"))
+
+    def run(self, call: ToolCall, out: Path) -> None:
+        inherited = {
+            name: value
+            for name, value in without_git_places().items()
+            if not name.startswith(("PYTHON", "UV_", "PIP_"))
+        }
+        out.mkdir(parents=True)
+        with self.cache.scratch() as root:
+            write_folder(
+                layout.with_interpreter(_environment(root, self.facts, call), f"{root}/env/bin/python"), root, link=True
+            )
+            write_folder(call.source, root / "source", link=call.tool == "compile_sources")
+            ceiling = {"GIT_CEILING_DIRECTORIES": str(root)}  # the cache may itself lie in a repository
+            result = processes.run(_command(root, call, out), env={**inherited, **_VARIABLES, **ceiling})
+        if result.returncode:
+            raise ToolFailed(without_logins(result.stdout + result.stderr))
+
+
+@dataclass(frozen=True)
+class ContainerWorkshop:
+    engine: Engine
+    identity: str  # the base image's id
+    facts: Facts
+    with_tools: Callable[[ToolCall], str]  # that image, with the compiler and the git that a call needs
+
+    def run(self, call: ToolCall, out: Path) -> None:
+        image = self.with_tools(call)
+        entries = [
+            *_environment(layout.ROOT, self.facts, call),
+            *under("source", call.source),
+            *under("home", [layout.GIT_TRUST]),
+            Entry("source"),
+            Entry("out"),
+        ]
+        command = _command(layout.ROOT, call, f"{layout.ROOT}/out")
+        variables = {**_VARIABLES, "HOME": f"{layout.ROOT}/home"} if call.needs_git else _VARIABLES
+        with self.engine.container(image, command, user="0", environment=variables) as container:
+            container.put(tar_chunks(under(layout.ROOT[1:], entries)))
+            code, output = container.run()
+            if code:
+                raise ToolFailed(output)
+            out.mkdir(parents=True)
+            with container.archive(f"{layout.ROOT}/out") as archive:
+                unpack(archive, out, strip=1)

@@ -1,0 +1,1 @@
+"""Virtual environments, for tasks that run outside a container."""

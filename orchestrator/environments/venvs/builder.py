@@ -1,0 +1,110 @@
+"""Environments outside images. Each task gets its own, so no task can spoil another's."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.environments import layout, pythons
+from orchestrator.environments.entries import Entry
+from orchestrator.environments.environment import Environment, Files
+from orchestrator.environments.packages.contents import Contents
+from orchestrator.environments.packages.store import Tree
+from orchestrator.environments.packages.workshops import HostWorkshop
+from orchestrator.environments.pythons import Facts
+from orchestrator.errors import CellError
+from orchestrator.resolve.locker import Locked
+from orchestrator.resolve.target import Target
+from orchestrator.spec.settings import Settings
+from orchestrator.support.files import digest_of
+from orchestrator.support.once import Once
+
+
+class VirtualEnvironments:
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+        self._once = Once()
+
+    def target_of(self, settings: Settings) -> Target:
+        cell = settings.cell
+        if settings.root.interpreter:
+            return Target.observed(self._existing(settings.root.interpreter), existing=True)
+        host = Target.host(cell.python)
+        if (cell.os, cell.arch) != (host.os, host.arch):
+            return Target.assumed(cell.os, cell.arch, cell.python)
+        facts = self.contents.pythons.find(cell.python)
+        return Target.observed(facts, existing=False) if facts else host
+
+    def _existing(self, name: str) -> Facts:
+        # Never resolved: following the link would leave a virtual environment.
+        path = self.contents.spec.folder / Path(name).expanduser() if "/" in name else shutil.which(name)
+        if isinstance(path, Path) and path.is_dir():
+            path = path / "bin/python"
+        facts = self._once(path, lambda: pythons.describe(path)) if path else None
+        if facts is None:
+            raise CellError(
+                "no-interpreter", f"{path or name} does not exist, or is not Python 3.7 or newer. Check `interpreter`."
+            )
+        return facts
+
+    def make(self, locked: Locked) -> Environment:
+        interpreter, version = locked.settings.root.interpreter, locked.settings.cell.python
+        facts = self._existing(interpreter) if interpreter else self.contents.pythons.find_or_download(version)
+        if facts is None:
+            advice = f"Install it, as with `uv python install {version}`, or use --backend docker."
+            raise CellError(
+                "no-interpreter", f"Python {version} is not on PATH or in pyenv, and uv could not download it. {advice}"
+            )
+        trees, work = self._trees(locked, facts), self.contents.files(locked).entries
+
+        def files(root: str, _: Facts | None) -> tuple[Sequence[Entry], Sequence[Entry]]:
+            nonlocal trees
+            if not self.contents.store.recheck(trees):
+                trees = self._trees(locked, facts)
+            return _entries(trees, root, facts, is_existing=bool(interpreter)), work
+
+        environment = Environment(
+            interpreter=digest_of(facts["base_executable"], facts["python"]),
+            dependencies=digest_of([package.sha256 for package in locked.lock.packages]),
+            files=files,
+        )
+        if interpreter:
+            return replace(environment, python=facts["executable"], env={"MLMATRIX_PREFIX": facts["prefix"]})
+        return environment
+
+    def _trees(self, locked: Locked, facts: Facts | None) -> list[Tree]:
+        """Without the cell's Python on this machine there is no bytecode, and only pure packages can be built."""
+        compiler = HostWorkshop(self.contents.cache, facts) if facts else None
+
+        def workshop() -> HostWorkshop:
+            if compiler is None:
+                raise CellError("install", f"compiled code needs Python {locked.settings.cell.python} on this machine.")
+            return compiler
+
+        installed = self.contents.dependencies(locked, workshop, compiler)
+        installed += self.contents.projects(locked, workshop, compiler)
+        runner = self.contents.store.runner_bytecode(compiler)
+        return [*(tree for each in installed for tree in each.trees), *filter(None, [runner])]
+
+    def packages_for_elsewhere(self, locked: Locked) -> list[Tree]:
+        return self._trees(locked, self.contents.pythons.find(locked.request.target.minor))
+
+    def portable(self, locked: Locked) -> Files:
+        """For another machine, whose Python is known only once a task has been placed. Nothing is made until then."""
+
+        def files(root: str, facts: Facts | None) -> tuple[Sequence[Entry], Sequence[Entry]]:
+            assert facts is not None
+            if not locked.lock.fits(Target.observed(facts, existing=False)):
+                raise CellError("no-platform", f"the locked wheels do not fit {facts['host']} ({facts['libc']}).")
+            trees = self.packages_for_elsewhere(locked)
+            return _entries(trees, root, facts, is_existing=False), self.contents.files(locked).entries
+
+        return files
+
+
+def _entries(trees: list[Tree], root: str, facts: Facts, *, is_existing: bool) -> list[Entry]:
+    entries = [entry for tree in trees for entry in tree.entries]
+    if not is_existing:
+        entries[:0] = layout.virtual_environment(root, facts["base_executable"], facts["python"])
+    python = facts["executable"] if is_existing else f"{root}/env/bin/python"
+    return [*layout.with_interpreter(entries, python), *layout.runner_entries()]

@@ -1,0 +1,204 @@
+"""A locked cell and its environment -> one order for each shard of each of its suites."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.backends.protocol import Order
+from orchestrator.environments.environment import Environment
+from orchestrator.errors import SpecError, UsageError
+from orchestrator.pipeline.durations import Durations
+from orchestrator.resolve.locker import Locked, installed_as
+from orchestrator.resolve.solver import matches_specifier
+from orchestrator.runner.task import Plan, Service, Task
+from orchestrator.spec.axes import values_of
+from orchestrator.spec.document import Location
+from orchestrator.spec.load import Spec
+from orchestrator.spec.settings import Settings, SuiteSettings
+from orchestrator.spec.versions import parse_version
+
+MAX_TASK_BYTES = 120_000  # Linux takes 128 KiB in one environment variable
+
+_THREAD_COUNTS = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("TF_NUM_INTRAOP_THREADS", "RAYON_NUM_THREADS", "PYTEST_XDIST_AUTO_NUM_WORKERS"),
+)
+_NO_DEVICES = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "HIP_VISIBLE_DEVICES": "",
+    "ROCR_VISIBLE_DEVICES": "",
+    "JAX_PLATFORMS": "cpu",
+}
+
+
+def check_inputs(spec: Spec, settings: Settings, backend: str, *, with_secrets: bool) -> None:
+    """Refuses a run that lacks what its tasks will need."""
+    problems: list[tuple[Location, str]] = []
+    for name in settings.root.secrets:
+        if with_secrets and not name.endswith("?") and not os.environ.get(name):
+            problems.append(
+                (
+                    ("secrets",),
+                    f'the environment variable {name} is not set. Set it, or write "{name}?" if it is optional.',
+                )
+            )
+    needed = "claim" if backend == "kubernetes" else "host"
+    for name, mount in settings.root.mounts.items():
+        if not getattr(mount, needed):
+            problems.append((("mounts", name), f"the {backend} back end needs `{needed}` here."))
+        elif backend in ("local", "docker") and not os.path.exists(path := _host_path(spec, str(mount.host))):
+            problems.append((("mounts", name, "host"), f"{path} does not exist. Create it, or correct the path."))
+    if settings.root.interpreter and backend != "local":
+        problems.append((("interpreter",), "works on the local back end only. Use --backend local, or image.prebuilt."))
+    if problems:
+        raise SpecError(spec.document.describe(location, text) for location, text in problems)
+
+
+def _host_path(spec: Spec, text: str) -> str:
+    return str((spec.folder / Path(text).expanduser()).resolve())
+
+
+def orders_for(
+    spec: Spec,
+    run: str,
+    locked: Locked,
+    environment: Environment,
+    suites: Sequence[str],
+    args: Sequence[str],
+    durations: Durations,
+) -> Iterator[Order]:
+    settings = spec.settle(locked.settings.cell, environment.vendor_image or environment.image or "", args)
+    for suite in settings.suites:
+        if suite.name not in suites:
+            continue
+        task = _task(locked, settings, suite, environment, args)
+        if locked.request.project and (source := locked.request.locals[0].path).is_relative_to(spec.folder):
+            task.plan.project_folder = str(source.relative_to(spec.folder)) if source.is_dir() else "."
+        task.plan.editable = {
+            local.metadata.name: str(local.path.relative_to(spec.folder))
+            for local in locked.request.locals
+            if local.editable and local.path.is_dir() and local.path.is_relative_to(spec.folder)
+        }
+        room = MAX_TASK_BYTES - len(task.to_json())
+        if room < 0:
+            raise UsageError(
+                f"suite {suite.name}: its commands and env are beyond the limit of 120 kB. Move long text into a file."
+            )
+        packed = durations.packed(suite.name) if task.shards > 1 else ""
+        task.durations = packed if len(packed) <= room else ""  # without them the split is only less even
+        order = _order(spec, run, settings, suite, task, environment)
+        yield from (replace(order, task=replace(task, shard=shard)) for shard in range(1, task.shards + 1))
+
+
+def _order(
+    spec: Spec, run: str, settings: Settings, suite: SuiteSettings, task: Task, environment: Environment
+) -> Order:
+    cell, root, accelerator = settings.cell, settings.root, settings.accelerator
+    return Order(
+        run=run,
+        cell=cell.id,
+        task=task,
+        axes={axis: value for axis, value in cell.values.items() if isinstance(value, str)},
+        arch=cell.arch,
+        image=environment.image,
+        user=environment.user,
+        python=environment.python,
+        cpu=suite.keys.resources.cpu,
+        shm=suite.keys.resources.shm,
+        accelerator={
+            **accelerator.model_dump(include={"resource", "node_selector", "runtime_class", "devices"}),
+            "tolerations": [each.model_dump(by_alias=True, exclude_none=True) for each in accelerator.tolerations],
+        },
+        mounts={
+            name: {**mount.model_dump(), "host": mount.host and _host_path(spec, mount.host)}
+            for name, mount in root.mounts.items()
+        },
+        optional_secrets=[name[:-1] for name in root.secrets if name.endswith("?")],
+        network=suite.keys.network,
+        needs_container=bool(
+            settings.keys.image.model_dump(exclude_defaults=True)
+            or not suite.keys.network
+            or any(service.image for service in task.services)
+            or any(mount.read_only for mount in root.mounts.values())
+        ),
+        cluster=root.kubernetes.model_dump(),
+    )
+
+
+def _task(
+    locked: Locked, settings: Settings, suite: SuiteSettings, environment: Environment, args: Sequence[str]
+) -> Task:
+    keys, cell = suite.keys, settings.cell
+    env: dict[str, Any] = {"MLMATRIX_CELL": cell.id, "MLMATRIX_SUITE": suite.name, **environment.env}
+    if cell.accelerator == "cpu":
+        env.update(_NO_DEVICES)
+    if keys.resources.cpu:  # libraries count the machine's cores, and would be throttled to a crawl
+        env.update(dict.fromkeys(_THREAD_COUNTS, str(math.ceil(keys.resources.cpu))))
+    env.update(keys.env)
+    for command in filter(
+        None, [suite.run, suite.setup, settings.check, *(ready for _, ready in suite.services.values())]
+    ):
+        env.update(command.variables)
+    return Task(
+        suite=suite.name,
+        run=suite.run.words,
+        plan=_plan(locked, settings, suite),
+        timeout=keys.timeout,
+        setup=suite.setup.words if suite.setup else None,
+        workdir=keys.workdir or ".",
+        env=env,
+        secrets=[name.rstrip("?") for name in settings.root.secrets],
+        junit=None if keys.junit is False else [glob for glob in keys.junit if glob],
+        artifacts=[glob for glob in keys.artifacts if glob],
+        pytest_args=[] if suite.places_args else list(args),
+        memory=keys.resources.memory,
+        existing=settings.is_existing,
+        retries=keys.retries,
+        shards=keys.shards,
+        nodes=keys.nodes,
+        start_timeout=settings.root.kubernetes.start_timeout,
+        services=[_service(name, suite) for name in keys.services],
+    )
+
+
+def _service(name: str, suite: SuiteSettings) -> Service:
+    keys, (run, ready) = suite.keys.services[name], suite.services[name]
+    env = {**keys.env, **(run.variables if run else {})}
+    words = [command.words if command else None for command in (run, ready)]
+    return Service(name, words[0], keys.image, keys.port, words[1], env, keys.timeout, keys.user)
+
+
+def _plan(locked: Locked, settings: Settings, suite: SuiteSettings) -> Plan:
+    cell, request = settings.cell, locked.request
+    installed = dict(request.target.installed or {})
+    ours = [local.metadata for local in request.locals if local.metadata.name not in installed]
+    packages = {**installed, **locked.lock.versions, **{each.name: each.version for each in ours if each.version}}
+    frameworks, unmet = [], []
+    for framework in settings.frameworks:
+        name = installed_as(framework, installed) if settings.is_existing else framework.distribution
+        version = packages.get(name or "", "")
+        if not (parse_version(version) and matches_specifier(version, framework.wanted.specifier)):
+            unmet.append(
+                f"{name or framework.stands_for or framework.distribution} is {version or 'not installed'}, "
+                f"not {cell.values[framework.axis]}"
+            )
+        if name:
+            frameworks.append(name)
+    return Plan(
+        python=cell.python if "python" in values_of(cell.axes) or not settings.is_existing else "",
+        os=cell.os,
+        arch=cell.arch,
+        # An existing environment's other packages are held to what the runner itself first sees of them.
+        packages={name: version for name, version in packages.items() if name not in installed or name in frameworks},
+        frameworks=frameworks,
+        unmet=unmet,
+        project=request.project,
+        installed_project=request.project in (each.name for each in ours),
+        accelerator=cell.accelerator,
+        devices=0 if cell.accelerator == "cpu" else suite.keys.resources.gpus or 1,
+        on_device=list(settings.on_device),
+        check=settings.check.words if settings.check else None,
+    )

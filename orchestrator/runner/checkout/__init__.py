@@ -1,0 +1,1 @@
+"""Makes sure that the tests import the installed project, and not its source in the working directory."""

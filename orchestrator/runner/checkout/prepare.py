@@ -1,0 +1,73 @@
+"""Prepares the local packages' source in the working directory, so that the tests test what was installed."""
+
+from __future__ import annotations
+
+import marshal
+import os
+from pathlib import Path
+from typing import Any
+
+from ..hooks.mlmatrix_startup import CHECKOUT_VARIABLE
+from ..task import Plan
+from .copies import Copy, complete, find_copies
+from .modules import is_for_developers, main_module_first, module_of
+from .omissions import Omissions
+
+
+class Checkout:
+    def __init__(self, plan: Plan, root: Path, scratch: Path) -> None:
+        """`root` is the working directory. `scratch` takes what the cell's Pythons are told, and what they answer."""
+        self.plan, self.root = plan, root
+        self.settings_file, self.reads_file = scratch / "checkout", scratch / "unshipped-reads"
+        self.settings: dict[str, Any] = {"editable": {}, "roots": [], "unshipped": [], "code": []}
+        self.project_copies: list[str] = []  # where the project may be imported from
+        self.lacking: list[Path] = []
+
+    def prepare(self, survey: dict[str, Any]) -> dict[str, str]:
+        """Takes the probe's survey, and returns the variables that the commands need."""
+        plan = self.plan
+        folders = {plan.project: plan.project_folder} if plan.installed_project else {}
+        for name, folder in {**folders, **plan.editable}.items():
+            if name in survey["owned"]:
+                self._prepare_package(name, self.root / folder, survey)
+        if not (self.settings["editable"] or self.settings["unshipped"]):
+            return {}
+        settings = {**self.settings, "prefix": survey["observed"]["prefix"], "reads": str(self.reads_file)}
+        self.settings_file.write_bytes(marshal.dumps(settings, 2))  # the one format that needs no import to be read
+        return {CHECKOUT_VARIABLE: str(self.settings_file)}
+
+    def _prepare_package(self, name: str, folder: Path, survey: dict[str, Any]) -> None:
+        home, files = Path(survey["owned"][name]["home"]), survey["owned"][name]["files"]
+        modules = main_module_first(name, files)
+        others = [self.root] if is_for_developers(os.path.relpath(Path.cwd(), self.root)) else [self.root, Path.cwd()]
+        copies = find_copies(home, files, {module.split(".")[0] for module in modules}, folder, others)
+        is_editable = name in self.plan.editable
+        for copy in copies:
+            if copy.is_importable or is_editable:
+                complete(copy, home, overwrite=not is_editable)
+        if name == self.plan.project:
+            self.project_copies = [str(home), *(os.path.realpath(copy.path) for copy in copies)]
+        if is_editable:
+            self._import_from(copies, set(modules))
+        else:
+            installed = [path for path in survey["path"] if self.root not in (Path(path), *Path(path).parents)]
+            self._look_for_omissions(copies, Omissions(copies, home, folder, installed))
+
+    def _import_from(self, copies: list[Copy], modules: set[str]) -> None:
+        for copy in copies:
+            for file in copy.files:
+                if module_of(file) in modules and file.endswith(".py"):
+                    self.settings["editable"].setdefault(module_of(file), str(copy.source_of(file)))
+            if copy.is_importable and str(copy.path.parent) not in self.settings["roots"]:
+                self.settings["roots"].append(str(copy.path.parent))
+
+    def _look_for_omissions(self, copies: list[Copy], omissions: Omissions) -> None:
+        self.lacking = omissions.modules()
+        self.settings["unshipped"] = list(map(str, omissions.data()))
+        code = set(omissions.code)
+        self.settings["code"] = [str(copy.source_of(file)) for copy in copies for file in copy.files if file in code]
+
+    def omitted(self) -> list[str]:
+        """The modules that the project's wheel lacks, and the other files that its code has read from the source."""
+        reads = os.fsdecode(self.reads_file.read_bytes()).splitlines() if self.reads_file.exists() else []
+        return [os.path.relpath(path, self.root) for path in dict.fromkeys([*map(str, self.lacking), *reads])]

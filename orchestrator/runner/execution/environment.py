@@ -1,0 +1,71 @@
+"""The variables that a task's commands see."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+from ..hooks.mlmatrix_startup import STARTUP_FOLDER, with_startup
+from ..task import Task
+from .group import Group
+from .observe import HOOKS
+
+ENVIRONMENT = HOOKS.parents[2] / "env"
+# Tests that are made from a set get their ids by its order, which must be the same in each shard, retry and worker.
+HASH_SEED = "1"
+_IN_AN_IMAGE = {"work": "/mlmatrix/work", "env": "/mlmatrix/env", "HOME": "/mlmatrix/home", "TMPDIR": "/tmp"}
+
+
+def joined(separator: str, *parts: object) -> str:
+    return separator.join(str(part) for part in parts if part)
+
+
+def environment_of(task: Task, group: Group) -> dict[str, str]:
+    env = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PYTHONHASHSEED": HASH_SEED, **os.environ}
+    env.update(group.environment(for_frameworks=task.nodes is not None))
+    env.update(MLMATRIX_SHARD=str(task.shard), MLMATRIX_SHARDS=str(task.shards), MLMATRIX_ATTEMPT="1")
+    if task.existing:
+        env["MLMATRIX_TOOLS"] = str(ENVIRONMENT / "lib/python3/site-packages")
+    for name, value in task.env.items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+    env["PYTHONPATH"] = with_startup(env)
+    if not task.existing:
+        env["VIRTUAL_ENV"] = str(ENVIRONMENT)
+        env["PATH"] = joined(os.pathsep, ENVIRONMENT / "bin", env.get("PATH", os.defpath))
+    return env
+
+
+def with_launchers(env: dict[str, str]) -> dict[str, str]:
+    """For an existing environment, which has only PYTHONPATH to bring it the plugin and the added tools.
+
+    Scripts of the same names come first on PATH, and put the entry back where a command has set its own PYTHONPATH.
+    """
+    if not os.path.exists("/bin/sh"):
+        return env
+    folder, startup = Path(tempfile.mkdtemp(prefix="mlmatrix-")), shlex.quote(STARTUP_FOLDER)
+    for name in ("python", "python3", "pytest", "py.test", "coverage", "nox", "tox"):
+        program = shutil.which(name, path=env.get("PATH"))
+        if program:
+            (folder / name).write_text(
+                f'#!/bin/sh\ncase "$PYTHONPATH" in {startup}*) ;;\n'
+                f'*) export PYTHONPATH={startup}"${{PYTHONPATH:+:$PYTHONPATH}}" ;; esac\n'
+                f'exec {shlex.quote(os.path.abspath(program))} "$@"\n'
+            )
+            (folder / name).chmod(0o755)
+    return {**env, "PATH": joined(os.pathsep, folder, env.get("PATH", os.defpath))}
+
+
+def places_of(root: Path) -> list[tuple[str, str]]:
+    """This task's own folders as pytest writes them into an id, each with its path in an image."""
+    if str(root) == _IN_AN_IMAGE["work"]:
+        return []
+    own = {**os.environ, "work": str(root), "env": str(ENVIRONMENT)}
+    places = [(own[name], path) for name, path in _IN_AN_IMAGE.items() if len(own.get(name, "")) > 1]
+    escaped = [(here.encode("unicode_escape").decode(), there) for here, there in places]
+    return sorted({*places, *escaped}, key=lambda place: -len(place[0]))

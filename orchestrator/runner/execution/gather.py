@@ -1,0 +1,106 @@
+"""Brings the suite's own JUnit files and artifacts into the evidence."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Tuple
+
+from ..evidence.bundle import excess_of_artifacts
+from ..evidence.cases import Case
+from ..evidence.folder import Evidence
+from ..evidence.journal import read_sessions
+from ..evidence.junit import UnreadableReport, read_report
+from ..hooks.mlmatrix_mask import Mask
+
+MAX_COPIED_REPORT = 64 << 20
+
+Stamp = Tuple[int, int, int]
+
+
+def _matches(pattern: str) -> list[str]:
+    return sorted(path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path))
+
+
+def stamps(patterns: list[str]) -> dict[str, Stamp]:
+    """Taken before the command, to tell the reports that it writes from those that were lying there."""
+    stats = {path: os.stat(path) for pattern in patterns for path in _matches(pattern)}
+    return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+
+
+def _changed(patterns: list[str], before: dict[str, Stamp]) -> list[str]:
+    return [path for path, stamp in stamps(patterns).items() if before.get(path) != stamp]
+
+
+def gather_reports(patterns: list[str], before: dict[str, Stamp], evidence: Evidence, mask: Mask) -> dict[str, Any]:
+    fresh = {os.path.realpath(path): path for path in _changed(patterns, before)}
+    problems = []
+    for pattern in patterns:
+        found = _matches(pattern)
+        if not any(os.path.realpath(path) in fresh for path in found) and not (fresh and glob.has_magic(pattern)):
+            problems.append(f"{found[0]} is older than this attempt" if found else f"it wrote no {pattern}")
+
+    current = evidence.state()["round"]
+    sessions = [session for session in read_sessions(evidence.journals) if session.round == current]
+    journalled = {(case.classname, case.name, case.outcome) for session in sessions for case in session.cases}
+    cases: list[Case] = []
+    for number, (real, path) in enumerate(fresh.items(), len(list(evidence.reports.glob("*"))) + 1):
+        try:
+            found_cases = read_report(Path(path))
+        except (UnreadableReport, OSError) as error:
+            problems.append(f"{path} cannot be read: {error}")
+            continue
+        finally:
+            _copy_report(path, evidence.reports / f"{number}-{os.path.basename(path)}", mask)
+        if real not in (session.xml for session in sessions):
+            cases += [case for case in found_cases if (case.classname, case.name, case.outcome) not in journalled]
+    masked = [{**mask.value(asdict(case)), "outcome": case.outcome} for case in cases]
+    evidence.cases_file.write_text(json.dumps(masked))
+    return {"reports": len(fresh), "report_problems": mask.value(problems)}
+
+
+def coverage_globs(env: dict[str, str]) -> list[str]:
+    name = glob.escape(env.get("COVERAGE_FILE", ".coverage"))
+    return [name, f"{name}.*"]
+
+
+def gather_coverage(patterns: list[str], before: dict[str, Stamp], evidence: Evidence) -> None:
+    for path in _changed(patterns, before):
+        with suppress(OSError):
+            evidence.coverage.mkdir(exist_ok=True)
+            shutil.copyfile(path, evidence.coverage / f"{len(os.listdir(evidence.coverage))}.db")
+
+
+def _copy_report(path: str, target: Path, mask: Mask) -> None:
+    if os.access(path, os.R_OK) and os.path.getsize(path) <= MAX_COPIED_REPORT:
+        target.parent.mkdir(exist_ok=True)
+        target.write_bytes(mask.data(Path(path).read_bytes()))
+
+
+def gather_artifacts(patterns: list[str], evidence: Evidence) -> list[str]:
+    """Copies files and whole folders. Returns warnings."""
+    warnings = []
+    sizes: dict[str, int] = {}  # of the files that are kept
+    for pattern in patterns:
+        paths = _matches(pattern) + _matches(os.path.join(pattern, "**"))
+        if not paths:
+            warnings.append(f"no artifact matches {pattern}")
+        new = {path: os.path.getsize(path) for path in paths if path not in sizes}
+        excess = excess_of_artifacts([*sizes.values(), *new.values()])
+        if excess:
+            warnings.append(f"the artifacts that match {pattern} were left out, since {excess}")
+            continue
+        sizes.update(new)
+        for path in new:
+            target = evidence.artifacts / path
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, target)
+            except OSError as error:
+                warnings.append(f"the artifact {path} could not be kept: {error.strerror}")
+    return warnings

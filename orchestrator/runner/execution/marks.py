@@ -1,0 +1,26 @@
+"""Files by which a command shows what its exit code cannot: that it had nothing to run, or has run all that it has."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from ..hooks.mlmatrix_startup import MARK_VARIABLE
+
+
+class Marks:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.idle, self.complete, self.python = (folder / name for name in ("idle", "complete", "python"))
+
+    def begin_round(self, hosts: int) -> dict[str, str]:
+        """Forgets the last round's marks, and returns the variables that name them."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        env = {"MLMATRIX_IDLE": str(self.idle), "MLMATRIX_COMPLETE": str(self.complete)}
+        return {**env, MARK_VARIABLE: str(self.python)} if hosts > 1 else env
+
+    def facts(self, *, names_reports: bool) -> dict[str, bool]:
+        """Where the suite names no report, its tests are pytest's, and a host that started no Python has none."""
+        is_idle = self.idle.exists() or not (names_reports or self.python.exists())
+        return {"is_idle": is_idle, "is_complete": self.complete.exists()}

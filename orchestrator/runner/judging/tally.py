@@ -1,0 +1,112 @@
+"""A task's tests over the rounds that `retries` allows, and which of them the next round runs."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Iterable
+
+from ..evidence.cases import Case
+
+PLUGIN_TIMEOUT = "pytest-timeout ended pytest"
+
+
+def by_occurrence(cases: Iterable[Case]) -> dict[tuple[str, int], Case]:
+    """Several calls in one command can run the same test."""
+    seen: Counter[str] = Counter()
+    keyed = {}
+    for case in cases:
+        seen[case.id] += 1
+        keyed[case.id, seen[case.id]] = case
+    return keyed
+
+
+@dataclass
+class Tally:
+    """The results so far, and the tests that are still without one."""
+
+    cases: list[Case] = field(default_factory=list)
+    collected: dict[str, int] = field(default_factory=dict)  # by how many pytest calls, before any was left out
+    unreached: list[str] = field(default_factory=list)
+    calls: int = 0
+    scopes: list[str] = field(default_factory=list)  # the classes, modules or sessions whose teardown may have failed
+    retried: dict[str, int] = field(default_factory=dict)  # how often each test has run again after failing
+
+    @classmethod
+    def read(cls, path: Path) -> Tally:
+        keys = json.loads(path.read_bytes())
+        return cls(**{**keys, "cases": [Case(**case) for case in keys["cases"]]})
+
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self)))
+
+    def then(self, later: Tally, retries: int) -> Tally:
+        """Only a pass within its retries clears a test's failure. A skip or an absence does not."""
+        cases, retried = by_occurrence(self.cases), dict(self.retried)
+        for key, case in by_occurrence(later.cases).items():
+            old = cases.get(key)
+            if old is None or old.outcome == "skipped":
+                cases[key] = case
+            elif case.outcome == "skipped":
+                continue
+            elif not old.is_bad:  # it has run again beside another test
+                cases[key] = replace(case, failures=[*old.failures, *case.failures], flaky=old.flaky or case.flaky)
+            elif self.retried.get(case.id, 0) < retries:
+                cases[key] = replace(case, failures=[*old.failures, old.as_failure(), *case.failures], flaky=True)
+                retried[case.id] = self.retried.get(case.id, 0) + 1
+        reached = {case.id for case in later.cases}
+        unreached = [test for test in self.unreached if test not in reached] + later.unreached
+        return Tally(
+            list(cases.values()),
+            dict(Counter(self.collected) | Counter(later.collected)),
+            list(dict.fromkeys(unreached)),
+            max(self.calls, later.calls),
+            sorted({*self.scopes, *later.scopes}),
+            retried,
+        )
+
+    def failure(self) -> tuple[str, str] | None:
+        bad = [case for case in self.cases if case.is_bad]
+        for case in bad:
+            if case.crashed:
+                detail = case.message.replace("did not finish: ", "", 1)
+                return "timeout" if detail.startswith(PLUGIN_TIMEOUT) else "crash", detail
+        if bad:
+            first = f"{bad[0].id}: {(bad[0].message.strip() or bad[0].outcome).splitlines()[0]}"
+            return "tests", first if len(bad) == 1 else f"{len(bad)} tests failed, first {first}"
+        if self.unreached:
+            return "crash", f"pytest never reached {len(self.unreached)} of its tests, first {self.unreached[0]}"
+        return None
+
+    def standing(self, retries: int) -> dict[str, Any]:
+        """What the hosts of a task tell each other, so that all choose the same tests."""
+        bad = [case for case in self.cases if case.is_bad]
+        return {
+            "ran": sorted({case.id for case in self.cases}),
+            "again": [case.id for case in bad if self.retried.get(case.id, 0) < retries],
+            "spent": [case.id for case in bad if self.retried.get(case.id, 0) >= retries],
+            "crashed": [case.id for case in bad if case.crashed],
+            "unreached": self.unreached,
+            "scopes": self.scopes,
+            "calls": self.calls,
+        }
+
+
+def next_round(standings: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The pytest plugin's selection, or None where no test is left to run."""
+    ran, again, spent, crashed, unreached, scopes = (
+        {test for standing in standings for test in standing[key]}
+        for key in ("ran", "again", "spent", "crashed", "unreached", "scopes")
+    )
+    wanted = (again | unreached) - spent
+    selection = {
+        "settled": sorted((ran | spent) - wanted),
+        "again": sorted(again),
+        "spent": sorted(spent),
+        "scopes": sorted(scopes),
+        "last": sorted(crashed),  # so that crashing again keeps no other test from running
+        "calls": min(standing["calls"] for standing in standings),  # any later call has not run anything yet
+    }
+    return selection if wanted else None
