@@ -91,7 +91,9 @@ def test_what_is_left_of_a_shortened_secret_is_hidden(mask_of, text, masked):
 def test_ordinary_text_stays_although_a_secret_holds_its_words(mask_of):
     mask = mask_of(TOKEN, "postgresql://admin:Zq81mK4x@localhost:5432/database", "testpass", "my-password-for-ci")
     text = "test passed ... ok\nConnecting to localhost... postgresql database\ntest_password[é-\ud800] ....F.\n"
-    text += (ROOT / "orchestrator/runner/evidence/bundle.py").read_text() + base64.encodebytes(bytes(range(256)) * 9).decode()
+    text += (ROOT / "orchestrator/runner/evidence/bundle.py").read_text() + base64.encodebytes(
+        bytes(range(256)) * 9
+    ).decode()
     assert mask.value(text) == text
     assert mask.value("login with Zq81mK4x") == "login with ***"
 

@@ -1,1 +1,1 @@
-"""Where tasks run. Each back end implements `protocol.Backend`, and knows nothing of retries or results."""
+"""Where tasks run. Each back end implements `protocol.Executor`, and knows nothing of retries or results."""

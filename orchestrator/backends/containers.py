@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.backends.hostfiles import host_mounts
 from orchestrator.backends.protocol import MOUNT_ROOT, Attempt, Ending, Json, Order
 from orchestrator.environments import layout
 from orchestrator.environments.engine import LABEL
@@ -70,7 +71,7 @@ def _tests(attempt: Attempt, host: Host) -> Json:
     order, task = attempt.order, attempt.order.task
     names = [f"host-{rank}" for rank in range(task.hosts)]
     env = {name: os.environ[name] for name in task.secrets if name in os.environ}
-    env.update({mount["env"]: f"{MOUNT_ROOT}/{name}" for name, mount in order.mounts.items() if mount["env"]})
+    env.update({mount.variable: f"{MOUNT_ROOT}/{name}" for name, mount in host_mounts(order).items() if mount.variable})
     if task.plan.accelerator != "cuda":
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # where NVIDIA's is the default runtime, no request can mean every GPU
     settings = {
@@ -82,8 +83,8 @@ def _tests(attempt: Attempt, host: Host) -> Json:
         "GroupAdd": list(host.device_groups),
         "DeviceRequests": [{"DeviceIDs": list(host.gpus), "Capabilities": [["gpu"]]}] if host.gpus else [],
         "Mounts": [
-            {"Type": "bind", "Source": mount["host"], "Target": f"{MOUNT_ROOT}/{name}", "ReadOnly": mount["read_only"]}
-            for name, mount in order.mounts.items()
+            {"Type": "bind", "Source": mount.path, "Target": f"{MOUNT_ROOT}/{name}", "ReadOnly": mount.read_only}
+            for name, mount in host_mounts(order).items()
         ],
         "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m"}},
         **({} if order.network else {"NetworkMode": "none"}),

@@ -1,24 +1,21 @@
 """The CPUs, memory and devices of one machine, shared out among the tasks of the local and Docker back ends."""
 
-import glob
 import os
 import re
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from orchestrator.backends.hostfiles import device_files, device_patterns
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt
 from orchestrator.errors import CellError
 from orchestrator.spec.settings import Settings
 from orchestrator.support import processes
+from orchestrator.support.operation import POLL_SECONDS, check_stop
 from orchestrator.support.text import counted
-
-
-def device_files(accelerator: Mapping[str, Any]) -> list[str]:
-    return [path for pattern in accelerator["devices"] for path in sorted(glob.glob(pattern))]
 
 
 def host_memory() -> int:
@@ -57,7 +54,7 @@ class Machine:
         needed = max(
             ((suite.keys.resources.gpus or 1) * (suite.keys.nodes or 1) for suite in settings.suites), default=1
         )
-        if settings.accelerator.devices and not device_files(settings.accelerator.model_dump()):
+        if settings.accelerator.devices and not device_files(settings.accelerator.devices):
             raise CellError(
                 "no-device", f"{place} has no {name} device: nothing matches {', '.join(settings.accelerator.devices)}."
             )
@@ -79,15 +76,15 @@ class Machine:
         return self._taken[attempt.name].devices[rank * size :][:size] if self._hands_out_gpus(attempt) else []
 
     def _hands_out_gpus(self, attempt: Attempt) -> bool:
-        return attempt.order.task.plan.accelerator == "cuda" and not attempt.order.accelerator["devices"]
+        return attempt.order.task.plan.accelerator == "cuda" and not device_patterns(attempt.order)
 
     @contextmanager
     def room_for(self, attempt: Attempt, ports: Iterable[int] = ()) -> Iterator[None]:
         """All of a task's hosts get their room at once, so no two tasks can each hold half of it."""
         with self._changed:
             while (share := self._share(attempt, frozenset(ports))) is None:
-                self._changed.wait(processes.POLL_SECONDS)
-                processes.check_stop()
+                self._changed.wait(POLL_SECONDS)
+                check_stop()
             self._taken[attempt.name] = share
         try:
             yield

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -37,12 +37,10 @@ class Order:
     python: str | None  # an existing environment's
     cpu: float | None
     shm: int | None
-    accelerator: Mapping[str, Any]  # the keys of `accelerators.NAME`, with their preset
-    mounts: Mapping[str, Mapping[str, Any]]
     optional_secrets: list[str]
     network: bool
     needs_container: bool  # a virtual environment would leave out some of what the spec asks for
-    cluster: Mapping[str, Any]  # the keys of `kubernetes`
+    native: Mapping[str, Any]  # what `Backend.native_keys` gave. Only that back end reads it
 
     @property
     def part(self) -> str:
@@ -53,11 +51,17 @@ class Order:
         return f"{self.cell}/{self.part}"
 
     def as_json(self) -> dict[str, Any]:
-        return {**asdict(self), "task": self.task.to_json()}
+        """The back end's own keys are stored beside the others."""
+        return {**{name: getattr(self, name) for name in _COMMON_KEYS}, "task": self.task.to_json(), **self.native}
 
     @classmethod
     def from_json(cls, keys: dict[str, Any]) -> "Order":
-        return cls(**{**keys, "task": Task.from_json(keys["task"])})
+        common = {name: keys[name] for name in _COMMON_KEYS}
+        common["task"] = Task.from_json(keys["task"])
+        return cls(**common, native={name: value for name, value in keys.items() if name not in common})
+
+
+_COMMON_KEYS = [key.name for key in fields(Order) if key.name != "native"]
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ class Incomplete(CellError):
         self.counts = counts
 
 
-class Backend(Protocol):
+class Executor(Protocol):
     """Any method may raise CellError with the reason for what the infrastructure did, or Interrupted."""
 
     name: str
@@ -127,3 +131,6 @@ class Backend(Protocol):
 
     def clean(self, run: str) -> int:
         """Removes all that is left of a run, and says how many things that was."""
+
+    def close(self) -> None:
+        """Ends the executor's own threads and connections. It leaves what runs on the back end alone."""

@@ -11,7 +11,7 @@ import platformdirs
 
 from orchestrator.environments.sources.selection import RUN_MARKER
 from orchestrator.support.files import MANY_FILES
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 _CHANGED_BY_USE = ("__pycache__", ".git", ".mlmatrix")
 

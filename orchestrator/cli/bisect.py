@@ -24,7 +24,7 @@ from orchestrator.spec.axes import axis_name
 from orchestrator.spec.expand import Block
 from orchestrator.spec.fields import as_list
 from orchestrator.spec.load import Spec
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 from orchestrator.support.text import counted, printable
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from orchestrator.backends.kubernetes.backend import check_platform
+from orchestrator.backends.kubernetes.executor import check_platform
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
 from orchestrator.environments.either import ImageOrVenv
@@ -12,7 +12,7 @@ from orchestrator.errors import CellError, ExitCode, MlmatrixError
 from orchestrator.pipeline.planning import Planned
 from orchestrator.pipeline.workers import Workers, build_all
 from orchestrator.spec.settings import Settings
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 
 def _check(settings: Settings) -> list[str]:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from orchestrator.backends.kubernetes.api import Api, ApiError
-from orchestrator.backends.kubernetes.backend import KubernetesBackend
+from orchestrator.backends.kubernetes.executor import KubernetesExecutor
 from orchestrator.backends.kubernetes.rbac import PERMISSIONS
 from orchestrator.backends.machine import nvidia_gpus
 from orchestrator.backends.protocol import Json
-from orchestrator.backends.ray.backend import RayBackend
+from orchestrator.backends.ray.executor import RayExecutor
 from orchestrator.cli.options import DEFAULT_FILE, Options
 from orchestrator.cli.places import Places
 from orchestrator.environments.images.builder import repository_for
@@ -122,7 +122,7 @@ def _registry(places: Places, name: str) -> Iterator[Finding]:
     yield Finding("ok", f"{repository.name.name} takes pushes")
 
 
-def _ray(backend: RayBackend) -> Iterator[Finding]:
+def _ray(backend: RayExecutor) -> Iterator[Finding]:
     for node, resources in backend.cluster.nodes().items():
         if facts := backend.workers.get(node):
             offer = ", ".join(f"{resources[name]:g} {name}" for name in ("CPU", "GPU", "TPU") if name in resources)
@@ -143,7 +143,7 @@ def _cluster(api: Api) -> Iterator[Finding]:
                 "problem", f"there is no namespace {api.namespace}. Run `kubectl create namespace {api.namespace}`."
             )
     yield from _permissions(api)
-    yield _nodes(KubernetesBackend(api).nodes)
+    yield _nodes(KubernetesExecutor(api).nodes)
 
 
 def _permissions(api: Api) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from orchestrator.backends.kubernetes import manifests
-from orchestrator.backends.kubernetes.backend import check_platform
+from orchestrator.backends.kubernetes.executor import check_platform
 from orchestrator.backends.protocol import Attempt, Json, Order
 from orchestrator.cli.build import exit_code_of
 from orchestrator.cli.options import Options
@@ -25,7 +25,7 @@ from orchestrator.report.progress import Board
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import RunPlan
 from orchestrator.spec.model import RunKeys
-from orchestrator.support.processes import STOP, check_stop
+from orchestrator.support.operation import check_stop, is_stopping
 
 
 def render(options: Options, out: Path) -> ExitCode:
@@ -118,7 +118,7 @@ def collect(out: Path, namespace: str | None, context: str | None) -> ExitCode:
         folder.forget_qualification()
         with board.showing():
             run_all(queue_all, tasks.run, min(len(orders), 1000) or 1)
-            if STOP.is_set():
+            if is_stopping():
                 board.warn(
                     f"the Jobs go on. Gather them with `mlmatrix collect --out {out}`, "
                     f"or end them with `mlmatrix clean --out {out}`."

@@ -12,7 +12,7 @@ from orchestrator.resolve.locker import StaleLock
 from orchestrator.resolve.lockfile import LockFile, merged
 from orchestrator.resolve.target import Target
 from orchestrator.spec.settings import Settings
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 from orchestrator.support.text import counted, printable
 
 

@@ -3,13 +3,13 @@
 import os
 from functools import cached_property
 
-from orchestrator.backends.docker.backend import DockerBackend
+from orchestrator.backends.docker.executor import DockerExecutor
 from orchestrator.backends.kubernetes.api import Api
-from orchestrator.backends.kubernetes.backend import KubernetesBackend
-from orchestrator.backends.local.backend import LocalBackend
-from orchestrator.backends.protocol import Backend
-from orchestrator.backends.ray.backend import RayBackend
+from orchestrator.backends.kubernetes.executor import KubernetesExecutor
+from orchestrator.backends.local.executor import LocalExecutor
+from orchestrator.backends.protocol import Executor
 from orchestrator.backends.ray.cluster import Cluster
+from orchestrator.backends.ray.executor import RayExecutor
 from orchestrator.cli.options import Options
 from orchestrator.environments.engine import Engine, EngineError
 from orchestrator.errors import MlmatrixError, UsageError
@@ -51,18 +51,18 @@ class Places:
         return Api.connect(self.context, self.namespace)
 
     @cached_property
-    def ray(self) -> RayBackend:
-        return RayBackend(Cluster.connect(self.ray_address), self._ray_timeout)
+    def ray(self) -> RayExecutor:
+        return RayExecutor(Cluster.connect(self.ray_address), self._ray_timeout)
 
-    def backend(self, name: str, *, rendered: bool = False) -> Backend:
+    def backend(self, name: str, *, rendered: bool = False) -> Executor:
         if name == "kubernetes":
-            return KubernetesBackend(self.api, rendered=rendered)
+            return KubernetesExecutor(self.api, rendered=rendered)
         if name == "ray":
             return self.ray
         if name == "local":
-            return LocalBackend(self.cache)
+            return LocalExecutor(self.cache)
         try:
-            return DockerBackend(self.required_engine())
+            return DockerExecutor(self.required_engine())
         except EngineError as error:
             raise MlmatrixError(
                 f"no Docker engine answers: {error}\nStart one, set DOCKER_HOST, or use --backend local."

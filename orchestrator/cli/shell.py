@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends import containers
-from orchestrator.backends.docker.backend import DockerBackend
-from orchestrator.backends.local.backend import LocalBackend
+from orchestrator.backends.docker.executor import DockerExecutor
+from orchestrator.backends.local.executor import LocalExecutor
 from orchestrator.backends.protocol import Attempt
 from orchestrator.cli.options import Options
 from orchestrator.cli.workspace import Workspace
@@ -24,7 +24,7 @@ from orchestrator.pipeline.durations import Durations
 from orchestrator.pipeline.orders import check_inputs, orders_for
 from orchestrator.support.disk import check_temporary_folder
 from orchestrator.support.files import remove_tree
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 
 def shell(options: Options, command: Sequence[str]) -> int:
@@ -54,11 +54,11 @@ def shell(options: Options, command: Sequence[str]) -> int:
         attempt = Attempt(replace(order, task=replace(order.task, nodes=None, shards=1, services=[])), 1, environment)
         try:
             with backend.room_for(attempt):
-                if isinstance(backend, DockerBackend):
+                if isinstance(backend, DockerExecutor):
                     return _in_container(
                         containers.containers(attempt, backend.host(attempt, 0))[attempt.name], attempt, command
                     )
-                assert isinstance(backend, LocalBackend)
+                assert isinstance(backend, LocalExecutor)
                 return _in_folder(backend, attempt, command)
         finally:
             space.contents.close()
@@ -73,7 +73,7 @@ def _foreground(command: Sequence[str], env: Mapping[str, str], cwd: Path | None
     return code if code >= 0 else 128 - code
 
 
-def _in_folder(backend: LocalBackend, attempt: Attempt, command: Sequence[str]) -> int:
+def _in_folder(backend: LocalExecutor, attempt: Attempt, command: Sequence[str]) -> int:
     scratch = Path(tempfile.mkdtemp(prefix="mlmatrix-")).resolve()
     try:
         with backend.cache.scratch() as root:

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends.protocol import Backend, Order
+from orchestrator.backends.protocol import Executor, Order
 from orchestrator.cli.failed import note_start
 from orchestrator.cli.history import History
 from orchestrator.cli.workspace import Workspace
-from orchestrator.environments.environment import Environment, Maker
+from orchestrator.environments.environment import Environment, EnvironmentBuilder
 from orchestrator.environments.sources.selection import git
 from orchestrator.errors import ExitCode, MlmatrixError
 from orchestrator.pipeline.conditions import Conditions, Unseen
@@ -28,7 +28,7 @@ from orchestrator.resolve.lockfile import LockFile, merged
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CellRecord, Outcome, RunPlan, TaskResult
 from orchestrator.support.files import digest_of
-from orchestrator.support.processes import SIGNALLED, STOP
+from orchestrator.support.operation import current_operation
 from orchestrator.support.text import counted
 
 _NO_SUITE = Outcome("no-tests", "no suite matches this cell. Widen a suite's `when`, or exclude the cell.")
@@ -111,7 +111,7 @@ def build_and_queue(
     folder: RunFolder,
     plan: RunPlan,
     planned: list[Planned],
-    maker: Maker,
+    maker: EnvironmentBuilder,
     queue: Callable[[CellRecord, list[Order], Environment], None],
     workers: Workers,
 ) -> None:
@@ -141,7 +141,7 @@ class Dispatch:
     folder: RunFolder
     plan: RunPlan
     planned: list[Planned]
-    backend: Backend
+    backend: Executor
     is_resumed: bool = False
 
     def __post_init__(self) -> None:
@@ -151,7 +151,7 @@ class Dispatch:
         self._seen: dict[str, str | None] = {}  # by task, a digest of the conditions in which it runs
         self._tasks = TaskRunner(self.backend, self.folder, self.space.board, finished=self._finished)
 
-    def build_and_run(self, maker: Maker, jobs: int) -> None:
+    def build_and_run(self, maker: EnvironmentBuilder, jobs: int) -> None:
         def produce(queue: Queue, workers: Workers) -> None:
             built = partial(self._built, queue)
             build_and_queue(self.space, self.folder, self.plan, self.planned, maker, built, workers)
@@ -188,10 +188,10 @@ class Dispatch:
     def _fail_fast(self, record: CellRecord, outcome: Outcome | None) -> None:
         if self.space.options.fail_fast and outcome and outcome.status == "failed" and not record.optional:
             self.space.board.say(f"Cancelling the rest, since {record.id} has failed.")
-            STOP.set()
+            current_operation().stop()
 
 
-def clean_up(backend: Backend, plan: RunPlan, folder: RunFolder, board: Board) -> None:
+def clean_up(backend: Executor, plan: RunPlan, folder: RunFolder, board: Board) -> None:
     try:
         backend.clean(plan.run)
     except MlmatrixError as error:
@@ -200,4 +200,4 @@ def clean_up(backend: Backend, plan: RunPlan, folder: RunFolder, board: Board) -
 
 def conclude(folder: RunFolder) -> ExitCode:
     code = write_reports(folder)
-    return ExitCode.INTERRUPTED if SIGNALLED.is_set() else code
+    return ExitCode.INTERRUPTED if current_operation().is_cancelled else code

@@ -8,7 +8,7 @@ from functools import cached_property
 from orchestrator.cli.options import Options
 from orchestrator.cli.places import Places
 from orchestrator.environments.either import ImageOrVenv
-from orchestrator.environments.environment import Maker
+from orchestrator.environments.environment import EnvironmentBuilder
 from orchestrator.environments.images.builder import Images
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.environments.venvs.builder import VirtualEnvironments
@@ -60,7 +60,7 @@ class Workspace(Places):
         self.board.say(f"Using the {name} back end, since {why}.")
         return name
 
-    def maker(self, backend: str) -> Maker:
+    def maker(self, backend: str) -> EnvironmentBuilder:
         if backend == "local":
             return VirtualEnvironments(self.contents)
         if backend == "ray":

@@ -15,6 +15,7 @@ from typing import IO, Any
 from orchestrator.errors import CellError
 from orchestrator.spec.axes import canonical
 from orchestrator.support import processes
+from orchestrator.support.operation import check_stop, interruptible
 from orchestrator.support.text import last_lines, without_logins
 
 LABEL = "dev.mlmatrix"  # on every image and container that mlmatrix makes
@@ -70,7 +71,7 @@ class Engine:
         import docker
 
         with _translated("be reached"):
-            probe = processes.interruptible(lambda: docker.from_env(timeout=10))
+            probe = interruptible(lambda: docker.from_env(timeout=10))
             return cls(docker.from_env(version=probe.api.api_version, timeout=600, max_pool_size=256).api)
 
     @cached_property
@@ -108,16 +109,16 @@ class Engine:
         what = f"pull {name}"
         with _translated(what):
             options = {"stream": True, "decode": True, "platform": f"linux/{docker_arch(arch)}"}
-            processes.interruptible(lambda: _follow(self._api.pull(name, **options), what))
+            interruptible(lambda: _follow(self._api.pull(name, **options), what))
 
     def load(self, archive: Iterable[bytes]) -> None:
         with _translated("load the image"):
-            processes.interruptible(lambda: _follow(self._api.load_image(filter(None, archive)), "load the image"))
+            interruptible(lambda: _follow(self._api.load_image(filter(None, archive)), "load the image"))
 
     def save(self, name: str, target: Path) -> None:
         with _translated(f"export {name}"), target.open("wb") as sink:
             for chunk in self._api.get_image(name):
-                processes.check_stop()
+                check_stop()
                 sink.write(chunk)
 
     def build(self, dockerfile: Path, arguments: Mapping[str, str], tag: str, arch: str, *, with_context: bool) -> None:
@@ -138,7 +139,7 @@ class Engine:
         }
         options.update(source if with_context else {"fileobj": io.BytesIO(dockerfile.read_bytes())})
         with _translated(what):
-            processes.interruptible(lambda: _follow(self._api.build(decode=True, **options), what))
+            interruptible(lambda: _follow(self._api.build(decode=True, **options), what))
         return None
 
     def containers(self, label: str) -> list[dict[str, Any]]:
@@ -232,7 +233,7 @@ class Container:
     def wait(self) -> dict[str, Any]:
         """Its state once it has ended."""
         with _translated("wait for the container", "lost"):
-            processes.interruptible(lambda: self._api.wait(self._name))
+            interruptible(lambda: self._api.wait(self._name))
         return self.state()
 
     def output(self, lines: int = 400) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from posixpath import dirname
 
 from orchestrator.support.files import digest_of, file_digest
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 EPOCH = 946_684_800  # every file's time: 2000-01-01, since zip files and so wheels cannot hold 1970
 UID = 1000

@@ -31,7 +31,7 @@ class Environment:
     files: Files | None = None
 
 
-class Maker(Protocol):
+class EnvironmentBuilder(Protocol):
     def target_of(self, settings: Settings) -> Target:
         """The Python and platform that the cell's environment will have."""
 

@@ -10,12 +10,12 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from orchestrator import __version__
-from orchestrator.backends.docker.backend import DockerBackend
-from orchestrator.backends.kubernetes.backend import KubernetesBackend
-from orchestrator.backends.local.backend import INHERITED
-from orchestrator.backends.machine import device_files
-from orchestrator.backends.protocol import Backend, Order
-from orchestrator.backends.ray.backend import RayBackend
+from orchestrator.backends.docker.executor import DockerExecutor
+from orchestrator.backends.hostfiles import device_files, device_patterns, host_mounts
+from orchestrator.backends.kubernetes.executor import KubernetesExecutor
+from orchestrator.backends.local.executor import INHERITED
+from orchestrator.backends.protocol import Executor, Order
+from orchestrator.backends.ray.executor import RayExecutor
 from orchestrator.backends.stamps import TooManyFiles, secret_key, stamp_of_files, stamp_of_secret
 from orchestrator.environments.engine import Engine
 from orchestrator.environments.environment import Environment
@@ -44,7 +44,7 @@ class Unseen(Exception):
 
 
 class Conditions:
-    def __init__(self, backend: Backend, *, is_thorough: bool) -> None:
+    def __init__(self, backend: Executor, *, is_thorough: bool) -> None:
         self._backend, self._once = backend, Once()
         self._max_files = MAX_FILES if is_thorough else MAX_FILES_IN_PASSING
 
@@ -60,13 +60,13 @@ class Conditions:
 
     def _place(self, order: Order) -> Any:
         backend = self._backend
-        if isinstance(backend, DockerBackend):
+        if isinstance(backend, DockerExecutor):
             return self._engine(backend.engine, order)
-        if isinstance(backend, KubernetesBackend):
+        if isinstance(backend, KubernetesExecutor):
             _check_remote(order)
-            _check_pod(order.cluster.get("pod"))
+            _check_pod(order.native["cluster"].get("pod"))
             return backend.api.server, backend.api.namespace
-        if isinstance(backend, RayBackend):
+        if isinstance(backend, RayExecutor):
             _check_remote(order)
             engines = {facts["engine"] for facts in backend.workers.values()}
             if not engines or None in engines:
@@ -107,7 +107,7 @@ class Conditions:
         return values
 
     def _mounts(self, order: Order) -> list[str]:
-        return [self._stamp((mount["host"],)) for mount in order.mounts.values()]
+        return [self._stamp((mount.path,)) for mount in host_mounts(order).values()]
 
     def _stamp(self, folders: tuple[str, ...]) -> str:
         try:
@@ -118,7 +118,7 @@ class Conditions:
     def _devices(self, order: Order) -> Any:
         if order.task.plan.accelerator == "cpu":
             return None
-        return device_files(order.accelerator), os.environ.get("CUDA_VISIBLE_DEVICES"), self._once("gpus", _gpus)
+        return device_files(device_patterns(order)), os.environ.get("CUDA_VISIBLE_DEVICES"), self._once("gpus", _gpus)
 
 
 def _gpus() -> str:
@@ -146,8 +146,8 @@ def _editable_sources(site: Path) -> Iterator[str]:
 
 
 def _check_no_mounts(order: Order) -> None:
-    if order.mounts:
-        raise Unseen(f"the data of mount {next(iter(order.mounts))} is on another machine.")
+    if host_mounts(order):
+        raise Unseen(f"the data of mount {next(iter(host_mounts(order)))} is on another machine.")
 
 
 def _check_remote(order: Order) -> None:

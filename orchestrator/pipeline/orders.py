@@ -108,14 +108,6 @@ def _order(
         python=environment.python,
         cpu=suite.keys.resources.cpu,
         shm=suite.keys.resources.shm,
-        accelerator={
-            **accelerator.model_dump(include={"resource", "node_selector", "runtime_class", "devices"}),
-            "tolerations": [each.model_dump(by_alias=True, exclude_none=True) for each in accelerator.tolerations],
-        },
-        mounts={
-            name: {**mount.model_dump(), "host": mount.host and _host_path(spec, mount.host)}
-            for name, mount in root.mounts.items()
-        },
         optional_secrets=[name[:-1] for name in root.secrets if name.endswith("?")],
         network=suite.keys.network,
         needs_container=bool(
@@ -124,7 +116,17 @@ def _order(
             or any(service.image for service in task.services)
             or any(mount.read_only for mount in root.mounts.values())
         ),
-        cluster=root.kubernetes.model_dump(),
+        native={
+            "accelerator": {
+                **accelerator.model_dump(include={"resource", "node_selector", "runtime_class", "devices"}),
+                "tolerations": [each.model_dump(by_alias=True, exclude_none=True) for each in accelerator.tolerations],
+            },
+            "mounts": {
+                name: {**mount.model_dump(), "host": mount.host and _host_path(spec, mount.host)}
+                for name, mount in root.mounts.items()
+            },
+            "cluster": root.kubernetes.model_dump(),
+        },
     )
 
 

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
 from orchestrator.errors import CellError, Interrupted, UsageError
@@ -14,9 +13,10 @@ from orchestrator.spec.cell import Cell
 from orchestrator.spec.sample import sample
 from orchestrator.spec.selection import Selection
 from orchestrator.spec.settings import Settings
-from orchestrator.support.processes import check_stop, cpu_count
+from orchestrator.support.operation import ThreadPool, check_stop
+from orchestrator.support.processes import cpu_count
 
-Check = Callable[[Settings], list[str]]  # as Backend.check
+Check = Callable[[Settings], list[str]]  # as Executor.check
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Planner:
 
     def plan(self, cells: Sequence[Cell]) -> list[Planned]:
         """Raises one error with all that the user must mend, before anything is built."""
-        with ThreadPoolExecutor(min(16, 4 * cpu_count()), "lock") as pool:
+        with ThreadPool(min(16, 4 * cpu_count()), "lock") as pool:
             futures = [pool.submit(self._plan, cell) for cell in cells]
         if errors := [error for future in futures if isinstance(error := future.exception(), UsageError)]:
             text = "\n".join(_without_repeats(list(map(str, errors))))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator.backends.protocol import Attempt, Backend, Busy, Incomplete, NotSubmitted, Order
+from orchestrator.backends.protocol import Attempt, Busy, Executor, Incomplete, NotSubmitted, Order
 from orchestrator.environments.environment import Environment
 from orchestrator.errors import CellError, Interrupted
 from orchestrator.pipeline.gathering import harvest
@@ -16,7 +16,7 @@ from orchestrator.runner.evidence.bundle import BadBundle
 from orchestrator.runner.evidence.cases import Case
 from orchestrator.runner.hooks.mlmatrix_mask import Mask
 from orchestrator.support.files import remove_tree
-from orchestrator.support.processes import check_stop, pause
+from orchestrator.support.operation import check_stop, pause
 
 MAX_ATTEMPTS = 4
 RETRIED = ("evicted", "lost")  # trying again helps with no other reason
@@ -25,7 +25,7 @@ _QUOTA_PAUSE_SECONDS = 3
 
 @dataclass
 class TaskRunner:
-    backend: Backend
+    backend: Executor
     folder: RunFolder
     progress: Progress
     removes_on_stop: bool = True

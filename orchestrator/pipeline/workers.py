@@ -3,18 +3,18 @@
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from queue import PriorityQueue
 from typing import Any
 
 from orchestrator.backends.protocol import Order
-from orchestrator.environments.environment import Environment, Maker
+from orchestrator.environments.environment import Environment, EnvironmentBuilder
 from orchestrator.errors import CellError, Interrupted
 from orchestrator.pipeline.planning import Planned
 from orchestrator.pipeline.progress import Progress
 from orchestrator.results.model import Outcome, span
-from orchestrator.support.processes import STOP, check_stop, cpu_count
+from orchestrator.support.operation import ThreadPool, check_stop, current_operation
+from orchestrator.support.processes import cpu_count
 
 Queue = Callable[[Sequence[Order], Environment], None]
 
@@ -25,7 +25,7 @@ class Workers:
 
     failures: list[BaseException] = field(default_factory=list)
 
-    def submit(self, pool: ThreadPoolExecutor, work: Callable[..., None], *arguments: Any) -> None:
+    def submit(self, pool: ThreadPool, work: Callable[..., None], *arguments: Any) -> None:
         def guarded() -> None:
             try:
                 check_stop()
@@ -34,7 +34,7 @@ class Workers:
                 pass
             except BaseException as error:
                 self.failures.append(error)
-                STOP.set()
+                current_operation().stop()
 
         pool.submit(guarded)
 
@@ -45,7 +45,7 @@ class Workers:
 
 def build_all(
     cells: Sequence[Planned],
-    maker: Maker,
+    maker: EnvironmentBuilder,
     progress: Progress,
     built: Callable[[Planned, Environment | None], None],
     workers: Workers,
@@ -68,7 +68,7 @@ def build_all(
         record.spans.append(span("build", started))
         built(planned, environment)
 
-    with ThreadPoolExecutor(max(2, cpu_count() // 2), "build") as pool:
+    with ThreadPool(max(2, cpu_count() // 2), "build") as pool:
         for planned in cells:
             if planned.locked and not planned.record.outcome:
                 workers.submit(pool, build, planned)
@@ -93,6 +93,6 @@ def run_all(
         for _ in orders:
             workers.submit(pool, run_next)
 
-    with ThreadPoolExecutor(jobs, "task") as pool:
+    with ThreadPool(jobs, "task") as pool:
         produce(queue, workers)
     workers.raise_failure()

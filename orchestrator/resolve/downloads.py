@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.resolve.listing import download
 from orchestrator.resolve.sources import Index, Sources
-from orchestrator.support.processes import interruptible
+from orchestrator.support.operation import interruptible
 
 
 @contextmanager

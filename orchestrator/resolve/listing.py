@@ -17,7 +17,7 @@ from packaging.version import Version
 from orchestrator.errors import CellError
 from orchestrator.resolve.sources import Index, Sources, local_path
 from orchestrator.support.once import Once
-from orchestrator.support.processes import check_stop, interruptible
+from orchestrator.support.operation import check_stop, interruptible
 from orchestrator.support.text import without_logins
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"

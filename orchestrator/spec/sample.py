@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.spec.axes import as_text, values_of
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.versions import parse_version
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 from orchestrator.support.text import counted, first_few
 
 SAMPLES = ("pairwise", "edges")

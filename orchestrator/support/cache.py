@@ -3,7 +3,6 @@
 import fcntl
 import itertools
 import json
-import logging
 import os
 import re
 import tempfile
@@ -15,7 +14,7 @@ from typing import IO, Any
 import platformdirs
 
 from orchestrator.support.files import digest_of, file_digest, read_json, remove, remove_tree, write_text
-from orchestrator.support.processes import pause
+from orchestrator.support.operation import current_operation, pause
 
 FORMAT = 2  # in the names of entries, so that releases which store them differently can share a cache
 
@@ -140,7 +139,7 @@ class Cache:
 
 
 def report_damage(path: Path) -> None:
-    logging.getLogger(__name__).warning("warning: the cache entry %s is damaged or altered, and is made again.", path)
+    current_operation().warn(f"the cache entry {path} is damaged or altered, and is made again.")
 
 
 def _stamp_of(path: Path) -> list[int]:

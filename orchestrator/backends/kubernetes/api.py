@@ -16,7 +16,7 @@ from typing import Any
 from orchestrator import __version__
 from orchestrator.backends.protocol import Json
 from orchestrator.errors import CellError, MlmatrixError, UsageError
-from orchestrator.support.processes import STOP
+from orchestrator.support.operation import is_stopping
 
 OUTAGE_SECONDS = 120  # for which one call is tried again. A task waits for longer, and says so
 _PATIENCE_WHEN_STOPPING = 10
@@ -150,7 +150,7 @@ class Api:
     def _patience(self, error: ApiError, most: float) -> float:
         if not self.has_answered:
             return min(most, 2)  # a wrong address should not take minutes to show
-        if STOP.is_set():
+        if is_stopping():
             return min(most, _PATIENCE_WHEN_STOPPING)
         return min(most, 30) if error.status == 401 else most
 

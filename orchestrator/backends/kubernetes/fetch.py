@@ -15,12 +15,11 @@ from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.manifests import RESULTS
 from orchestrator.backends.kubernetes.watch import LoginRefused, Pods
 from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Ending, Json, Notify
-from orchestrator.backends.waiting import Call
 from orchestrator.environments import layout
 from orchestrator.errors import CellError
 from orchestrator.runner.evidence import bundle
 from orchestrator.runner.evidence.folder import Evidence
-from orchestrator.support.processes import pause
+from orchestrator.support.operation import BlockingCall, pause
 
 T = TypeVar("T")
 
@@ -68,7 +67,7 @@ class Fetcher:
         while True:
             began = time.monotonic()
             try:
-                call = Call(read)
+                call = BlockingCall(read)
                 while not call.ends_within(1):
                     self.notify(self.watch.outage() or "fetching results")
                 return call.result()

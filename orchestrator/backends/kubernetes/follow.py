@@ -11,7 +11,7 @@ from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.watch import Pods
 from orchestrator.backends.protocol import Attempt, Incomplete, Json, Notify, NotSubmitted
 from orchestrator.errors import CellError
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 TICK_SECONDS = 0.25
 _CATCH_UP_SECONDS = 10  # for a watch that has fallen behind

@@ -11,7 +11,7 @@ from orchestrator.backends.kubernetes.manifests import ATTEMPT_LABEL, RANK_ANNOT
 from orchestrator.backends.protocol import Json
 from orchestrator.backends.waiting import outage_notice
 from orchestrator.errors import CellError, MlmatrixError
-from orchestrator.support.processes import POLL_SECONDS, check_stop
+from orchestrator.support.operation import POLL_SECONDS, check_stop, start_thread
 
 _WATCH_SECONDS = 300
 _QUIET_SECONDS = 90  # a sound watch has a bookmark each minute
@@ -60,7 +60,7 @@ class Pods:
     def watching(cls, api: Api, run: str) -> "Pods":
         """Follows the run's pods until this process ends. Returns once they are listed, or that has failed."""
         pods = cls(api, run)
-        threading.Thread(target=pods._follow, daemon=True).start()
+        start_thread(pods._follow)
         give_up = time.monotonic() + _RELIST_SECONDS
         with pods._changed:
             while not (pods._has_listed or pods._error) and time.monotonic() < give_up:

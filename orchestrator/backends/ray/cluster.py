@@ -13,7 +13,7 @@ from orchestrator.backends import ports
 from orchestrator.backends.ray import agent
 from orchestrator.backends.ray.head import Head, take_over_patience
 from orchestrator.errors import CellError, MlmatrixError, UsageError
-from orchestrator.support.processes import check_stop, interruptible
+from orchestrator.support.operation import check_stop, interruptible
 from orchestrator.support.text import last_lines
 
 _SURVEY_SECONDS = 60

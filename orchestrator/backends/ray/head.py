@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from orchestrator.backends.waiting import Call
 from orchestrator.errors import MlmatrixError, UsageError
+from orchestrator.support.operation import BlockingCall
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class Head:
     def call(self, work: Callable[[], T]) -> T:
         """Does work that blocks while the head is away."""
         self.check()
-        call = Call(work)
+        call = BlockingCall(work)
         while not call.settles_within(1):
             self.check()
         return call.result()

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends import containers
-from orchestrator.backends.local.backend import INHERITED
+from orchestrator.backends.hostfiles import host_mounts
+from orchestrator.backends.local.executor import INHERITED
 from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Ending
 from orchestrator.backends.ray.cluster import Cluster
 from orchestrator.environments import layout
@@ -63,7 +64,7 @@ class RemoteHost:
         order, home = self.attempt.order, self.facts["home"]
         self._send_environment()
         env = {name: os.environ[name] for name in order.task.secrets if name in os.environ}
-        env.update({mount["env"]: mount["host"] for mount in order.mounts.values() if mount["env"]})
+        env.update({mount.variable: mount.path for mount in host_mounts(order).values() if mount.variable})
         env.update(HOME=f"{home}/home", TMPDIR=f"{home}/tmp", CUDA_VISIBLE_DEVICES=",".join(self.facts["gpus"]))
         env.update({VARIABLE: order.task.to_json(), group.VARIABLE: description, group.RANK: str(self.rank)})
         self.ask("start_process", [*layout.runner_command(home), "run", f"{home}/evidence"], env, list(INHERITED))

@@ -17,7 +17,7 @@ from orchestrator.environments.images.names import DOCKER_HUB, ImageName
 from orchestrator.errors import CellError
 from orchestrator.support.files import atomic_file
 from orchestrator.support.once import Once
-from orchestrator.support.processes import interruptible, pause
+from orchestrator.support.operation import interruptible, pause
 from orchestrator.support.text import without_logins
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from orchestrator.environments.pythons import Facts
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 _READ = re.compile(
     r"/(etc/passwd|patchlevel\.h|libc\.so\.6|libc-[\d.]+\.so|pyvenv\.cfg|[^/]+\.(dist-info/METADATA|egg-info(/PKG-INFO)?))$"

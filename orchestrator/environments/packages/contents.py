@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
@@ -33,6 +32,7 @@ from orchestrator.spec.load import Spec
 from orchestrator.support.cache import Cache
 from orchestrator.support.files import digest_of, file_digest
 from orchestrator.support.once import Once
+from orchestrator.support.operation import ThreadPool
 from orchestrator.support.processes import cpu_count
 
 
@@ -55,7 +55,7 @@ class Contents:
         self.spec, self.cache = spec, cache
         self.store, self.listing, self.pythons = Store(cache), Listing(), Pythons()
         self.builder = Builder(cache, self.listing, self._unpacked)
-        self.pool = ThreadPoolExecutor(cpu_count() + 2, "wheels")  # its work never waits for other work in it
+        self.pool = ThreadPool(cpu_count() + 2, "wheels")  # its work never waits for other work in it
         self._once = Once()
         self._own = {spec.folder / spec.path.name, spec.folder / spec.lock_path.name, spec.durations_path, cache.root}
         self._snapshots = Snapshots(cache)

@@ -17,7 +17,7 @@ from orchestrator.resolve.lock import Package
 from orchestrator.resolve.sources import Index, Sources
 from orchestrator.resolve.target import Target
 from orchestrator.support.files import file_digest
-from orchestrator.support.processes import interruptible
+from orchestrator.support.operation import interruptible
 
 _UNREACHABLE = re.compile(r"Failed to fetch|error sending request|HTTP status|[Tt]imeout|response body")
 

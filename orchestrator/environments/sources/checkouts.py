@@ -10,7 +10,7 @@ from orchestrator.environments.entries import Entry, folders_of, under, write_fo
 from orchestrator.environments.sources.selection import git, without_git_places
 from orchestrator.errors import UsageError
 from orchestrator.support.files import digest_of
-from orchestrator.support.processes import interruptible
+from orchestrator.support.operation import interruptible
 
 _SUBMODULE = "160000"
 _KEPT_SETTINGS = r"^(core\.(autocrlf|eol|filemode)|remote\..*\.url)$"

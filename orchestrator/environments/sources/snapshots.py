@@ -12,7 +12,7 @@ from pathlib import Path
 
 from orchestrator.environments.entries import Entry
 from orchestrator.support.cache import Cache
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 
 class Snapshots:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends import containers
-from orchestrator.backends.local.backend import check_without_container, folder_prefix
+from orchestrator.backends.hostfiles import device_patterns, host_mounts
+from orchestrator.backends.local.executor import check_without_container, folder_prefix
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt, Ending, Notify, Order
 from orchestrator.backends.ray import agent
 from orchestrator.backends.ray.cluster import Cluster
@@ -20,7 +21,7 @@ from orchestrator.errors import CellError
 from orchestrator.runner.execution import group
 from orchestrator.spec.axes import canonical
 from orchestrator.spec.settings import Settings
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 _RESOURCES = {"cuda": "GPU", "rocm": "GPU", "tpu": "TPU", "neuron": "neuron_cores"}  # any other goes by its own name
 
@@ -40,7 +41,7 @@ class _Placed:
     agents: list[Any] = field(default_factory=list)
 
 
-class RayBackend:
+class RayExecutor:
     name = "ray"
     default_jobs = 100
 
@@ -98,10 +99,8 @@ class RayBackend:
             placed.agents.append(
                 self.cluster.start_agent(placed.room, rank, bundle_of(order), folder_prefix(order.run))
             )
-        folders = [mount["host"] for mount in order.mounts.values()]
-        facts = self.cluster.get(
-            *(each.describe.remote(order.accelerator["devices"], folders) for each in placed.agents)
-        )
+        folders = [mount.path for mount in host_mounts(order).values()]
+        facts = self.cluster.get(*(each.describe.remote(device_patterns(order), folders) for each in placed.agents))
         hosts = [RemoteHost(self.cluster, each, attempt, rank, facts[rank]) for rank, each in enumerate(placed.agents)]
         notify("starting")
         warnings = self._start(attempt, hosts)
@@ -155,6 +154,9 @@ class RayBackend:
     def remove(self, attempt: Attempt) -> None:
         if placed := self._placed.pop(attempt.name, None):
             self.cluster.release(placed.room, placed.agents)
+
+    def close(self) -> None:
+        pass
 
     def clean(self, run: str) -> int:
         swept = self.cluster.on_each_worker(agent.sweep, f"{containers.RUN_LABEL}={run}", folder_prefix(run))

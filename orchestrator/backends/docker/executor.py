@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator.backends import containers
-from orchestrator.backends.machine import Machine, device_files
+from orchestrator.backends.hostfiles import device_files, device_patterns, host_mounts
+from orchestrator.backends.machine import Machine
 from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Busy, Ending, Notify, Order
-from orchestrator.backends.waiting import Call, longest_seconds, outage_notice, overdue
+from orchestrator.backends.waiting import longest_seconds, outage_notice, overdue
 from orchestrator.environments.engine import LABEL, Container, Engine, EngineError
 from orchestrator.environments.entries import UID
 from orchestrator.errors import CellError, Interrupted
 from orchestrator.runner.evidence.bundle import unpack
 from orchestrator.spec.settings import Settings
-from orchestrator.support.processes import STOP, pause
+from orchestrator.support.operation import BlockingCall, is_stopping, pause
 
 T = TypeVar("T")
 
@@ -32,15 +33,15 @@ def _user(attempt: Attempt) -> str:
     """To write to a host folder, a task that has the default user takes that folder's owner, unless that is root."""
     order = attempt.order
     owners = (
-        os.stat(mount["host"])
-        for mount in order.mounts.values()
-        if not mount["read_only"] and os.path.exists(mount["host"])
+        os.stat(mount.path)
+        for mount in host_mounts(order).values()
+        if not mount.read_only and os.path.exists(mount.path)
     )
     is_default = order.user == f"{UID}:{UID}" and not order.python
     return next((f"{owner.st_uid}:{owner.st_gid}" for owner in owners if owner.st_uid and is_default), order.user)
 
 
-class DockerBackend:
+class DockerExecutor:
     name = "docker"
 
     def __init__(self, engine: Engine) -> None:
@@ -64,7 +65,10 @@ class DockerBackend:
         return self.machine.room_for(attempt)
 
     def submit(self, attempt: Attempt) -> None:
-        call, away = Call(lambda: self._start_all(attempt)), Busy("waiting for the Docker engine: it does not answer")
+        call, away = (
+            BlockingCall(lambda: self._start_all(attempt)),
+            Busy("waiting for the Docker engine: it does not answer"),
+        )
         try:
             while not call.ends_within(_LOOK_SECONDS):
                 if not self._answers():
@@ -79,7 +83,7 @@ class DockerBackend:
             raise
 
     def _answers(self) -> bool:
-        call = Call(lambda: self.engine.networks(containers.RUN_LABEL))
+        call = BlockingCall(lambda: self.engine.networks(containers.RUN_LABEL))
         try:
             return call.settles_within(_LOOK_SECONDS) and call.result() is not None
         except EngineError:
@@ -97,7 +101,7 @@ class DockerBackend:
                 self._start(name, body, is_service=number > 0)
 
     def host(self, attempt: Attempt, rank: int) -> containers.Host:
-        machine, devices = self.machine, device_files(attempt.order.accelerator)
+        machine, devices = self.machine, device_files(device_patterns(attempt.order))
         groups = {str(os.stat(path).st_gid) for device in devices for path in (Path(device), *Path(device).glob("*"))}
         gpus = machine.gpus_of(attempt, rank)
         return containers.Host(
@@ -140,7 +144,7 @@ class DockerBackend:
 
     def _patiently(self, work: Callable[[], T], notify: Notify, order: Order) -> T:
         """Does `work` again after an outage of the engine, of any length. The time of an outage does not count."""
-        call, breaks, looks = Call(work), 0, 0
+        call, breaks, looks = BlockingCall(work), 0, 0
         while looks * _LOOK_SECONDS < longest_seconds(order):
             if not call.ends_within(_LOOK_SECONDS):
                 looks += 1
@@ -152,7 +156,7 @@ class DockerBackend:
                 breaks += not self._waited_for_outage(notify)
                 if error.status or breaks > _MAX_BREAKS:
                     raise
-            call = Call(work)
+            call = BlockingCall(work)
         raise overdue(order, "the engine, and whether its container is paused")
 
     def _waited_for_outage(self, notify: Notify) -> bool:
@@ -175,7 +179,7 @@ class DockerBackend:
         return containers.ending(state, evidence, container.output() if state["ExitCode"] else "")
 
     def remove(self, attempt: Attempt) -> None:
-        if STOP.is_set() and not self._answers():
+        if is_stopping() and not self._answers():
             return
         for rank in range(attempt.order.task.hosts):
             for service in containers.image_services(attempt.order):
@@ -184,9 +188,12 @@ class DockerBackend:
         if attempt.order.task.hosts > 1:
             self.engine.remove_network(attempt.name)
 
+    def close(self) -> None:
+        pass
+
     def clean(self, run: str) -> int:
         """Containers have no time to live, so this also takes those that any abandoned run left long ago."""
-        if STOP.is_set() and not self._answers():
+        if is_stopping() and not self._answers():
             raise CellError("lost", "the Docker engine does not answer.")
         ours = self.engine.containers(LABEL)
         runs = {run, *(each["Labels"].get(containers.RUN_LABEL) for each in ours if self._has_expired(each))} - {None}

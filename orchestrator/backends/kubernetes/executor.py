@@ -21,7 +21,7 @@ from orchestrator.errors import CellError, Interrupted
 from orchestrator.spec.axes import canonical
 from orchestrator.spec.settings import Settings
 from orchestrator.support.once import Once
-from orchestrator.support.processes import check_stop
+from orchestrator.support.operation import check_stop
 
 _COMPANIONS = ("networkpolicies", "services")
 _SUBMIT_SECONDS = 25  # after which a task says that it waits for the API server
@@ -35,7 +35,7 @@ def check_platform(settings: Settings) -> list[str]:
     return []
 
 
-class KubernetesBackend:
+class KubernetesExecutor:
     name = "kubernetes"
     default_jobs = 100
 
@@ -219,6 +219,9 @@ class KubernetesBackend:
             if error.status == 403 and kind in _COMPANIONS:  # then none can have been made
                 return []
             raise
+
+    def close(self) -> None:
+        pass
 
     def clean(self, run: str) -> int:
         left = [(kind, name) for kind in ("jobs", *_COMPANIONS) for name in self._names(kind, run)]

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.backends.hostfiles import host_mounts
 from orchestrator.backends.machine import Machine, host_memory
 from orchestrator.backends.ports import free_ports
 from orchestrator.backends.protocol import Attempt, Ending, Notify
@@ -27,6 +28,7 @@ from orchestrator.support import processes
 from orchestrator.support.cache import Cache
 from orchestrator.support.disk import SpaceWatch
 from orchestrator.support.files import digest_of, remove_tree
+from orchestrator.support.operation import pause
 from orchestrator.support.text import last_lines
 
 # What a task inherits. All else would make it differ from the same task in a container.
@@ -67,7 +69,7 @@ def check_without_container(settings: Settings, place: str) -> list[str]:
     return [f"{place} cannot apply {', '.join(unmet)}"] if unmet else []
 
 
-class LocalBackend:
+class LocalExecutor:
     name = "local"
 
     def __init__(self, cache: Cache) -> None:
@@ -134,7 +136,7 @@ class LocalBackend:
 
         env.update({name: os.environ[name] for name in (*INHERITED, *order.task.secrets) if name in os.environ})
         env.update(HOME=str(scratch / "home"), TMPDIR=str(scratch / "tmp"))
-        env.update({mount["env"]: mount["host"] for mount in order.mounts.values() if mount["env"]})
+        env.update({mount.variable: mount.path for mount in host_mounts(order).values() if mount.variable})
         if order.python:
             folders = [os.path.dirname(order.python), f"{root}/env/bin", env.get("PATH", os.defpath)]
             env["PATH"] = os.pathsep.join(folders)
@@ -173,6 +175,9 @@ class LocalBackend:
                 running.environment.tidy()
             remove_tree(running.scratch)
 
+    def close(self) -> None:
+        pass
+
     def clean(self, run: str) -> int:
         for name in list(self._running):  # where an error, such as a full disk, has ended the run
             self._remove(name)
@@ -189,7 +194,7 @@ def folder_prefix(run: str) -> str:
 def _wait(process: subprocess.Popen[bytes], space: SpaceWatch) -> None:
     while process.poll() is None:
         space.look()
-        processes.pause(0.02)
+        pause(0.02)
 
 
 def _end_groups(evidence: Evidence) -> None:
