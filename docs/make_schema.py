@@ -6,6 +6,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from orchestrator.backends.registry import BACKENDS
 from orchestrator.spec.fields import Model
 from orchestrator.spec.model import Image, Root
 
@@ -23,6 +24,8 @@ def meaning(path):
 
 
 def schema_of(kind, path):
+    if path == "backend":
+        return {"anyOf": [{"enum": list(BACKENDS)}, SCALAR]}
     origin, arguments = get_origin(kind), [each for each in get_args(kind) if each is not type(None)]
     if origin is Annotated:
         return schema_of(arguments[0], path)

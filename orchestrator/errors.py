@@ -33,6 +33,21 @@ class Interrupted(MlmatrixError):
     exit_code = ExitCode.INTERRUPTED
 
 
+class NothingToRun(MlmatrixError):
+    """Failures were to be run again, and there are none. No run was started."""
+
+    def __init__(self, text: str, *, any_passed: bool) -> None:
+        super().__init__(text)
+        self.any_passed = any_passed
+        self.exit_code = ExitCode.PASSED if any_passed else ExitCode.FAILED
+
+
+class NoCulprit(MlmatrixError):
+    """A bisection found no one package that makes the difference."""
+
+    exit_code = ExitCode.FAILED
+
+
 class CellError(MlmatrixError):
     """Ends one cell and leaves the others running. `reason` is one of the reasons in results.json."""
 

@@ -6,8 +6,9 @@ import re
 from helpers.index import wheel
 from helpers.locks import lock_cases, locked_cases, said_of_cases
 from helpers.project import PYTHON
-from orchestrator.cli.options import Options
-from orchestrator.cli.workspace import Workspace
+from orchestrator.pipeline.events import Progress
+from orchestrator.pipeline.request import Request
+from orchestrator.pipeline.setup import open_setup
 from orchestrator.resolve.target import Target
 
 WRONG = f"--hash=sha256:{'ab' * 32}"
@@ -49,9 +50,9 @@ def test_only_what_is_asked_to_be_is_editable_and_never_a_wheel_under_test(proje
     project.spec(requirements=["-e .", "./tool"])
 
     def editable(**options):
-        space = Workspace(Options(file=project.path / "matrix.yaml", **options))
-        (cell,) = space.spec.cells(space.locker.values_of, print, {})
-        request = space.locker.requests.make(space.spec.settle(cell), Target.host(PYTHON))
+        with open_setup(Request(project.path / "matrix.yaml", **options), Progress()) as setup:
+            (cell,) = setup.spec.cells(setup.locker.values_of, print, {})
+            request = setup.locker.requests.make(setup.spec.settle(cell), Target.host(PYTHON))
         return {local.metadata.name: local.editable for local in request.locals}
 
     assert editable() == {"app": True, "live": True, "built": False, "tool": False}

@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line. Each command passes its flags to a method of `Matrix`, and prints the result."""
 
 import gc
 import sys
@@ -9,10 +9,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from orchestrator import __version__
+from orchestrator.api import Matrix
 from orchestrator.cli import options as flags
-from orchestrator.cli.endings import carry_out
-from orchestrator.cli.options import DEFAULT_FILE, Options
-from orchestrator.errors import UsageError
+from orchestrator.cli import output
+from orchestrator.cli.options import DEFAULT_FILE, variables_of
+from orchestrator.cli.terminal import Terminal
 
 app = typer.Typer(
     add_completion=False,
@@ -21,6 +22,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _terminal(invocation: typer.Context) -> Terminal:
+    terminal: Terminal = invocation.obj
+    return terminal
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,6 +44,7 @@ def _mlmatrix(
 
 @app.command("init")
 def _init(
+    invocation: typer.Context,
     file: flags.File = DEFAULT_FILE,
     workflow: Annotated[
         Path | None, typer.Option("--from", metavar="FILE", help="Take this GitHub workflow's matrix.")
@@ -47,13 +54,14 @@ def _init(
     ] = None,
 ) -> None:
     """Write a spec from the project's own metadata."""
-    from orchestrator.cli.init import init
-
-    init(file, workflow, job)
+    with _terminal(invocation).controls() as controls:
+        result = Matrix(file).init(from_=workflow, job=job, **controls)
+    raise typer.Exit(output.of_init(result))
 
 
 @app.command("list")
 def _list(
+    invocation: typer.Context,
     file: flags.File = DEFAULT_FILE,
     only: flags.Only = None,
     cell: flags.Cells = None,
@@ -63,14 +71,15 @@ def _list(
     json: flags.Json = False,
 ) -> None:
     """Expand the matrix into its cells."""
-    from orchestrator.cli.listing import list_cells
-
-    options = Options(file=file, only=only, cell=cell, profile=profile, sample=sample, var=var)
-    list_cells(options, as_json=json)
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.list(only=only, cell=cell, profile=profile, sample=sample, **controls)
+    raise typer.Exit(output.of_list(result, as_json=json))
 
 
 @app.command("lock")
 def _lock(
+    invocation: typer.Context,
     file: flags.File = DEFAULT_FILE,
     only: flags.Only = None,
     cell: flags.Cells = None,
@@ -84,24 +93,24 @@ def _lock(
     upgrade: flags.Upgrade = False,
 ) -> None:
     """Resolve every cell and write matrix.lock."""
-    from orchestrator.cli.lock import lock
-
-    options = Options(
-        file=file,
-        only=only,
-        cell=cell,
-        profile=profile,
-        var=var,
-        project=project,
-        backend=backend,
-        locked=check,
-        upgrade=upgrade,
-    )
-    raise typer.Exit(lock(options))
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.lock(
+            only=only,
+            cell=cell,
+            profile=profile,
+            project=project,
+            backend=backend,
+            check=check,
+            upgrade=upgrade,
+            **controls,
+        )
+    raise typer.Exit(output.of_lock(result))
 
 
 @app.command("build")
 def _build(
+    invocation: typer.Context,
     file: flags.File = DEFAULT_FILE,
     only: flags.Only = None,
     cell: flags.Cells = None,
@@ -115,21 +124,20 @@ def _build(
     json: flags.Json = False,
 ) -> None:
     """Make each cell's image: in the registry, or else in the engine."""
-    from orchestrator.cli.build import build
-
-    options = Options(
-        file=file,
-        only=only,
-        cell=cell,
-        profile=profile,
-        sample=sample,
-        var=var,
-        project=project,
-        registry=registry,
-        locked=locked,
-        upgrade=upgrade,
-    )
-    raise typer.Exit(build(options, as_json=json))
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.build(
+            only=only,
+            cell=cell,
+            profile=profile,
+            sample=sample,
+            project=project,
+            registry=registry,
+            locked=locked,
+            upgrade=upgrade,
+            **controls,
+        )
+    raise typer.Exit(output.of_build(result, as_json=json))
 
 
 @app.command("run", options_metavar="[OPTIONS] [-- PYTEST_ARGS]")
@@ -159,28 +167,31 @@ def _run(
     reuse: Annotated[bool, typer.Option("--reuse", help="Skip the tasks that have passed unchanged before.")] = False,
 ) -> None:
     """Lock, build, run, gather and report."""
-    from orchestrator.cli.run import run
-
-    options = Options(
-        file=file,
-        only=only,
-        cell=cell,
-        profile=profile,
-        sample=sample,
-        suite=suite,
-        var=var,
-        project=project,
-        backend=backend,
-        registry=registry,
-        namespace=namespace,
-        context=context,
-        locked=locked,
-        upgrade=upgrade,
-        fail_fast=fail_fast,
-        reuse=reuse,
-        args=invocation.obj,
-    )
-    raise typer.Exit(run(options, out, jobs, resume=resume, failed=failed))
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.run(
+            only=only,
+            cell=cell,
+            suite=suite,
+            profile=profile,
+            sample=sample,
+            project=project,
+            backend=backend,
+            registry=registry,
+            namespace=namespace,
+            context=context,
+            locked=locked,
+            upgrade=upgrade,
+            out=out,
+            jobs=jobs,
+            resume=resume,
+            failed=failed,
+            fail_fast=fail_fast,
+            reuse=reuse,
+            args=_terminal(invocation).trailing_arguments,
+            **controls,
+        )
+    raise typer.Exit(output.of_run(result))
 
 
 @app.command("render", options_metavar="[OPTIONS] [-- PYTEST_ARGS]")
@@ -202,46 +213,50 @@ def _render(
     upgrade: flags.Upgrade = False,
 ) -> None:
     """Build, record the run, and print its Jobs for kubectl."""
-    from orchestrator.cli.kubectl import render
-
-    options = Options(
-        file=file,
-        only=only,
-        cell=cell,
-        profile=profile,
-        sample=sample,
-        suite=suite,
-        var=var,
-        project=project,
-        backend="kubernetes",
-        registry=registry,
-        namespace=namespace,
-        context=context,
-        locked=locked,
-        upgrade=upgrade,
-        args=invocation.obj,
-    )
-    raise typer.Exit(render(options, out))
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.render(
+            out=out,
+            only=only,
+            cell=cell,
+            suite=suite,
+            profile=profile,
+            sample=sample,
+            project=project,
+            registry=registry,
+            namespace=namespace,
+            context=context,
+            locked=locked,
+            upgrade=upgrade,
+            args=_terminal(invocation).trailing_arguments,
+            **controls,
+        )
+    raise typer.Exit(output.of_render(result))
 
 
 @app.command("collect")
-def _collect(out: flags.Out, namespace: flags.Namespace = None, context: flags.Context = None) -> None:
+def _collect(
+    invocation: typer.Context, out: flags.Out, namespace: flags.Namespace = None, context: flags.Context = None
+) -> None:
     """Wait for the Jobs of a rendered run, and gather them."""
-    from orchestrator.cli.kubectl import collect
-
-    raise typer.Exit(collect(out, namespace, context))
+    with _terminal(invocation).controls() as controls:
+        result = Matrix().collect(out=out, namespace=namespace, context=context, **controls)
+    raise typer.Exit(output.of_run(result))
 
 
 @app.command("report")
-def _report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")]) -> None:
+def _report(
+    invocation: typer.Context, folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")]
+) -> None:
     """Write a run's reports again from its stored results."""
-    from orchestrator.cli.run import report
-
-    raise typer.Exit(report(folder))
+    with _terminal(invocation).controls() as controls:
+        result = Matrix().report(folder, **controls)
+    raise typer.Exit(output.of_run(result))
 
 
 @app.command("qualify")
 def _qualify(
+    invocation: typer.Context,
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="Runs of one artifact. The first gets the evidence.")
     ],
@@ -253,13 +268,15 @@ def _qualify(
     project: flags.Project = None,
 ) -> None:
     """Apply the gate, and write the evidence."""
-    from orchestrator.cli.qualify import qualify
-
-    raise typer.Exit(qualify(Options(file, var=var, project=project), folders, baseline))
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.qualify(folders, baseline=baseline, project=project, **controls)
+    raise typer.Exit(output.of_qualify(result))
 
 
 @app.command("bisect")
 def _bisect(
+    invocation: typer.Context,
     test: Annotated[str, typer.Argument(metavar="TEST", help="The failing test's id.")],
     good: Annotated[str, typer.Option("--good", metavar="ID", help="A cell in which it passes.")],
     bad: Annotated[str, typer.Option("--bad", metavar="ID", help="A cell in which it fails.")],
@@ -274,20 +291,22 @@ def _bisect(
     context: flags.Context = None,
 ) -> None:
     """Find the release of a package that broke a test."""
-    from orchestrator.cli.bisect import bisect
-
-    options = Options(
-        file=file,
-        cell=[good, bad],
-        suite=[suite] if suite else None,
-        var=var,
-        project=project,
-        backend=backend,
-        registry=registry,
-        namespace=namespace,
-        context=context,
-    )
-    raise typer.Exit(bisect(options, test, package))
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.bisect(
+            test,
+            good=good,
+            bad=bad,
+            package=package,
+            suite=suite,
+            project=project,
+            backend=backend,
+            registry=registry,
+            namespace=namespace,
+            context=context,
+            **controls,
+        )
+    raise typer.Exit(output.of_bisect(result))
 
 
 @app.command("shell", options_metavar="[OPTIONS] [-- COMMAND...]")
@@ -301,16 +320,23 @@ def _shell(
     backend: flags.Backend = None,
 ) -> None:
     """Open a cell's environment, or run a command in it."""
-    from orchestrator.cli.shell import shell
-
-    options = Options(
-        file=file, cell=[cell], suite=[suite] if suite else None, var=var, project=project, backend=backend
-    )
-    raise typer.Exit(shell(options, invocation.obj))
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.shell(
+            cell,
+            _terminal(invocation).trailing_arguments,
+            suite=suite,
+            project=project,
+            backend=backend,
+            capture=False,
+            **controls,
+        )
+    raise typer.Exit(result.exit_code)
 
 
 @app.command("doctor")
 def _doctor(
+    invocation: typer.Context,
     file: flags.File = DEFAULT_FILE,
     var: flags.Variables = None,
     backend: flags.Backend = None,
@@ -319,14 +345,15 @@ def _doctor(
     context: flags.Context = None,
 ) -> None:
     """Check the engine, the registry, the cluster and the accelerators."""
-    from orchestrator.cli.doctor import doctor
-
-    options = Options(file=file, var=var, backend=backend, registry=registry, namespace=namespace, context=context)
-    raise typer.Exit(doctor(options))
+    matrix = Matrix(file, variables=variables_of(var))
+    with _terminal(invocation).controls() as controls:
+        result = matrix.doctor(backend=backend, registry=registry, namespace=namespace, context=context, **controls)
+    raise typer.Exit(output.of_doctor(result))
 
 
 @app.command("clean")
 def _clean(
+    invocation: typer.Context,
     out: Annotated[
         Path | None, typer.Option("--out", metavar="DIR", help="Remove only what is left of this run.")
     ] = None,
@@ -337,21 +364,18 @@ def _clean(
     ] = None,
 ) -> None:
     """Remove what runs have left, and prune the cache and images."""
-    from orchestrator.cli.clean import clean_all, clean_run
-
-    if out and older_than:
-        raise UsageError("--older-than is for the cache and the images, which --out leaves alone. Give one of them.")
-    if not out and (namespace or context):
-        raise UsageError("--namespace and --context say where one run is. Name its folder with --out.")
-    raise typer.Exit(clean_run(out, namespace, context) if out else clean_all(older_than))
+    with _terminal(invocation).controls() as controls:
+        result = Matrix().clean(out=out, namespace=namespace, context=context, older_than=older_than, **controls)
+    raise typer.Exit(output.of_clean(result))
 
 
 def invoke(arguments: Sequence[str]) -> int:
     """Runs one command line in this process, and returns its exit code."""
     name = arguments[0] if arguments else ""
     split = arguments.index("--") if "--" in arguments and name in ("run", "render", "shell") else len(arguments)
-    return carry_out(
-        lambda: app(list(arguments[:split]), prog_name="mlmatrix", obj=list(arguments[split + 1 :])),
+    terminal = Terminal(arguments[split + 1 :])
+    return terminal.carry_out(
+        lambda: app(list(arguments[:split]), prog_name="mlmatrix", obj=terminal),
         needs_output=name in ("list", "build", "render", "bisect", "doctor"),
     )
 

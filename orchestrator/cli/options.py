@@ -1,6 +1,5 @@
 """The flags that several commands share."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -43,33 +42,11 @@ OptionalOut = Annotated[Path | None, Option("--out", metavar="DIR", help="The ru
 DEFAULT_FILE = Path("matrix.yaml")
 
 
-@dataclass
-class Options:
-    """What was given on the command line. A run stores all but `file`, and is resumed with the same."""
-
-    file: Path = DEFAULT_FILE
-    only: list[str] | None = None
-    cell: list[str] | None = None
-    var: list[str] | None = None
-    suite: list[str] | None = None
-    project: str | None = None
-    backend: str | None = None
-    registry: str | None = None
-    namespace: str | None = None
-    context: str | None = None
-    locked: bool = False
-    upgrade: bool = False
-    args: list[str] = field(default_factory=list)
-    profile: str | None = None
-    sample: str | None = None
-    tasks: dict[str, list[str]] | None = None  # what --failed has chosen: suites by cell
-    test: str | None = None  # the one test that `bisect` runs
-    fail_fast: bool = False
-    reuse: bool = False
-
-    @property
-    def variables(self) -> dict[str, str]:
-        for text in self.var or []:
-            if "=" not in text:
-                raise UsageError(f"--var {text}: write NAME=VALUE.")
-        return dict(text.partition("=")[::2] for text in self.var or [])
+def variables_of(given: list[str] | None) -> dict[str, str]:
+    variables = {}
+    for text in given or []:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f"--var {text}: write NAME=VALUE.")
+        variables[name] = value
+    return variables

@@ -65,6 +65,9 @@ class Engine:
     def __init__(self, api: Any) -> None:
         self._api = api
 
+    def close(self) -> None:
+        self._api.close()
+
     @classmethod
     def connect(cls) -> "Engine":
         """The engine that the docker command would use."""

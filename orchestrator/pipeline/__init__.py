@@ -1,1 +1,1 @@
-"""Tasks, their order, infrastructure retries and resuming: written once, above the back ends."""
+"""Everything between a request and its result: the stages of a run, and the commands that are made from them."""

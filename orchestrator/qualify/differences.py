@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.environments.packages.contents import Contents
-from orchestrator.pipeline.subject import subject_of
+from orchestrator.qualify.subject import subject_of
 from orchestrator.resolve.locker import Locked
 from orchestrator.results.changes import ADVICE, changed_files
 from orchestrator.results.folder import RunFolder

@@ -1,22 +1,21 @@
 """The closing summary on standard output: each cause with its first lines, the grid and the verdict."""
 
 import sys
-from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.report.causes import Cause
 from orchestrator.report.wording import STYLES, grid_of, label, names, verdict_line
-from orchestrator.results.model import RunResult
+from orchestrator.report.write import Reports
 from orchestrator.support.text import printable
 
 MAX_CAUSES = 20
 
 
-def print_summary(run: RunResult, causes: list[Cause], notes: list[str], folder: Path) -> None:
+def print_summary(reports: Reports) -> None:
+    run, causes, notes, folder = reports.run, reports.causes, reports.notes, reports.folder
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
 
     def line(text: str = "", style: str = "") -> None:

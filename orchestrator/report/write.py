@@ -1,23 +1,34 @@
 """Makes every report from a run's folder."""
 
-from orchestrator.errors import ExitCode
-from orchestrator.report.causes import causes_of
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.report.causes import Cause, causes_of
 from orchestrator.report.census import Census
 from orchestrator.report.html import report_html
 from orchestrator.report.markdown import summary_markdown
-from orchestrator.report.terminal import print_summary
 from orchestrator.report.wording import notes_of
 from orchestrator.results.coverage import combine_coverage
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.join import join_shards
 from orchestrator.results.merge import write_junit
-from orchestrator.results.model import EXIT_CODES
+from orchestrator.results.model import RunResult
 from orchestrator.runner.evidence.cases import Case
 from orchestrator.support.files import atomic_file, write_json, write_text
 from orchestrator.support.text import printable
 
 
-def write_reports(folder: RunFolder) -> ExitCode:
+@dataclass(frozen=True)
+class Reports:
+    """What the reports say, for showing it elsewhere."""
+
+    run: RunResult
+    causes: list[Cause]
+    notes: list[str]
+    folder: Path
+
+
+def write_reports(folder: RunFolder) -> Reports:
     join_shards(folder)
     run, census = folder.run_result(), Census()
     numbers = {cell: number for number, cell in enumerate(run.plan.cells)}
@@ -34,5 +45,4 @@ def write_reports(folder: RunFolder) -> ExitCode:
     write_text(folder.path / "summary.md", summary_markdown(run, causes, notes))
     write_text(folder.path / "report.html", report_html(run, census, causes, notes, folder.path))
     write_json(folder.path / "results.json", run.as_json())
-    print_summary(run, causes, notes, folder.path)
-    return EXIT_CODES[run.verdict]
+    return Reports(run, causes, notes, folder.path)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from orchestrator.errors import ExitCode
+from orchestrator.results.statuses import Status, Verdict
 from orchestrator.runner.evidence.cases import count
 from orchestrator.support.files import digest_of
 
 FORMAT = 1
 
-REASONS = {
+REASONS: dict[Status, tuple[str | None, ...]] = {
     "failed": (
         "tests",
         "crash",
@@ -30,7 +30,6 @@ REASONS = {
     "passed": (None,),
 }
 STATUSES = tuple(REASONS)  # among a cell's suites, the first of these decides
-EXIT_CODES = {"passed": ExitCode.PASSED, "failed": ExitCode.FAILED, "incomplete": ExitCode.NO_VERDICT}
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Outcome:
     detail: str = ""
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         return next(status for status, reasons in REASONS.items() if self.reason in reasons)
 
     def __str__(self) -> str:
@@ -215,7 +214,7 @@ class RunResult:
     cells: Sequence[CellResult]
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         required = {cell.outcome.status for cell in self.cells if not cell.record.optional}
         every = {cell.outcome.status for cell in self.cells}
         unjudged = {"error", "not-run"}

@@ -220,9 +220,7 @@ class RunKeys(Model):
     """The keys that hold for a whole run."""
 
     name: str | None = None
-    backend: (
-        Annotated[Literal["local", "docker", "kubernetes", "ray"], BeforeValidator(lambda v: str(v).lower())] | None
-    ) = None
+    backend: Annotated[str, BeforeValidator(lambda name: str(name).lower())] | None = None
     registry: str | None = None
     kubernetes: Kubernetes = Kubernetes.defaults()
     ray: Ray = Ray.defaults()

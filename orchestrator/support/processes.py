@@ -6,10 +6,17 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.errors import Interrupted
 from orchestrator.support.disk import check_tool_output
 from orchestrator.support.operation import POLL_SECONDS, check_stop, is_stopping
+
+
+class Command(NamedTuple):
+    arguments: Sequence[str]
+    env: Mapping[str, str]
+    cwd: Path | None = None
 
 
 def run(

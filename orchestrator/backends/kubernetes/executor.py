@@ -16,6 +16,7 @@ from orchestrator.backends.kubernetes.follow import TICK_SECONDS, Follower
 from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.manifests import RUN_LABEL
 from orchestrator.backends.kubernetes.watch import LoginRefused, Pods
+from orchestrator.backends.platforms import check_image_platform
 from orchestrator.backends.protocol import Attempt, Busy, Ending, Json, Notify
 from orchestrator.errors import CellError, Interrupted
 from orchestrator.spec.axes import canonical
@@ -26,13 +27,6 @@ from orchestrator.support.operation import check_stop
 _COMPANIONS = ("networkpolicies", "services")
 _SUBMIT_SECONDS = 25  # after which a task says that it waits for the API server
 _GONE_SECONDS = 30  # for which `clean` waits for pods to go
-
-
-def check_platform(settings: Settings) -> list[str]:
-    cell = settings.cell
-    if cell.os != "linux" or cell.arch not in ("x86_64", "arm64"):
-        raise CellError("no-platform", f"images are for linux on x86_64 or arm64, not {cell.os} on {cell.arch}.")
-    return []
 
 
 class KubernetesExecutor:
@@ -69,7 +63,7 @@ class KubernetesExecutor:
         return {"os": "linux", "arch": "arm64" if self._architectures() == {"arm64"} else "x86_64"}
 
     def check(self, settings: Settings) -> list[str]:
-        check_platform(settings)
+        check_image_platform(settings)
         cell, accelerator, cluster = settings.cell, settings.accelerator, settings.root.kubernetes
         if not self.nodes or accelerator.node_selector or cluster.queue or cluster.pod:  # nodes may come on demand
             return []

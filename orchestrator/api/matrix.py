@@ -1,0 +1,369 @@
+"""The commands as methods. Each imports its work only when it is called, so that the others start quickly."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.errors import UsageError
+from orchestrator.pipeline import arguments
+from orchestrator.pipeline.arguments import Names, Only, PathLike
+from orchestrator.pipeline.events import Listener
+from orchestrator.pipeline.perform import perform
+from orchestrator.pipeline.request import DEFAULT_SPEC, Request
+from orchestrator.pipeline.results import (
+    BisectResult,
+    BuildResult,
+    CleanResult,
+    DoctorResult,
+    InitResult,
+    ListResult,
+    LockResult,
+    QualifyResult,
+    RenderResult,
+    RunResult,
+    ShellResult,
+)
+
+Project = PathLike | Literal[False] | None
+
+
+class Matrix:
+    """A spec with values for its `vars`. It holds no state: each call reads the file afresh.
+
+    A method's keywords are its command's flags. `progress` is called with each event, and setting `cancel` stops the
+    call. A method prints nothing, installs no signal handler and never exits. Calls may run in several threads at once.
+    """
+
+    def __init__(self, file: PathLike = DEFAULT_SPEC, *, variables: Mapping[str, str] | None = None) -> None:
+        self.file = Path(file)
+        self.variables = {
+            name: arguments.text(f"variables[{name!r}]", value) for name, value in (variables or {}).items()
+        }
+
+    def __repr__(self) -> str:
+        return f"Matrix({str(self.file)!r}, variables={self.variables!r})"
+
+    def _request(
+        self,
+        *,
+        only: Only = None,
+        cell: Names = None,
+        suite: Names = None,
+        profile: str | None = None,
+        sample: str | None = None,
+        project: Project = None,
+        locked: bool = False,
+        upgrade: bool = False,
+        backend: str | None = None,
+        registry: str | None = None,
+        namespace: str | None = None,
+        context: str | None = None,
+        args: Iterable[str] = (),
+    ) -> Request:
+        return Request(
+            spec_file=self.file,
+            variables=dict(self.variables),
+            project=arguments.project_text(project),
+            axis_conditions=arguments.axis_conditions(only),
+            cell_ids=arguments.names("cell", cell),
+            suites=arguments.names("suite", suite),
+            profile=profile,
+            sample=sample,
+            requires_current_lock=bool(locked),
+            resolves_afresh=bool(upgrade),
+            backend=backend,
+            backend_settings=arguments.backend_settings(registry=registry, namespace=namespace, context=context),
+            pytest_args=arguments.strings("args", args),
+        )
+
+    def init(
+        self,
+        *,
+        from_: PathLike | None = None,
+        job: str | None = None,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> InitResult:
+        """Writes the spec from the project's own metadata, or from the GitHub workflow `from_`."""
+        from orchestrator.pipeline.commands.init import init
+
+        return perform(lambda _: init(self.file, arguments.optional_path(from_), job), progress, cancel)
+
+    def list(
+        self,
+        *,
+        only: Only = None,
+        cell: Names = None,
+        profile: str | None = None,
+        sample: str | None = None,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> ListResult:
+        """Expands the matrix into its cells."""
+        from orchestrator.pipeline.commands.listing import list_cells
+
+        request = self._request(only=only, cell=cell, profile=profile, sample=sample)
+        return perform(partial(list_cells, request), progress, cancel)
+
+    def lock(
+        self,
+        *,
+        only: Only = None,
+        cell: Names = None,
+        profile: str | None = None,
+        project: Project = None,
+        backend: str | None = None,
+        check: bool = False,
+        upgrade: bool = False,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> LockResult:
+        """Resolves every cell and writes matrix.lock. With `check`, it only says whether the file is up to date."""
+        from orchestrator.pipeline.commands.lock import lock
+
+        request = self._request(
+            only=only, cell=cell, profile=profile, project=project, backend=backend, locked=check, upgrade=upgrade
+        )
+        return perform(partial(lock, request), progress, cancel)
+
+    def build(
+        self,
+        *,
+        only: Only = None,
+        cell: Names = None,
+        profile: str | None = None,
+        sample: str | None = None,
+        project: Project = None,
+        registry: str | None = None,
+        locked: bool = False,
+        upgrade: bool = False,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> BuildResult:
+        """Makes each cell's image: in the registry, or else in the engine."""
+        from orchestrator.pipeline.commands.build import build
+
+        request = self._request(
+            only=only,
+            cell=cell,
+            profile=profile,
+            sample=sample,
+            project=project,
+            registry=registry,
+            locked=locked,
+            upgrade=upgrade,
+        )
+        return perform(partial(build, request), progress, cancel)
+
+    def run(
+        self,
+        *,
+        only: Only = None,
+        cell: Names = None,
+        suite: Names = None,
+        profile: str | None = None,
+        sample: str | None = None,
+        project: Project = None,
+        backend: str | None = None,
+        registry: str | None = None,
+        namespace: str | None = None,
+        context: str | None = None,
+        locked: bool = False,
+        upgrade: bool = False,
+        out: PathLike | None = None,
+        jobs: int | None = None,
+        resume: bool = False,
+        failed: bool = False,
+        fail_fast: bool = False,
+        reuse: bool = False,
+        args: Iterable[str] = (),
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> RunResult:
+        """Locks, builds, runs, gathers and reports. `args` go to pytest. Failing tests are a result, not an error."""
+        from orchestrator.pipeline.commands.run import run
+
+        if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+            raise UsageError(f"jobs={jobs!r}: give a whole number of 1 or more, or leave it out.")
+        request = self._request(
+            only=only,
+            cell=cell,
+            suite=suite,
+            profile=profile,
+            sample=sample,
+            project=project,
+            backend=backend,
+            registry=registry,
+            namespace=namespace,
+            context=context,
+            locked=locked,
+            upgrade=upgrade,
+            args=args,
+        )
+        request = replace(request, stops_at_first_failure=bool(fail_fast), reuses_passes=bool(reuse))
+        work = partial(run, request, out=arguments.optional_path(out), jobs=jobs, resume=resume, failed=failed)
+        return perform(work, progress, cancel)
+
+    def render(
+        self,
+        *,
+        out: PathLike,
+        only: Only = None,
+        cell: Names = None,
+        suite: Names = None,
+        profile: str | None = None,
+        sample: str | None = None,
+        project: Project = None,
+        registry: str | None = None,
+        namespace: str | None = None,
+        context: str | None = None,
+        locked: bool = False,
+        upgrade: bool = False,
+        args: Iterable[str] = (),
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> RenderResult:
+        """Builds, records the run in `out`, and returns its Jobs for kubectl."""
+        from orchestrator.pipeline.commands.render import render
+
+        request = self._request(
+            only=only,
+            cell=cell,
+            suite=suite,
+            profile=profile,
+            sample=sample,
+            project=project,
+            registry=registry,
+            namespace=namespace,
+            context=context,
+            locked=locked,
+            upgrade=upgrade,
+            args=args,
+        )
+        return perform(partial(render, request, out=Path(out)), progress, cancel)
+
+    def collect(
+        self,
+        *,
+        out: PathLike,
+        namespace: str | None = None,
+        context: str | None = None,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> RunResult:
+        """Waits for the Jobs of a rendered run, and gathers them."""
+        from orchestrator.pipeline.commands.render import collect
+
+        settings = arguments.backend_settings(namespace=namespace, context=context)
+        return perform(partial(collect, Path(out), settings), progress, cancel)
+
+    def report(
+        self, folder: PathLike, *, progress: Listener | None = None, cancel: threading.Event | None = None
+    ) -> RunResult:
+        """Writes a run's reports again from its stored results."""
+        from orchestrator.pipeline.commands.run import report_again
+
+        return perform(partial(report_again, Path(folder)), progress, cancel)
+
+    def qualify(
+        self,
+        folders: PathLike | Iterable[PathLike],
+        *,
+        baseline: PathLike | None = None,
+        project: Project = None,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> QualifyResult:
+        """Applies the gate to runs of one artifact, and writes the evidence into the first folder."""
+        from orchestrator.pipeline.commands.qualify import qualify
+
+        request = self._request(project=project)
+        work = partial(qualify, request, paths=arguments.paths(folders), baseline=arguments.optional_path(baseline))
+        return perform(work, progress, cancel)
+
+    def bisect(
+        self,
+        test: str,
+        *,
+        good: str,
+        bad: str,
+        package: str | None = None,
+        suite: str | None = None,
+        project: Project = None,
+        backend: str | None = None,
+        registry: str | None = None,
+        namespace: str | None = None,
+        context: str | None = None,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> BisectResult:
+        """Finds the release of a package that broke `test`, between the cells `good` and `bad`."""
+        from orchestrator.pipeline.commands.bisect import bisect
+
+        request = self._request(
+            cell=[good, bad],
+            suite=suite,
+            project=project,
+            backend=backend,
+            registry=registry,
+            namespace=namespace,
+            context=context,
+        )
+        return perform(partial(bisect, request, test=test, package=package), progress, cancel)
+
+    def shell(
+        self,
+        cell: str,
+        command: Iterable[str] = (),
+        *,
+        suite: str | None = None,
+        project: Project = None,
+        backend: str | None = None,
+        capture: bool = True,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> ShellResult:
+        """Runs a command in a cell's environment. Without `capture`, it has this process's input and output."""
+        from orchestrator.pipeline.commands.shell import shell
+
+        request = self._request(cell=[cell], suite=suite, project=project, backend=backend)
+        work = partial(shell, request, arguments=arguments.strings("command", command), capture=capture)
+        return perform(work, progress, cancel)
+
+    def doctor(
+        self,
+        *,
+        backend: str | None = None,
+        registry: str | None = None,
+        namespace: str | None = None,
+        context: str | None = None,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> DoctorResult:
+        """Checks this machine, the engine, the registry, the cluster and the accelerators."""
+        from orchestrator.pipeline.commands.doctor import doctor
+
+        request = self._request(backend=backend, registry=registry, namespace=namespace, context=context)
+        return perform(partial(doctor, request), progress, cancel)
+
+    def clean(
+        self,
+        *,
+        out: PathLike | None = None,
+        namespace: str | None = None,
+        context: str | None = None,
+        older_than: str | None = None,
+        progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> CleanResult:
+        """Removes what runs have left, and prunes the cache and the images. With `out`, only that run's leftovers."""
+        from orchestrator.pipeline.commands.clean import clean
+
+        settings = arguments.backend_settings(namespace=namespace, context=context)
+        work = partial(
+            clean, self.file.parent, out=arguments.optional_path(out), settings=settings, older_than=older_than
+        )
+        return perform(work, progress, cancel)

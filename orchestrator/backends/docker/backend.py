@@ -1,0 +1,99 @@
+"""The docker back end: images on one Docker engine."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from orchestrator.backends import containers
+from orchestrator.backends.base import Backend
+from orchestrator.backends.checks import Check, engine_check, registry_check
+from orchestrator.backends.conditions import Conditions, UnknownConditions, refuse_remote_mounts
+from orchestrator.backends.docker.executor import DockerExecutor
+from orchestrator.backends.hostfiles import host_mounts
+from orchestrator.backends.protocol import Attempt, Json, Order
+from orchestrator.environments import layout
+from orchestrator.environments.engine import Engine, EngineError
+from orchestrator.environments.environment import EnvironmentBuilder
+from orchestrator.environments.images.builder import Images
+from orchestrator.environments.packages.contents import Contents
+from orchestrator.errors import CellError, MlmatrixError
+from orchestrator.support.processes import Command
+
+_ENGINE_FACTS = ("ServerVersion", "KernelVersion", "OperatingSystem", "DefaultRuntime", "NCPU")
+
+
+class DockerBackend(Backend):
+    name = "docker"
+    setting_names = ("registry",)
+    has_shell = True
+
+    def connect(self) -> DockerExecutor:
+        try:
+            return DockerExecutor(self.infrastructure.required_engine())
+        except EngineError as error:
+            raise MlmatrixError(
+                f"no Docker engine answers: {error}\nStart one, set DOCKER_HOST, or use --backend local."
+            ) from None
+
+    def environment_builder(self, contents: Contents) -> EnvironmentBuilder:
+        return Images(contents, self.infrastructure.engine, self.infrastructure.registry, into_engine=True)
+
+    def checks(self, spec_name: str, *, is_named: bool) -> Sequence[Check]:
+        return engine_check(self.infrastructure, is_needed=True), registry_check(self.infrastructure, spec_name)
+
+    def describe_conditions(self, order: Order, conditions: Conditions) -> Any:
+        engine = self.infrastructure.required_engine()
+        facts = [engine.info.get(name) for name in _ENGINE_FACTS]
+        images = [
+            _image_id(engine, service.image, order.arch, conditions) for service in order.task.services if service.image
+        ]
+        if engine.is_local:
+            return facts, images, conditions.mounts(order), conditions.devices(order)
+        refuse_remote_mounts(list(host_mounts(order)))
+        return facts, images, engine.info.get("ID")
+
+    @contextmanager
+    def shell(self, attempt: Attempt, command: Sequence[str], *, on_terminal: bool) -> Iterator[Command]:
+        """Goes through the docker command, since that handles the terminal. Values travel in its environment."""
+        if not shutil.which("docker"):
+            raise MlmatrixError("a shell in a container needs the docker command. Install it, or use --backend local.")
+        executor = self.connect()
+        with executor.room_for(attempt):
+            body = containers.containers(attempt, executor.host(attempt, 0))[attempt.name]
+            env = dict(line.split("=", 1) for line in body["Env"])
+            program, *arguments = layout.runner_command(layout.ROOT, attempt.order.python)
+            flags = ["--rm", "--init", "--interactive", *(["--tty"] if on_terminal else []), f"--entrypoint={program}"]
+            flags += [f"--user={body['User']}", *(f"--env={name}" for name in env), *_run_flags(body["HostConfig"])]
+            yield Command(
+                ["docker", "run", *flags, body["Image"], *arguments, "enter", *command], {**os.environ, **env}
+            )
+
+
+def _image_id(engine: Engine, image: str, arch: str, conditions: Conditions) -> Any:
+    def find() -> Any:
+        try:
+            if engine.inspect(image) is None:
+                engine.pull(image, arch)
+            return (engine.inspect(image) or {}).get("Id")
+        except CellError as error:
+            raise UnknownConditions(str(error)) from None
+
+    return conditions.once(("image", image), find)
+
+
+def _run_flags(config: Json) -> Iterator[str]:
+    """The flags of `docker run` that mean the same as a container's HostConfig."""
+    yield f"--shm-size={config['ShmSize']}"
+    yield f"--memory={config['Memory']}"
+    yield f"--cpus={config['NanoCpus'] / 1e9}"
+    yield f"--network={config.get('NetworkMode', 'default')}"
+    for group in config["GroupAdd"]:
+        yield f"--group-add={group}"
+    for device in config["Devices"]:
+        yield f"--device={device['PathOnHost']}"
+    for request in config["DeviceRequests"]:
+        yield f'--gpus="device={",".join(request["DeviceIDs"])}"'
+    for mount in config["Mounts"]:
+        yield f"--volume={mount['Source']}:{mount['Target']}:{'ro' if mount['ReadOnly'] else 'rw'}"

@@ -1,0 +1,128 @@
+"""Prints each command's result, and gives its exit code. Only data goes to standard output."""
+
+import json
+import shlex
+from collections.abc import Sequence
+
+from orchestrator import api
+from orchestrator.cli.terminal import say
+from orchestrator.errors import ExitCode
+from orchestrator.spec.axes import as_text
+from orchestrator.support.text import counted, printable
+
+MAX_SHOWN = 50  # violations, and notes
+
+
+def _print(text: str) -> None:
+    print(printable(text))
+
+
+def _describe(problems: Sequence[api.CellProblem]) -> None:
+    for problem in problems:
+        outcome = problem.status if problem.status == "infeasible" else f"{problem.status} ({problem.reason})"
+        say(f"{problem.cell}: {outcome}: {problem.detail}")
+
+
+def _code_for(problems: Sequence[api.CellProblem]) -> ExitCode:
+    statuses = {problem.status for problem in problems if not problem.optional}
+    if "failed" in statuses:
+        return ExitCode.FAILED
+    return ExitCode.NO_VERDICT if "error" in statuses else ExitCode.PASSED
+
+
+def of_init(result: api.InitResult) -> ExitCode:
+    say(f"Wrote {result.file}, with {counted(result.cell_count, 'cell')}. Next: mlmatrix lock, then mlmatrix run.")
+    return ExitCode.PASSED
+
+
+def of_list(result: api.ListResult, *, as_json: bool) -> ExitCode:
+    if as_json:
+        print("[\n" + ",\n".join(json.dumps({"id": cell.id, "axes": cell.axes}) for cell in result.cells) + "\n]")
+        return ExitCode.PASSED
+    width, lines = max(len(cell.id) for cell in result.cells), []
+    for cell in result.cells:
+        values = " ".join(f"{axis}={as_text(value)}" for axis, value in cell.axes.items())
+        lines.append(f"{cell.id:{width}}  {printable(values)}".replace("\n", " "))
+    print("\n".join(lines))
+    return ExitCode.PASSED
+
+
+def of_lock(result: api.LockResult) -> ExitCode:
+    for cell in result.cells:
+        parts = [counted(len(cell.packages), "package")]
+        for name, found in cell.floating.items():
+            parts.append(
+                f"{name} is {found.version}" + (f", as {found.held_back.rstrip('.')}" if found.held_back else "")
+            )
+        _print(f"{cell.id}: infeasible: {cell.infeasible}" if cell.infeasible else f"{cell.id}: {'; '.join(parts)}")
+    _describe(result.problems)
+    say(result.detail)
+    if result.ok:
+        return ExitCode.PASSED
+    return ExitCode.NO_VERDICT if result.state == "incomplete" else ExitCode.FAILED
+
+
+def of_build(result: api.BuildResult, *, as_json: bool) -> ExitCode:
+    if as_json:
+        print(json.dumps([{"id": cell, "image": image} for cell, image in result.images.items()], indent=1))
+    else:
+        print("\n".join(f"{cell}  {image}" for cell, image in result.images.items()))
+    _describe(result.problems)
+    return _code_for(result.problems)
+
+
+def of_run(result: api.RunResult) -> ExitCode:
+    """The board has printed the summary already."""
+    if result.cancelled:
+        return ExitCode.INTERRUPTED
+    return {"passed": ExitCode.PASSED, "failed": ExitCode.FAILED, "incomplete": ExitCode.NO_VERDICT}[result.verdict]
+
+
+def of_render(result: api.RenderResult) -> ExitCode:
+    print(result.manifests, end="")
+    if result.secret_command:
+        say(f"The Jobs read a Secret. Create it with:\n  {result.secret_command}")
+    _describe(result.problems)
+    say(f"Once they are applied, gather the Jobs with: mlmatrix collect --out {shlex.quote(str(result.folder))}")
+    return _code_for(result.problems)
+
+
+def of_qualify(result: api.QualifyResult) -> ExitCode:
+    for violation in result.violations[:MAX_SHOWN]:
+        _print(f"{violation.rule}: {violation.detail}\n  {violation.remedy}")
+    for note in result.notes[:MAX_SHOWN]:
+        _print(f"note: {note}")
+    verdict = "QUALIFIED" if result.qualified else f"NOT QUALIFIED: {counted(len(result.violations), 'violation')}"
+    _print(f"{verdict}; {len(result.cleared)} of {counted(len(result.cells), 'cell')} passed or waived")
+    _print(f"Evidence: {result.folder}/qualification.json, statement.json and compatibility.md")
+    return ExitCode.PASSED if result.qualified else ExitCode.FAILED
+
+
+def of_bisect(result: api.BisectResult) -> ExitCode:
+    name = result.package
+    _print(f"In {result.cell}, {result.test} passes with {name} {result.last_good} and fails with {result.first_bad}.")
+    if result.untested:
+        _print(f"The first bad release is that or one that cannot be tested: {', '.join(result.untested)}.")
+    else:
+        _print(f"The first bad release is {name} {result.first_bad}.")
+    if others := [f"{other} {old} -> {new}" for other, (old, new) in result.moved_with_it.items()]:
+        _print(f"These changed with it, and --package searches one of them: {', '.join(others)}.")
+    _print(f"{counted(result.trials, 'run')} for {counted(result.releases, 'release')}. Logs: {result.folder}")
+    return ExitCode.PASSED
+
+
+def of_doctor(result: api.DoctorResult) -> ExitCode:
+    """The board has printed each finding already."""
+    return ExitCode.PASSED if result.ok else ExitCode.FAILED
+
+
+def of_clean(result: api.CleanResult) -> ExitCode:
+    for run in result.runs:
+        _print(f"Run {run.run}: removed {counted(run.removed, 'leftover')} from the {run.backend} back end.")
+    if result.cache:
+        _print(f"Freed {result.freed_bytes / 1e6:,.0f} MB in {result.cache}.")
+    if result.removed_images is not None:
+        _print(f"Removed {counted(result.removed_images, 'image')} from the engine.")
+    for problem in result.problems:
+        say(problem)
+    return ExitCode.PASSED if result.ok else ExitCode.NO_VERDICT

@@ -1,0 +1,59 @@
+"""Makes the cells' images, and runs nothing."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+
+from orchestrator.backends.platforms import check_image_platform, engine_platform
+from orchestrator.environments.either import ImageOrVenv
+from orchestrator.environments.images.builder import Images
+from orchestrator.environments.venvs.builder import VirtualEnvironments
+from orchestrator.errors import CellError, MlmatrixError
+from orchestrator.pipeline.events import Progress
+from orchestrator.pipeline.request import Request
+from orchestrator.pipeline.results import BuildResult, CellProblem
+from orchestrator.pipeline.setup import Setup, open_setup, using_cache
+from orchestrator.pipeline.stages.building import building
+from orchestrator.pipeline.stages.locking import PlannedCell, lock_cells, take_sample
+from orchestrator.spec.settings import Settings
+from orchestrator.support.operation import check_stop
+
+
+def build(request: Request, progress: Progress) -> BuildResult:
+    with open_setup(request, progress) as setup:
+        registry, engine = setup.infrastructure.registry, setup.infrastructure.engine
+        if not registry and not engine():
+            raise MlmatrixError(
+                "no Docker engine answers. Start one, or build straight into a registry with --registry."
+            )
+        with using_cache(setup):
+            images = Images(setup.contents, engine, registry, into_engine=not registry)
+            matrix = take_sample(setup, lock_cells(setup, images.target_of, _check, _platform(setup)))
+            needs_wheels = bool(setup.named_backend and setup.named_backend.may_run_outside_images)
+            builder = ImageOrVenv(images, VirtualEnvironments(setup.contents), fetches=needs_wheels)
+            with building(matrix.selected, builder, progress):
+                pass  # the block ends when the last build does
+    check_stop()
+    records = [cell.record for cell in matrix.selected]
+    return BuildResult({record.id: record.image for record in records if record.image}, problems_of(matrix.selected))
+
+
+def _platform(setup: Setup) -> Mapping[str, str]:
+    if setup.named_backend is None:
+        return engine_platform(setup.infrastructure)
+    with closing(setup.named_backend(setup.infrastructure)) as backend:
+        return backend.image_platform()
+
+
+def _check(settings: Settings) -> list[str]:
+    if settings.root.interpreter:
+        raise CellError("no-platform", "the cell tests an interpreter on this machine, and has no image.")
+    return check_image_platform(settings)
+
+
+def problems_of(cells: Sequence[PlannedCell]) -> list[CellProblem]:
+    """For the commands that stop before the tests: why each cell that did not get that far ended."""
+    return [
+        CellProblem(cell.record.id, outcome.status, outcome.reason, outcome.detail, cell.record.optional)
+        for cell in cells
+        if (outcome := cell.record.outcome)
+    ]

@@ -1,0 +1,78 @@
+"""A run whose Jobs kubectl creates: `render` prepares it, and `collect` gathers it."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from orchestrator.backends.kubernetes import printing
+from orchestrator.backends.kubernetes.backend import KubernetesBackend
+from orchestrator.environments.environment import Environment
+from orchestrator.errors import UsageError
+from orchestrator.pipeline.commands.build import problems_of
+from orchestrator.pipeline.events import Progress
+from orchestrator.pipeline.history.durations import Durations
+from orchestrator.pipeline.request import Request
+from orchestrator.pipeline.results import RenderResult, RunResult
+from orchestrator.pipeline.setup import open_setup, open_stored_backend, using_cache
+from orchestrator.pipeline.stages.building import building
+from orchestrator.pipeline.stages.checking import check_cells
+from orchestrator.pipeline.stages.locking import lock_cells, take_sample
+from orchestrator.pipeline.stages.recording import new_run_id, record_orders, record_plan, recorded_orders
+from orchestrator.pipeline.stages.reporting import clean_up, report
+from orchestrator.pipeline.stages.tasks import TaskRunner
+from orchestrator.pipeline.stages.workers import workers
+from orchestrator.results.folder import RunFolder
+from orchestrator.support.operation import check_stop, is_stopping
+
+_MAX_WATCHED = 1000  # tasks at once
+
+
+def render(request: Request, progress: Progress, *, out: Path) -> RenderResult:
+    folder = RunFolder(out)
+    with (
+        open_setup(request, progress) as setup,
+        closing(KubernetesBackend(setup.infrastructure, is_rendered=True)) as backend,
+    ):
+        builder = backend.environment_builder(setup.contents)
+        check, platform = backend.limits_if_reachable()
+        with folder.held(), using_cache(setup):
+            matrix = take_sample(setup, lock_cells(setup, builder.target_of, check, platform))
+            check_cells(setup, backend, matrix.selected)
+            plan = record_plan(setup, backend, folder, new_run_id(), matrix)
+            durations = Durations.of_run(folder)
+            with building(matrix.selected, builder, progress) as built:
+                for cell, environment in built:
+                    record_orders(setup, backend, folder, plan.run, cell, environment, durations)
+    check_stop()
+    orders = recorded_orders(folder, plan)
+    return RenderResult(
+        folder=out,
+        manifests=printing.first_attempts_as_yaml(orders, backend.namespace),
+        secret_command=printing.secret_command(orders, backend.namespace),
+        problems=problems_of(matrix.selected),
+    )
+
+
+def collect(out: Path, settings: Mapping[str, str], progress: Progress) -> RunResult:
+    folder = RunFolder(out)
+    plan = folder.plan()
+    if not plan.rendered:
+        raise UsageError(
+            f"the run in {out} was not made by `render`. Carry on with it by `mlmatrix run --resume --out {out}`."
+        )
+    with open_stored_backend(plan, settings) as backend, folder.held():
+        runner = TaskRunner(backend.executor, folder, progress, removes_on_stop=False)
+        orders = recorded_orders(folder, plan)
+        folder.forget_qualification()
+        with workers(min(len(orders), _MAX_WATCHED) or 1, "task") as pool:
+            for order in orders:
+                pool.submit(partial(runner.run, order, Environment()))
+        if is_stopping():
+            progress.warn(
+                f"the Jobs go on. Gather them with `mlmatrix collect --out {out}`, "
+                f"or end them with `mlmatrix clean --out {out}`."
+            )
+        elif not any(map(runner.is_open, orders)):
+            clean_up(backend.executor, plan.run, folder, progress)
+        return report(folder, progress)

@@ -1,0 +1,100 @@
+"""A run, from its request to its reports. `run_stages` is the place to start reading."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.backends.base import Backend
+from orchestrator.errors import UsageError
+from orchestrator.pipeline.events import Progress
+from orchestrator.pipeline.history.failed import Rerun
+from orchestrator.pipeline.history.folder import History
+from orchestrator.pipeline.history.resume import adopt_locks, unfinished
+from orchestrator.pipeline.request import Request
+from orchestrator.pipeline.results import RunResult
+from orchestrator.pipeline.setup import Setup, open_backend, open_setup, using_cache
+from orchestrator.pipeline.stages.checking import check_cells
+from orchestrator.pipeline.stages.dispatch import Dispatcher
+from orchestrator.pipeline.stages.locking import expand, lock_cells, take_sample
+from orchestrator.pipeline.stages.recording import new_run_id, record_plan
+from orchestrator.pipeline.stages.reporting import clean_up, report
+from orchestrator.pipeline.stored_request import resumed_request
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.model import RunPlan
+
+
+def run_stages(
+    setup: Setup,
+    backend: Backend,
+    folder: RunFolder,
+    run_id: str,
+    earlier: RunPlan | None = None,
+    jobs: int | None = None,
+) -> None:
+    """Locks, builds, runs and gathers, into a folder that the caller holds. `earlier` is the run to resume."""
+    backend.refuse_unused_settings()
+    builder = backend.environment_builder(setup.contents)
+    executor = backend.executor
+    with using_cache(setup):
+        if earlier:
+            adopt_locks(setup, folder, earlier)
+        matrix = lock_cells(setup, builder.target_of, executor.check, executor.offered())
+        matrix = take_sample(setup, matrix)
+        check_cells(setup, backend, matrix.selected)
+        plan = earlier or record_plan(setup, backend, folder, run_id, matrix)
+        cells = unfinished(setup, folder, earlier, matrix.selected) if earlier else matrix.selected
+        try:
+            dispatcher = Dispatcher(setup, backend, folder, plan.run, is_resumed=bool(earlier))
+            dispatcher.build_and_run(cells, builder, jobs or executor.default_jobs)
+        finally:
+            clean_up(executor, plan.run, folder, setup.progress)
+
+
+def run(
+    request: Request, progress: Progress, *, out: Path | None, jobs: int | None, resume: bool, failed: bool
+) -> RunResult:
+    """Chooses the run's folder and what it takes from earlier runs, and then goes through the stages."""
+    if failed and resume:
+        raise UsageError("--failed starts a new run, and --resume carries on with an old one. Give one of them.")
+    run_id, history = new_run_id(), History(request.spec_file)
+    given = RunFolder(out) if out else None
+    rerun = Rerun(request, given) if failed else None
+    folder = given or (history.latest() if resume else None) or history.new_folder(run_id)
+    earlier = folder.plan() if resume and folder.has_run else None
+    if rerun:
+        request = rerun.request
+    elif earlier:
+        request = resumed_request(request, earlier)
+
+    is_rendered = bool(earlier and earlier.rendered)
+    with open_setup(request, progress) as setup, open_backend(setup, is_rendered=is_rendered) as backend:
+        if resume and not earlier:
+            progress.warn("there is no run to resume, so a new one starts.")
+        if rerun:
+            narrowed = rerun.narrow(setup, expand(setup, backend.executor.offered()))
+            setup = replace(setup, request=narrowed, selection=replace(setup.selection, tasks=narrowed.suites_by_cell))
+        with folder.held():
+            try:
+                run_stages(setup, backend, folder, run_id, earlier, jobs)
+            except OSError:
+                _report_what_there_is(folder, earlier.run if earlier else run_id, progress)
+                raise
+            result = report(folder, progress)
+            history.learn(folder)
+            if rerun:
+                rerun.mention_left_open(folder.run_result(), progress)
+            return result
+
+
+def _report_what_there_is(folder: RunFolder, run_id: str, progress: Progress) -> None:
+    """A disk that is full need not be the one that the reports go to."""
+    with suppress(OSError):
+        if folder.has_run and folder.plan().run == run_id:
+            report(folder, progress)
+
+
+def report_again(path: Path, progress: Progress) -> RunResult:
+    folder = RunFolder(path)
+    folder.plan()  # refuses a folder without a run
+    with folder.held():
+        return report(folder, progress)

@@ -1,0 +1,108 @@
+"""The runs of a bisection. Each has one test in one cell, with one package held to a release."""
+
+import copy
+import re
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.errors import MlmatrixError, UsageError
+from orchestrator.pipeline.commands.run import run_stages
+from orchestrator.pipeline.events import Progress
+from orchestrator.pipeline.history.folder import History
+from orchestrator.pipeline.request import Request
+from orchestrator.pipeline.setup import open_backend, open_setup
+from orchestrator.pipeline.stages.locking import expand
+from orchestrator.pipeline.stages.recording import new_run_id
+from orchestrator.resolve.locker import Locked
+from orchestrator.resolve.lockfile import LockFile
+from orchestrator.results.folder import RunFolder
+from orchestrator.spec.axes import axis_name
+from orchestrator.spec.expand import Block
+from orchestrator.spec.fields import as_list
+from orchestrator.spec.load import Spec
+from orchestrator.support.operation import check_stop
+
+
+class Trials:
+    def __init__(self, request: Request, spec: Spec, progress: Progress) -> None:
+        """The request names the back end and the single test."""
+        self._request, self._spec, self._progress = request, spec, progress
+        self._test, self._suite = request.single_test, ""
+        self._fails_itself = True  # False where the bad cell does not get as far as the test
+        self.folder = History(request.spec_file).new_folder(f"{new_run_id()}-bisect").path
+        self.count = 0
+        self.installed: dict[tuple[str, str], dict[str, str]] = {}  # all versions, in the trial of each release
+
+    def find_suite(self, bad: Locked, suites: list[str]) -> None:
+        """Chooses the first suite in which the test fails, for all later trials."""
+        for suite in suites:
+            self._suite, self._fails_itself = suite, len(suites) > 1
+            if self.fails(bad):
+                return
+        raise UsageError(
+            f"{self._test} does not fail in {bad.settings.cell.id}. Check its id, or name its --suite. "
+            f"Logs: {self.folder}"
+        )
+
+    def fails(self, base: Locked, package: str = "", version: str = "") -> bool | None:
+        """None where the release does not install, or the test does not run with it."""
+        folder = self._run(base, package, version)
+        (result,) = folder.run_result().cells
+        if result.outcome.status in ("error", "not-run"):
+            raise MlmatrixError(f"{package} {version}: {result.outcome}: {result.outcome.detail}")
+        self.installed[package, version] = folder.locks().entries[0].lock.versions
+
+        cases = folder.cases(result.record.id, self._suite)
+        own = [case for case in cases if self._test in (case.id, case.id.partition("[")[0])]
+        broke_before_it = not own and result.outcome.reason in ("tests", "crash", "timeout", "oom")
+        has_failed = any(case.is_bad for case in own) or (broke_before_it and not self._fails_itself)
+        answer = has_failed if has_failed or any(case.is_proof for case in own) else None
+        if own and not package:
+            self._fails_itself = True
+        words = {True: "fails", False: "passes", None: f"stepped over, as {result.outcome}"}[answer]
+        self._progress.say(f"{base.settings.cell.id}{f' with {package} {version}' if package else ''}: {words}")
+        return answer
+
+    def _run(self, base: Locked, package: str, version: str) -> RunFolder:
+        self.count += 1
+        folder = RunFolder(self.folder / f"{self.count}-{package}-{version}".strip("-"))
+        spec = self._narrowed_spec(base, package, version.partition("+")[0])
+        with open_setup(self._request, Progress(), spec) as setup, open_backend(setup) as backend:
+            (cell,) = expand(setup, {})
+            setup.locker.keep(LockFile([replace(base.entry, cells=(cell.id,))]))  # all else stays, where it can
+            with folder.held():
+                run_stages(setup, backend, folder, new_run_id())
+        check_stop()
+        return folder
+
+    def _narrowed_spec(self, base: Locked, package: str, version: str) -> Spec:
+        """The spec with this one cell and one suite, and the package held to the version."""
+        data, axes = copy.deepcopy(self._spec.document.data), dict(base.settings.cell.axes)
+        suite = {**data["suites"][self._suite], "when": None, "shards": None}
+        rules = [{**rule, "shards": None} for rule in as_list(data.get("rules"))]
+        data.update(suites={self._suite: suite}, rules=rules, profiles=None, gate=None)
+        framework = next((found.axis for found in base.settings.frameworks if found.distribution == package), None)
+        if framework:
+            axes = _with_value(
+                axes, framework.rpartition(".")[2], version if version.count(".") > 1 else f"=={version}"
+            )
+        elif package:
+            for keys, key in product((data, *rules), ("requirements", "constraints")):
+                if keys.get(key):
+                    keys[key] = [_unpinned(line, package) for line in as_list(keys[key])]
+            rules.append({"when": {}, "constraints": f"{package}=={version}"})
+        block = Block(("matrix",), include=[(("matrix",), axes)])
+        return replace(self._spec, document=replace(self._spec.document, data=data, problems=[]), blocks=[block])
+
+
+def _with_value(axes: dict[str, Any], name: str, new: str) -> dict[str, Any]:
+    inner = {key: _with_value(value, name, new) for key, value in axes.items() if isinstance(value, dict)}
+    return axes | inner | {key: new for key in axes if axis_name(key) == name}
+
+
+def _unpinned(line: str, package: str) -> str:
+    found = re.match(r"([\w.-]+)(\[.*?\])?", line)
+    return found[0] if found and canonicalize_name(found[1]) == package else line

@@ -1,0 +1,38 @@
+"""What a caller asks for, whether through flags or from Python."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+DEFAULT_SPEC = Path("matrix.yaml")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A run stores its request, and is resumed with the same. See `stored_request.py`."""
+
+    spec_file: Path = DEFAULT_SPEC
+    variables: Mapping[str, str] = field(default_factory=dict)
+    project: str | None = None  # in place of the spec's
+
+    # Which cells and suites
+    axis_conditions: Sequence[str] = ()  # each is AXIS=VALUE
+    cell_ids: Sequence[str] = ()
+    suites: Sequence[str] = ()
+    profile: str | None = None
+    sample: str | None = None
+    suites_by_cell: Mapping[str, Sequence[str]] | None = None  # exactly these, as when failures are run again
+
+    # Which packages
+    requires_current_lock: bool = False
+    resolves_afresh: bool = False
+
+    # Where
+    backend: str | None = None
+    backend_settings: Mapping[str, str] = field(default_factory=dict)  # such as the registry and the namespace
+
+    # How
+    pytest_args: Sequence[str] = ()
+    single_test: str | None = None  # the one test of a bisection's trial
+    stops_at_first_failure: bool = False
+    reuses_passes: bool = False

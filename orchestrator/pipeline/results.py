@@ -1,0 +1,229 @@
+"""What the commands return. `orchestrator.api` makes these types public, so their fields stay in every release."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from orchestrator.results.statuses import Status, Verdict
+
+if TYPE_CHECKING:
+    from orchestrator.report.write import Reports
+
+
+@dataclass(frozen=True)
+class InitResult:
+    file: Path
+    cell_count: int
+
+
+@dataclass(frozen=True)
+class ListedCell:
+    id: str
+    axes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ListResult:
+    cells: Sequence[ListedCell]
+
+
+@dataclass(frozen=True)
+class CellProblem:
+    """Why a cell has no lock or no image."""
+
+    cell: str
+    status: Status
+    reason: str | None
+    detail: str
+    optional: bool
+
+
+@dataclass(frozen=True)
+class ResolvedVersion:
+    """What a value such as `latest` came to."""
+
+    version: str
+    held_back: str  # what kept it from a newer release, if anything did
+
+
+@dataclass(frozen=True)
+class LockedCell:
+    id: str
+    packages: Mapping[str, str]  # the versions by name
+    floating: Mapping[str, ResolvedVersion]
+    infeasible: str  # why its packages cannot be installed together, if they cannot
+    warnings: Sequence[str]
+
+
+@dataclass(frozen=True)
+class LockResult:
+    """`stale` comes only from a check. With `failed` and `incomplete`, `problems` says why nothing was written."""
+
+    state: Literal["written", "current", "stale", "failed", "incomplete"]
+    detail: str
+    file: Path
+    cells: Sequence[LockedCell] = ()
+    problems: Sequence[CellProblem] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.state in ("written", "current")
+
+
+def _all_could_be_built(problems: Sequence[CellProblem]) -> bool:
+    return not any(problem.status in ("failed", "error") and not problem.optional for problem in problems)
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    images: Mapping[str, str]  # by cell
+    problems: Sequence[CellProblem]
+
+    @property
+    def ok(self) -> bool:
+        return _all_could_be_built(self.problems)
+
+
+@dataclass(frozen=True)
+class RenderResult:
+    folder: Path
+    manifests: str  # YAML for `kubectl apply`
+    secret_command: str | None  # creates the Secret that the Jobs read
+    problems: Sequence[CellProblem]
+
+    @property
+    def ok(self) -> bool:
+        return _all_could_be_built(self.problems)
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    name: str
+    status: Status
+    reason: str | None
+    detail: str
+    counts: Mapping[str, int]
+    seconds: float
+    logs: Sequence[Path]  # the one that explains most comes first
+    reused_from: str | None  # the run in which it passed
+
+
+@dataclass(frozen=True)
+class CellResult:
+    id: str
+    axes: Mapping[str, Any]
+    status: Status
+    reason: str | None
+    detail: str
+    optional: bool
+    image: str | None
+    counts: Mapping[str, int]
+    warnings: Sequence[str]
+    suites: Sequence[SuiteResult]
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Failures that belong together, as the closing summary groups them."""
+
+    heading: str
+    cells: Sequence[str]
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run: str
+    verdict: Verdict
+    partial: bool
+    cancelled: bool  # by the caller
+    folder: Path
+    cells: Sequence[CellResult]
+    causes: Sequence[Cause]
+    _reports: "Reports" = field(repr=False, compare=False)
+
+    def print_summary(self) -> None:
+        """Prints what the command line ends with: each cause, the grid and the verdict."""
+        from orchestrator.report.terminal import print_summary
+
+        print_summary(self._reports)
+
+
+@dataclass(frozen=True)
+class Violation:
+    """Why a release may not ship, and what would clear that."""
+
+    rule: str
+    detail: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class QualifyResult:
+    violations: Sequence[Violation]
+    notes: Sequence[str]
+    cells: Sequence[str]  # those that the gate looks at
+    cleared: Sequence[str]  # those of them that passed, or whose failures are all waived
+    folder: Path  # holds the evidence
+
+    @property
+    def qualified(self) -> bool:
+        return not self.violations
+
+
+@dataclass(frozen=True)
+class BisectResult:
+    test: str
+    cell: str  # in which the releases were tried
+    package: str
+    last_good: str
+    first_bad: str
+    untested: Sequence[str]  # releases between those two, of which one may be the first bad one
+    moved_with_it: Mapping[str, tuple[str, str]]  # other packages, with their versions on the good and the bad side
+    trials: int
+    releases: int
+    folder: Path  # holds each trial's run
+
+
+@dataclass(frozen=True)
+class ShellResult:
+    exit_code: int
+    stdout: str = ""
+    stderr: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "note", "problem"]
+    subject: str
+    text: str
+
+
+@dataclass(frozen=True)
+class DoctorResult:
+    findings: Sequence[Finding]
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.level != "problem" for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class CleanedRun:
+    run: str
+    backend: str
+    removed: int  # containers, Jobs, folders and the like
+
+
+@dataclass(frozen=True)
+class CleanResult:
+    runs: Sequence[CleanedRun]
+    problems: Sequence[str] = ()
+    cache: Path | None = None  # where it was pruned
+    freed_bytes: int = 0
+    removed_images: int | None = None  # None where no engine was asked
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems

@@ -1,0 +1,50 @@
+"""The last checks before anything is written or built, and the digests that say what each cell tests."""
+
+import os
+from collections.abc import Sequence
+
+from orchestrator.backends.base import Backend, Problem
+from orchestrator.environments.packages.contents import Contents
+from orchestrator.errors import SpecError
+from orchestrator.pipeline.setup import Setup
+from orchestrator.pipeline.stages.locking import PlannedCell
+from orchestrator.qualify.subject import artifact_name, subject_of
+from orchestrator.resolve.locker import Locked
+from orchestrator.results.model import CellRecord, Outcome
+from orchestrator.support.files import digest_of
+
+_NO_SUITE = Outcome("no-tests", "no suite matches this cell. Widen a suite's `when`, or exclude the cell.")
+
+
+def check_cells(setup: Setup, backend: Backend, cells: Sequence[PlannedCell]) -> None:
+    """Refuses a run that lacks what its tasks will need, and completes the cells' records."""
+    for cell in cells:
+        if cell.locked and cell.can_run:
+            check_inputs(cell.locked, backend)
+            _describe_contents(cell.record, cell.locked, setup.contents)
+            cell.record.outcome = None if cell.record.suites else _NO_SUITE
+
+
+def check_inputs(locked: Locked, backend: Backend) -> None:
+    root = locked.settings.root
+    problems: list[Problem] = []
+    for name in root.secrets:
+        # The user creates a rendered run's Secret.
+        if not (backend.is_rendered or name.endswith("?") or os.environ.get(name)):
+            remedy = f'Set it, or write "{name}?" if it is optional.'
+            problems.append((("secrets",), f"the environment variable {name} is not set. {remedy}"))
+    problems += backend.mount_problems(locked.spec, locked.settings)
+    if root.interpreter and not backend.uses_this_machines_python:
+        problems.append((("interpreter",), "works on the local back end only. Use --backend local, or image.prebuilt."))
+    if problems:
+        raise SpecError(locked.spec.document.describe(location, text) for location, text in problems)
+
+
+def _describe_contents(record: CellRecord, locked: Locked, contents: Contents) -> None:
+    record.identity = digest_of(locked.entry.input, contents.identity(locked))
+    record.subject = subject_of(locked, contents)
+    record.artifact = artifact_name(locked, contents)
+    for local in set(locked.request.locals) - set(contents.locals_of(locked)):
+        record.warnings.append(
+            f"the environment has its own {local.metadata.name}, which is tested in place of {local.path.name}"
+        )

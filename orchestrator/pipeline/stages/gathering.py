@@ -1,0 +1,72 @@
+"""Turns the evidence of an attempt's hosts into the task's result, and the files that stay in the run's folder."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.backends.protocol import Ending, Incomplete, Order
+from orchestrator.errors import CellError
+from orchestrator.results.coverage import ORIGIN
+from orchestrator.results.folder import RunFolder
+from orchestrator.results.join import deciding_host, join_hosts
+from orchestrator.results.model import Outcome, TaskResult
+from orchestrator.runner.evidence.bundle import BadBundle
+from orchestrator.runner.evidence.cases import Case, count
+from orchestrator.runner.evidence.folder import LOG_PART_BYTES, Evidence
+from orchestrator.runner.hooks.mlmatrix_mask import Mask
+from orchestrator.runner.judging.judge import judge
+from orchestrator.support.files import atomic_file, remove_tree, write_json
+
+
+def gather_result(
+    order: Order, folders: Sequence[Path], endings: Sequence[Ending], run: RunFolder
+) -> tuple[TaskResult, list[Case]]:
+    """Raises CellError where the evidence shows a fault of the infrastructure."""
+    task, mask, hosts = order.task, Mask(order.task.secrets), list(map(Evidence, folders))
+    states = [host.state() for host in hosts]
+    if missing := next((state["incomplete"] for state in states if "incomplete" in state), None):
+        raise Incomplete("lost", f"hosts {missing} were not up in time. Can the hosts reach and resolve each other?")
+    try:
+        judgements = [judge(task, host, oom=ending.oom) for host, ending in zip(hosts, endings, strict=True)]
+        judgement = join_hosts(judgements)
+        counts = count(judgement.cases)
+        seconds = round(float(states[0].get("ended", states[0]["began"]) - states[0]["began"]), 1)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BadBundle(f"the suite has written over it ({error!r})") from None
+    if judgement.follows_peer:
+        raise CellError("lost", "the hosts lost touch with each other, although none failed. Check their network.")
+
+    places = [f"host-{rank}/" if len(hosts) > 1 else "" for rank in range(len(hosts))]
+    for host, place, state in zip(hosts, places, states, strict=True):
+        _keep_files(
+            host, run.task(order.cell, order.part) / place, {"root": state.get("root"), "workdir": task.workdir}
+        )
+    if task.shards > 1:
+        # With `junit: false` the tests have no results of their own, but the shards must still agree on them.
+        name = "listed" if task.junit is None else "collected"
+        run.write_note(order.cell, order.part, name, judgement.tally.collected)
+    is_spare_shard = task.shards > 1 and judgement.is_idle and judgement.reason == "no-tests"
+    result = TaskResult(
+        task.suite,
+        Outcome() if is_spare_shard else Outcome(judgement.reason, mask.value(judgement.detail)),
+        counts,
+        judgement.observed,
+        [*judgement.warnings, *dict.fromkeys(text for ending in endings for text in ending.warnings)],
+        seconds,
+        unreached=len(judgement.tally.unreached),
+        is_waivable=all(host.is_idle or host.is_waivable for host in judgements),
+        logs=[f"{place}output.log" for place in dict.fromkeys([places[deciding_host(judgements)], *places])],
+    )
+    return result, judgement.cases
+
+
+def _keep_files(evidence: Evidence, home: Path, origin: dict[str, object]) -> None:
+    with atomic_file(home / "output.log") as log:
+        log.write(evidence.log(4 * LOG_PART_BYTES))
+    if evidence.coverage.is_dir():
+        write_json(evidence.coverage / ORIGIN, origin)
+    for source in evidence.kept:
+        remove_tree(home / source.name)
+        with suppress(FileNotFoundError):
+            shutil.move(source, home / source.name)

@@ -1,0 +1,65 @@
+"""The end of a run: removing what is left on the back end, and writing the reports."""
+
+from orchestrator.backends.protocol import Executor
+from orchestrator.errors import MlmatrixError
+from orchestrator.pipeline.events import Progress, Reported
+from orchestrator.pipeline.results import Cause, CellResult, RunResult, SuiteResult
+from orchestrator.report.write import write_reports
+from orchestrator.results import model as stored
+from orchestrator.results.folder import RunFolder
+from orchestrator.support.operation import current_operation
+
+
+def clean_up(executor: Executor, run_id: str, folder: RunFolder, progress: Progress) -> None:
+    try:
+        executor.clean(run_id)
+    except MlmatrixError as error:
+        remedy = f"Remove it with `mlmatrix clean --out {folder.path}`."
+        progress.warn(f"something may be left of this run: {error} {remedy}")
+
+
+def report(folder: RunFolder, progress: Progress) -> RunResult:
+    reports = write_reports(folder)
+    result = RunResult(
+        run=reports.run.plan.run,
+        verdict=reports.run.verdict,
+        partial=reports.run.plan.partial,
+        cancelled=current_operation().is_cancelled,
+        folder=folder.path,
+        cells=[_cell_result(cell, folder) for cell in reports.run.cells],
+        causes=[
+            Cause(cause.heading, [cell.record.id for cell in cause.cells], cause.lines) for cause in reports.causes
+        ],
+        _reports=reports,
+    )
+    progress.send(Reported(result))
+    return result
+
+
+def _cell_result(cell: stored.CellResult, folder: RunFolder) -> CellResult:
+    record, outcome = cell.record, cell.outcome
+    return CellResult(
+        id=record.id,
+        axes=record.axes,
+        status=outcome.status,
+        reason=outcome.reason,
+        detail=outcome.detail,
+        optional=record.optional,
+        image=record.vendor_image or record.image,
+        counts=cell.counts,
+        warnings=cell.warnings,
+        suites=[_suite_result(record.id, task, folder) for task in cell.tasks],
+    )
+
+
+def _suite_result(cell: str, task: stored.TaskResult, folder: RunFolder) -> SuiteResult:
+    return SuiteResult(
+        name=task.suite,
+        status=task.outcome.status,
+        reason=task.outcome.reason,
+        detail=task.outcome.detail,
+        counts=task.counts,
+        seconds=task.seconds,
+        logs=[folder.task(cell, task.suite) / log for log in task.logs],
+        reused_from=task.reused_from,
+    )
