@@ -9,7 +9,7 @@ from hypothesis import settings
 pytest.register_assert_rewrite("helpers")
 
 from helpers.index import Index  # noqa: E402
-from helpers.places import Cluster, Docker, Local, named_registry, turn  # noqa: E402
+from helpers.places import Cluster, Docker, Local, Tiny, named_registry, turn  # noqa: E402
 from helpers.project import Project  # noqa: E402
 from helpers.ray import Ray  # noqa: E402
 
@@ -61,8 +61,9 @@ def new_place(shared):
     @contextmanager
     def place(backend, *, alone=False):
         with ExitStack() as stack:
-            if backend == "local":
-                yield Local(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            if backend in ("local", "tiny"):
+                kind = Local if backend == "local" else Tiny
+                yield kind(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             elif backend == "docker":
                 yield Docker()
             elif backend.startswith("ray"):

@@ -79,7 +79,8 @@ EXPECTED = {
 
 
 @pytest.fixture(
-    scope="module", params=["local", "docker", "kubernetes", "ray", pytest.param("ray-venv", marks=pytest.mark.slow)]
+    scope="module",
+    params=["local", "tiny", "docker", "kubernetes", "ray", pytest.param("ray-venv", marks=pytest.mark.slow)],
 )
 def ran(request, new_place, new_project):
     with new_place(request.param) as place, closing(new_project().on(place)) as project:
@@ -88,7 +89,7 @@ def ran(request, new_place, new_project):
         project.spec(requirements="pytest", suites=SUITES)
         ran = project.run()
         assert (ran.code, place.leftovers(ran.results["run"])) == (1, []), ran
-        assert (ran.cell["image"] is None) == (place.name in ("local", "ray-venv"))
+        assert (ran.cell["image"] is None) == (place.name in ("local", "tiny", "ray-venv"))
         return ran
 
 

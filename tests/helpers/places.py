@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,6 +63,14 @@ class Local:
         mark = f"mlmatrix-{run.rpartition('-')[2]}_"
         processes = subprocess.run(["ps", "-Aeww", "-o", "args"], capture_output=True, text=True).stdout.splitlines()
         return [*self.temporary.glob(f"{mark}*"), *(line for line in processes if mark in line)]
+
+
+class Tiny(Local):
+    """The back end that `tiny_backend.py` adds."""
+
+    name = "tiny"
+    flags = ("--backend", "tiny")
+    command = (sys.executable, "-P", Path(__file__).with_name("tiny_backend.py"))
 
 
 class Docker:

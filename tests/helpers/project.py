@@ -152,6 +152,7 @@ class Project:
     def on(self, place):
         self.env.update(place.env)
         self.flags, self.place = place.flags, place
+        self.command = getattr(place, "command", self.command)
         return self
 
     def write(self, name, content):
