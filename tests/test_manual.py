@@ -23,6 +23,11 @@ def blocks(page, kind):
     return re.findall(rf"^```{kind}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def flags_of(command):
     return {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
 
@@ -55,7 +60,7 @@ def test_every_command_and_flag_is_described_and_every_one_that_is_shown_exists(
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / path).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / path).read_text().lower()
+        assert not anchor or anchor in anchors_of(page.parent / path)
 
 
 @pytest.mark.slow

@@ -62,7 +62,8 @@ def test_the_qualify_session_tests_the_wheel_and_not_the_source(project):
     assert project.cli("lock").code == 0
     project.command = [sys.executable, "-m", "nox", "-s"]
     ran = project.cli("qualify")
-    assert (ran.code, "No module named 'mylib.forgotten'" in ran.stdout) == (1, True), ran
+    assert (ran.code, "packaging fault: the wheel of mylib lacks" in ran.stdout) == (1, True), ran
+    assert "forgotten" in ran.stdout
     project.write("pyproject.toml", pyproject)
     ran = project.cli("qualify")
     assert (ran.code, "QUALIFIED" in ran.stdout) == (0, True), ran
