@@ -46,6 +46,7 @@ def test_it_finds_the_first_bad_release_of_an_axis(project, releases):
     assert (ran.code, "no one package makes the difference" in ran.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_it_finds_a_dependency_that_is_no_axis(project, releases):
     releases(matrix={"fw": ["1.0.0", "2.0.0"]}, frameworks="fw")
     command = ["bisect", "test_it.py::test_it", "--good", "fw1.0.0", "--bad", "fw2.0.0"]

@@ -107,7 +107,7 @@ def test_a_module_that_is_left_out_on_purpose_can_be_excluded(project):
     assert project.run().cell["status"] == "passed"
 
 
-@pytest.mark.parametrize("backend", ["local", "docker"])
+@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.slow)])
 def test_an_editable_package_is_imported_from_its_folder(project, place):
     more = {"src/mylib/part.py": '"""\n>>> 1 + 1\n2\n"""', "tests/conftest.py": "import mylib.built, mylib.part"}
     write_project(project, ".", {"mylib/__init__.py": INIT, "mylib/built.py": ""}, more, "src/")

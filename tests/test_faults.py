@@ -38,7 +38,7 @@ def test_tasks_that_cannot_start_each_say_why(project, cluster):
         assert expected in each.cell["detail"]
 
 
-@pytest.mark.parametrize("resource", ["pods", "count/jobs.batch"])
+@pytest.mark.parametrize("resource", ["pods", pytest.param("count/jobs.batch", marks=pytest.mark.slow)])
 def test_a_full_quota_means_waiting(project, cluster, resource):
     cluster.apply(quota(**{resource: "0"}))
     project.spec()
@@ -48,6 +48,7 @@ def test_a_full_quota_means_waiting(project, cluster, resource):
     assert started.finish().code == 0
 
 
+@pytest.mark.slow
 def test_tasks_without_a_pod_share_their_questions(project, cluster):
     cluster.apply(quota(pods="0"))
     project.spec(suites={f"s{number}": TRIVIAL for number in range(12)})
@@ -57,6 +58,7 @@ def test_tasks_without_a_pod_share_their_questions(project, cluster):
     assert 0 < len(asked) < 12
 
 
+@pytest.mark.slow
 def test_a_queue_means_waiting(project, cluster):
     """Kueue's webhook suspends a Job, and later lets it go. Here kubectl does both."""
     project.spec(kubernetes={"queue": "nightly", "start-timeout": "1m"})

@@ -27,6 +27,7 @@ def test_hosts_start_together_and_some_may_run_no_test(project):
     assert ran.suite("setup-fails", "count2")["detail"].startswith("host 1: setup exited with code 3")
 
 
+@pytest.mark.slow
 def test_an_evicted_host_starts_the_whole_group_again_on_both_nodes(project, cluster):
     anywhere = {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
     project.spec(kubernetes={"pod": anywhere}, suites={"unit": {**HELD, "nodes": 2}})

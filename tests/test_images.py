@@ -97,6 +97,7 @@ def test_the_indexs_login_reaches_no_layer_lock_or_log(project, spec, index, reg
     assert all(password.encode() not in content_of(image, layer) for layer in layers_of(image)[-8:])
 
 
+@pytest.mark.slow
 def test_more_wheels_than_an_engine_has_layers(project, spec, index, registry):
     names = [f"small{number}" for number in range(70)]
     for name in names:

@@ -154,6 +154,7 @@ def test_a_run_and_doctor_under_exactly_the_role(project, cluster, account):
     assert project.run().cell["reason"] == "rejected"
 
 
+@pytest.mark.slow
 def test_a_run_with_in_cluster_credentials(project, cluster, account):
     """In a mount namespace that holds the token where a pod has it."""
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
@@ -234,6 +235,7 @@ def write_large_report(project, **keys):
     project.spec(suites={"unit": {"run": "python report.py", "junit": "report.xml"}}, **keys)
 
 
+@pytest.mark.slow
 def test_results_that_outgrow_the_log_wait_for_collect_beyond_the_hold(project, cluster):
     write_large_report(project, kubernetes={"hold": "1s"})
     cluster.kubectl("apply", "-f", "-", stdin=render(project, cluster).stdout)
@@ -274,6 +276,7 @@ def test_output_and_failures_that_outgrow_the_log_come_back_whole(project, clust
     assert [len(case["text"]) for case in ran.tests("unit").values()] == [30_000] * 500
 
 
+@pytest.mark.slow
 def test_an_abandoned_run_ends_and_cleans_up_by_itself(project, cluster):
     project.spec(
         secrets="TOKEN", kubernetes={"keep": "1s"}, suites={"unit": {**HELD, "timeout": "3s", "network": False}}

@@ -65,6 +65,7 @@ def test_tasks_that_end_or_are_due_during_an_outage_keep_their_first_attempt(pro
     assert (ran.code, [suite["faults"] for suite in ran.cell["suites"]]) == (0, [[], [], []]), ran
 
 
+@pytest.mark.slow
 def test_a_watch_that_is_silently_dead_gives_no_task_up(project, cluster, proxy):
     bookmark = json.dumps({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "1"}}}).encode()
     asked = []

@@ -15,7 +15,7 @@ from orchestrator.resolve.lockfile import read_lock_file
 PACKAGED = ("pyproject.toml", "README.md", "LICENSE", "orchestrator", "images")
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_works_in_another_project(project, source):
     checkout, environment = project.home / "checkout", project.home / "environment"
     checkout.mkdir()

@@ -21,7 +21,7 @@ def script(text):
     return {"unit": {"run": text, "junit": False}}
 
 
-@pytest.mark.parametrize("backend", ["local", "docker"])
+@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.slow)])
 def test_the_project_is_installed_with_its_metadata_scripts_and_extension(project, place):
     project.write(
         "setup.py",

@@ -186,7 +186,7 @@ def test_an_interpreter_is_tested_as_it_is(project):
     assert sorted(path for path in environment.rglob("*") if "__pycache__" not in path.parts) == before
 
 
-@pytest.mark.parametrize("backend", ["docker", "kubernetes"])
+@pytest.mark.parametrize("backend", ["docker", pytest.param("kubernetes", marks=pytest.mark.slow)])
 def test_a_prebuilt_image_keeps_its_user_home_environment_and_packages(project, place, registry):
     name, data = wheel("fw", "2.5.1")
     project.write(f"vendor/{name}", data)

@@ -49,13 +49,16 @@ def test_tasks_are_placed_by_what_they_need(project, ray):
     assert "virtual environments" in project.start("doctor", *ray.flags, prefix=ray.prefix).finish().stdout
 
 
+@pytest.mark.slow
 def test_a_container_asks_its_engine_for_the_gpus_that_ray_gave_it(project, ray):
     project.spec(matrix={"accelerator": "cuda"})
     ran = project.run()
     assert (ran.cell["reason"], "could not select device driver" in ran.cell["detail"]) == ("rejected", True), ran
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["cancelled", "killed"])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL], ids=["cancelled", "killed"]
+)
 def test_nothing_outlives_the_driver(project, ray, number):
     project.spec(suites={name: {**HELD, "resources": {"cpu": 1}} for name in "ab"})
     started = project.start_run()
@@ -65,6 +68,7 @@ def test_nothing_outlives_the_driver(project, ray, number):
     wait_for(lambda: not ray.leftovers(started.run), "the workers to clean up")
 
 
+@pytest.mark.slow
 def test_a_dead_worker_costs_an_attempt(project, ray):
     project.spec(suites={name: {**HELD, "resources": {"cpu": 1}} for name in "ab"})
     started = project.start_run()

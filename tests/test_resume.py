@@ -35,7 +35,7 @@ def test_resume_adopts_what_runs_and_repeats_nothing_that_finished(project, plac
     assert place.leftovers(run) == []
 
 
-@pytest.mark.parametrize("backend", ["docker", "kubernetes"])
+@pytest.mark.parametrize("backend", ["docker", pytest.param("kubernetes", marks=pytest.mark.slow)])
 def test_resume_gathers_what_finished_meanwhile(project, place):
     run = killed_while_running(project)
     wait_for(lambda: place.release(run) or not place.busy(run), "the task to end")
@@ -79,7 +79,7 @@ def test_local_tasks_end_with_their_orchestrator(project, new_place):
         wait_for(lambda: not place.leftovers(run), "the tasks to notice")
 
 
-@pytest.mark.parametrize("backend", ["docker", "kubernetes"])
+@pytest.mark.parametrize("backend", ["docker", pytest.param("kubernetes", marks=pytest.mark.slow)])
 def test_clean_removes_one_runs_leftovers_and_no_others(project, new_project, place):
     other = new_project().on(place)
     runs = [killed_while_running(each) for each in (project, other)]
@@ -102,6 +102,10 @@ def test_clean_prunes_only_what_mlmatrix_made(project, index):
     assert project.run().code == 0
 
 
+@pytest.mark.parametrize(
+    "backend",
+    ["local", pytest.param("docker", marks=pytest.mark.slow), pytest.param("kubernetes", marks=pytest.mark.slow)],
+)
 def test_two_runs_at_once_share_a_cache_and_a_place_but_not_a_folder(project, place, index):
     index.add("tool", "1")
     project.env["MLMATRIX_CACHE_DIR"] = str(project.home / "cache")

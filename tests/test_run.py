@@ -18,7 +18,10 @@ def script(text, **keys):
     return {"run": text, "junit": False, **keys}
 
 
-@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.slow), "kubernetes"])
+@pytest.mark.parametrize(
+    "backend",
+    ["local", pytest.param("docker", marks=pytest.mark.slow), pytest.param("kubernetes", marks=pytest.mark.slow)],
+)
 def test_numpy_across_two_pythons(project, place):
     project.write("test_it.py", "import numpy as np\ndef test_sum(): np.ones(2).sum()\ndef test_alias(): np.float_\n")
     project.spec(
@@ -114,7 +117,10 @@ def test_a_task_starts_while_other_cells_are_still_being_built(project, index):
     assert project.run().code == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+@pytest.mark.parametrize(
+    ("backend", "number"),
+    [("local", signal.SIGINT), ("local", signal.SIGTERM), ("docker", signal.SIGINT), ("kubernetes", signal.SIGTERM)],
+)
 def test_a_signal_stops_every_task_and_keeps_what_had_finished(project, place, number):
     project.spec(suites={"quick": TRIVIAL, "stubborn": script("trap '' INT TERM; setsid sleep 600 & sleep 600")})
     started = project.start_run()

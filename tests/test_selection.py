@@ -78,6 +78,10 @@ def test_failed_runs_again_what_did_not_pass(project):
     assert "nothing to run again" in project.run("--failed").stderr
 
 
+@pytest.mark.parametrize(
+    "backend",
+    ["local", pytest.param("docker", marks=pytest.mark.slow), pytest.param("kubernetes", marks=pytest.mark.slow)],
+)
 def test_fail_fast_cancels_the_rest_but_not_for_an_optional_cell(project, place):
     failing = {**TRIVIAL, "run": "sleep ${{ matrix.a }}; false", "when": {"a": [0, 5]}}
     rules = [{"when": {"a": 0}, "optional": True}]

@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import pytest
 from coverage import CoverageData
 from hypothesis import given
 from hypothesis import strategies as st
@@ -104,6 +105,10 @@ def test_the_longest_task_starts_first(project):
     assert (project.home / "order").read_text().split() == ["b", "c", "a"]
 
 
+@pytest.mark.parametrize(
+    "backend",
+    ["local", pytest.param("docker", marks=pytest.mark.slow), pytest.param("kubernetes", marks=pytest.mark.slow)],
+)
 def test_coverage_is_combined_under_the_projects_own_paths(project, place):
     project.write("pyproject.toml", '[project]\nname = "mylib"\nversion = "1"\n')
     source = project.write("src/mylib/__init__.py", "".join(f"def f{n}():\n    return {n}\n" for n in range(5)))

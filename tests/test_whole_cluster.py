@@ -1,5 +1,7 @@
 """Faults that need the cluster alone, since they fill it or stop a part of it."""
 
+import pytest
+
 from helpers.places import stopped
 from helpers.project import HELD, TRIVIAL, wait_for
 
@@ -11,6 +13,7 @@ def test_the_clock_stands_while_the_runs_own_pods_hold_the_room(project, whole_c
     assert (ran.code, "waiting for this run's other pods" in ran.stderr) == (0, True), ran
 
 
+@pytest.mark.slow
 def test_a_preempted_pod_starts_again(project, whole_cluster):
     cluster = whole_cluster
     project.spec(suites={"unit": {**HELD, "resources": {"cpu": 1.5}}})
@@ -39,6 +42,7 @@ def test_a_restart_of_the_api_server_costs_time_and_one_of_the_node_an_attempt(p
     assert (ran.code, ran.faults("unit"), whole_cluster.leftovers(started.run)) == (0, ["lost"], []), ran
 
 
+@pytest.mark.slow
 def test_two_groups_that_do_not_fit_together_take_turns(project, whole_cluster):
     group = {**TRIVIAL, "run": "sleep 1", "nodes": 2, "resources": {"cpu": 0.8}}
     project.spec(suites={"one": group, "other": group})
@@ -46,6 +50,7 @@ def test_two_groups_that_do_not_fit_together_take_turns(project, whole_cluster):
     assert (ran.code, [suite["faults"] for suite in ran.cell["suites"]]) == (0, [[], []]), ran
 
 
+@pytest.mark.slow
 def test_a_group_that_stays_incomplete_gives_its_room_back_and_is_retried(project, whole_cluster):
     project.spec(
         kubernetes={"start-timeout": "3s"}, suites={"unit": {**TRIVIAL, "nodes": 2, "resources": {"cpu": 1.5}}}
