@@ -5,33 +5,36 @@ result = matrix.run(backend="local", only={"python": "3.12"})
 matrix.qualify([result.folder]).qualified
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from orchestrator.api.matrix import Matrix
 from orchestrator.errors import Interrupted, MlmatrixError, NoCulprit, NothingToRun, SpecError, UsageError
-from orchestrator.pipeline.events import Activity, CommandStarted, Event, Finished, Message, Reported, Warned
-from orchestrator.pipeline.results import (
-    BisectResult,
-    BuildResult,
-    Cause,
-    CellProblem,
-    CellResult,
-    CleanedRun,
-    CleanResult,
-    DoctorResult,
-    Finding,
-    InitResult,
-    ListedCell,
-    ListResult,
-    LockedCell,
-    LockResult,
-    QualifyResult,
-    RenderResult,
-    ResolvedVersion,
-    RunResult,
-    ShellResult,
-    SuiteResult,
-    Violation,
-)
+from orchestrator.pipeline.events import Activity, CommandStarted, Event, Finding, Finished, Message, Reported, Warned
 from orchestrator.results.statuses import Status, Verdict
+
+if TYPE_CHECKING:
+    from orchestrator.pipeline.commands.listing import ListedCell, ListResult
+    from orchestrator.pipeline.results import (
+        BisectResult,
+        BuildResult,
+        Cause,
+        CellProblem,
+        CellResult,
+        CleanedRun,
+        CleanResult,
+        DoctorResult,
+        InitResult,
+        LockedCell,
+        LockResult,
+        QualifyResult,
+        RenderResult,
+        ResolvedVersion,
+        RunResult,
+        ShellResult,
+        SuiteResult,
+        Violation,
+    )
 
 __all__ = [
     "Activity",
@@ -72,3 +75,11 @@ __all__ = [
     "Violation",
     "Warned",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The result types are imported when they are first used, since that would be a tenth of the time of `list`."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = "commands.listing" if name in ("ListedCell", "ListResult") else "results"
+    return getattr(importlib.import_module(f"orchestrator.pipeline.{module}"), name)

@@ -1,11 +1,13 @@
 """The commands as methods. Each imports its work only when it is called, so that the others start quickly."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from orchestrator.errors import UsageError
 from orchestrator.pipeline import arguments
@@ -13,19 +15,21 @@ from orchestrator.pipeline.arguments import Names, Only, PathLike
 from orchestrator.pipeline.events import Listener
 from orchestrator.pipeline.perform import perform
 from orchestrator.pipeline.request import DEFAULT_SPEC, Request
-from orchestrator.pipeline.results import (
-    BisectResult,
-    BuildResult,
-    CleanResult,
-    DoctorResult,
-    InitResult,
-    ListResult,
-    LockResult,
-    QualifyResult,
-    RenderResult,
-    RunResult,
-    ShellResult,
-)
+
+if TYPE_CHECKING:
+    from orchestrator.pipeline.commands.listing import ListResult
+    from orchestrator.pipeline.results import (
+        BisectResult,
+        BuildResult,
+        CleanResult,
+        DoctorResult,
+        InitResult,
+        LockResult,
+        QualifyResult,
+        RenderResult,
+        RunResult,
+        ShellResult,
+    )
 
 Project = PathLike | Literal[False] | None
 

@@ -1,5 +1,7 @@
 """Prints each command's result, and gives its exit code. Only data goes to standard output."""
 
+from __future__ import annotations
+
 import json
 import shlex
 from collections.abc import Sequence

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from orchestrator.pipeline.results import Finding, RunResult
 from orchestrator.results.statuses import Status
 from orchestrator.support.operation import current_operation
 
 if TYPE_CHECKING:
+    from orchestrator.pipeline.results import RunResult
     from orchestrator.results.model import Outcome
 
 
@@ -48,7 +48,16 @@ class Finished:
 class Reported:
     """A run's reports are written. This also happens where an error, such as a full disk, then ends the call."""
 
-    result: RunResult
+    result: "RunResult"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that `doctor` has found out."""
+
+    level: Literal["ok", "note", "problem"]
+    subject: str
+    text: str
 
 
 @dataclass(frozen=True)

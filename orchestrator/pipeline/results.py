@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from orchestrator.pipeline.events import Finding
 from orchestrator.results.statuses import Status, Verdict
 
 if TYPE_CHECKING:
@@ -15,17 +16,6 @@ if TYPE_CHECKING:
 class InitResult:
     file: Path
     cell_count: int
-
-
-@dataclass(frozen=True)
-class ListedCell:
-    id: str
-    axes: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class ListResult:
-    cells: Sequence[ListedCell]
 
 
 @dataclass(frozen=True)
@@ -191,13 +181,6 @@ class ShellResult:
     exit_code: int
     stdout: str = ""
     stderr: str = ""
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["ok", "note", "problem"]
-    subject: str
-    text: str
 
 
 @dataclass(frozen=True)

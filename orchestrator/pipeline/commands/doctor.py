@@ -7,9 +7,9 @@ from orchestrator.backends.checks import Check, Remark, machine_check
 from orchestrator.backends.infrastructure import Infrastructure
 from orchestrator.backends.registry import most_demanding_backend, named_backend
 from orchestrator.errors import Interrupted, MlmatrixError
-from orchestrator.pipeline.events import Progress
+from orchestrator.pipeline.events import Finding, Progress
 from orchestrator.pipeline.request import DEFAULT_SPEC, Request
-from orchestrator.pipeline.results import DoctorResult, Finding
+from orchestrator.pipeline.results import DoctorResult
 from orchestrator.pipeline.specs import read_spec
 from orchestrator.spec.model import RunKeys
 from orchestrator.support import disk

@@ -1,13 +1,13 @@
 """Lists the selected cells. The resolver is imported only where the answer depends on it, since that is slow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.pipeline.events import Progress
 from orchestrator.pipeline.request import Request
-from orchestrator.pipeline.results import ListedCell, ListResult
 from orchestrator.pipeline.specs import read_selection, read_spec
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec
@@ -16,6 +16,17 @@ from orchestrator.spec.selection import Selection
 
 if TYPE_CHECKING:
     from orchestrator.resolve.locker import Locker
+
+
+@dataclass(frozen=True)
+class ListedCell:
+    id: str
+    axes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ListResult:
+    cells: Sequence[ListedCell]
 
 
 def list_cells(request: Request, progress: Progress) -> ListResult:
