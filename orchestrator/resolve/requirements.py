@@ -11,11 +11,11 @@ from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from orchestrator.resolve.projects import is_installable, pyproject_of
-from orchestrator.resolve.pyproject import read_tool_uv
+from orchestrator.resolve.groups import BadGroup, lines_of_group
+from orchestrator.resolve.projects import is_installable
 from orchestrator.resolve.sources import expand_variables, local_path, location
 from orchestrator.spec.document import decode
-from orchestrator.support.text import suggestion, without_logins
+from orchestrator.support.text import without_logins
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
@@ -84,9 +84,7 @@ class Requirements:
         elif name == "--editable":
             self._add(value, here, replace(kind, editable=True))
         elif name == "--group":
-            file, _, group = value.rpartition(":")
-            home = (here / file).parent.resolve() if file else self.group_home
-            self._group(home, group, (), replace(kind, group=(home, canonicalize_name(group))))
+            self._group(value, here, kind)
         elif name == "--require-hashes":
             self._file_needs_hashes = True
             self.all_need_hashes |= kind.constraint or not self._open
@@ -126,23 +124,16 @@ class Requirements:
                 pending = ""
         self._open.pop()
 
-    def _group(self, home: Path, name: str, parents: tuple[str, ...], kind: Line) -> None:
-        pyproject = pyproject_of(home)
-        groups = {str(canonicalize_name(key)): items for key, items in pyproject.get("dependency-groups", {}).items()}
-        if more := read_tool_uv(pyproject.get("tool", {}).get("uv"), home / "pyproject.toml").dev_dependencies:
-            groups["dev"] = [*groups.get("dev", []), *more]
-        name = canonicalize_name(name)
-        if name not in groups:
-            raise BadRequirement(
-                f'{home / "pyproject.toml"} has no dependency group "{name}".{suggestion(name, groups)}'
-            )
-        if name in parents:
-            raise BadRequirement(f'the dependency group "{name}" includes itself.')
-        for item in groups[name]:
-            if isinstance(item, str):
-                self._add(item, home, kind)
-            else:
-                self._group(home, item.get("include-group", ""), (*parents, name), kind)
+    def _group(self, value: str, here: Path, kind: Line) -> None:
+        """Adds a dependency group, which `value` names as NAME or FILE:NAME."""
+        file, _, name = value.rpartition(":")
+        home = (here / file).parent.resolve() if file else self.group_home
+        try:
+            lines = lines_of_group(home, name)
+        except BadGroup as error:
+            raise BadRequirement(str(error)) from None
+        for line in lines:
+            self._add(line, home, replace(kind, group=(home, canonicalize_name(name))))
 
 
 def _parse_hash(text: str) -> str:
