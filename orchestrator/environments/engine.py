@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from orchestrator.environments.images.logins import HELPER_ADVICE, missing_credential_helper
 from orchestrator.errors import CellError
 from orchestrator.spec.axes import canonical
 from orchestrator.support import processes
@@ -34,6 +35,7 @@ class EngineError(CellError):
 @contextmanager
 def _translated(what: str, reason: str = "image") -> Iterator[None]:
     """Timeouts and lost connections come from requests and urllib3, and not from the SDK."""
+    import docker.credentials
     import docker.errors
     import requests
     import urllib3
@@ -42,8 +44,17 @@ def _translated(what: str, reason: str = "image") -> Iterator[None]:
         yield
     except docker.errors.APIError as error:
         raise EngineError(reason, f"the engine could not {what}: {error.explanation}", error.status_code) from None
+    except docker.credentials.StoreError as error:
+        raise EngineError(reason, f"the engine could not {what}: {error}. {HELPER_ADVICE}") from None
     except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise EngineError(reason, f"the engine could not {what}: {error}. Is it still running?") from None
+
+
+def _check_credential_helpers(host: str | None = None) -> None:
+    import docker.credentials
+
+    if problem := missing_credential_helper(host):
+        raise docker.credentials.StoreError(problem)
 
 
 def _follow(events: Iterable[dict[str, Any]], what: str) -> list[dict[str, Any]]:
@@ -109,8 +120,11 @@ class Engine:
             self._api.remove_image(name)
 
     def pull(self, name: str, arch: str) -> None:
+        import docker.auth
+
         what = f"pull {name}"
         with _translated(what):
+            _check_credential_helpers(docker.auth.resolve_repository_name(name)[0])
             options = {"stream": True, "decode": True, "platform": f"linux/{docker_arch(arch)}"}
             interruptible(lambda: _follow(self._api.pull(name, **options), what))
 
@@ -142,6 +156,7 @@ class Engine:
         }
         options.update(source if with_context else {"fileobj": io.BytesIO(dockerfile.read_bytes())})
         with _translated(what):
+            _check_credential_helpers()
             interruptible(lambda: _follow(self._api.build(decode=True, **options), what))
         return None
 
