@@ -6,9 +6,8 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -57,15 +56,27 @@ def _check_credential_helpers(host: str | None = None) -> None:
         raise docker.credentials.StoreError(problem)
 
 
-def _follow(events: Iterable[dict[str, Any]], what: str) -> list[dict[str, Any]]:
-    """A pull, build or load reports its failure inside a stream that began with 200."""
-    seen: list[dict[str, Any]] = []
-    for event in events:
-        if problem := event.get("errorDetail", {}).get("message") or event.get("error"):
-            output = last_lines("".join(each.get("stream", "") for each in seen))
-            raise EngineError("image", f"the engine could not {what}: {problem}\n{output}".strip())
-        seen.append(event)
-    return seen
+def _follow(events: Generator[dict[str, Any], None, None], what: str) -> None:
+    """Reads the events of a pull, build or load, which reports its failure inside a stream that began with 200.
+
+    On a stop the stream is closed, which makes the engine give up the work.
+    """
+    output: list[str] = []
+    with closing(events):
+        for event in events:
+            check_stop()
+            if problem := event.get("errorDetail", {}).get("message") or event.get("error"):
+                detail = f"the engine could not {what}: {problem}\n{last_lines(''.join(output))}"
+                raise EngineError("image", detail.strip())
+            output.append(event.get("stream", ""))
+
+
+def _api_version() -> str:
+    """Asks the engine, with a timeout far shorter than its real work needs."""
+    import docker
+
+    with closing(docker.from_env(timeout=10)) as client:
+        return str(client.api.api_version)
 
 
 def docker_arch(arch: str) -> str:
@@ -75,6 +86,7 @@ def docker_arch(arch: str) -> str:
 class Engine:
     def __init__(self, api: Any) -> None:
         self._api = api
+        self._info: dict[str, Any] | None = None
 
     def close(self) -> None:
         self._api.close()
@@ -85,13 +97,16 @@ class Engine:
         import docker
 
         with _translated("be reached"):
-            probe = interruptible(lambda: docker.from_env(timeout=10))
-            return cls(docker.from_env(version=probe.api.api_version, timeout=600, max_pool_size=256).api)
+            version = interruptible(_api_version)
+            return cls(docker.from_env(version=version, timeout=600, max_pool_size=256).api)
 
-    @cached_property
+    @property
     def info(self) -> dict[str, Any]:
-        with _translated("describe itself"):
-            return dict(self._api.info())
+        # Python 3.11's cached_property has one lock for all instances, so one hung engine would hold up every call.
+        if self._info is None:
+            with _translated("describe itself"):
+                self._info = dict(self._api.info())
+        return self._info
 
     @property
     def arch(self) -> str:
@@ -133,8 +148,8 @@ class Engine:
             interruptible(lambda: _follow(self._api.load_image(filter(None, archive)), "load the image"))
 
     def save(self, name: str, target: Path) -> None:
-        with _translated(f"export {name}"), target.open("wb") as sink:
-            for chunk in self._api.get_image(name):
+        with _translated(f"export {name}"), target.open("wb") as sink, closing(self._api.get_image(name)) as chunks:
+            for chunk in chunks:
                 check_stop()
                 sink.write(chunk)
 

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
@@ -58,8 +57,11 @@ class Builder:
         self.cache, self.listing, self.unpacked = cache, listing, unpacked
         self._once = Once()
 
-    @cached_property
+    @property
     def host(self) -> HostWorkshop:
+        return self._once("host", self._describe_host)
+
+    def _describe_host(self) -> HostWorkshop:
         facts = pythons.describe(sys.executable)
         assert facts is not None
         return HostWorkshop(self.cache, facts)
