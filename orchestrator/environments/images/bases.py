@@ -6,6 +6,7 @@ import json
 import re
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,10 @@ class Bases:
     ) -> None:
         self.folder, self.layers, self.engine, self.registry = folder, layers, engine, registry
         self._once = Once()
+        self._connections = ExitStack()
+
+    def close(self) -> None:
+        self._connections.close()
 
     def needed_engine(self, purpose: str) -> Engine:
         engine = self.engine()
@@ -136,10 +141,12 @@ class Bases:
         return Base(named, arch, details["Config"], tuple(details["RootFS"]["Layers"]), details["Id"], near)
 
     def _repository(self, name: ImageName) -> Repository:
-        same = self.registry is not None and self.registry.host == name.host and self.registry.plain_http
-        return self._once(
-            name.name, lambda: Repository(ImageName(name.host, name.repository, plain_http=same or name.plain_http))
-        )
+        def connect() -> Repository:
+            is_own_plain = self.registry is not None and self.registry.host == name.host and self.registry.plain_http
+            address = ImageName(name.host, name.repository, plain_http=is_own_plain or name.plain_http)
+            return self._connections.enter_context(closing(Repository(address)))
+
+        return self._once(name.name, connect)
 
     def _in_registry(self, name: ImageName, arch: str) -> Base:
         repository = self._repository(name)

@@ -50,6 +50,9 @@ class Images:
         self._to_registry = ToRegistry(repository, self.bases, contents.pool) if repository else None
         self._to_engine = ToEngine(slug(contents.spec.name) or "mlmatrix", self.bases) if into_engine else None
         self._once = Once()
+        contents.resources.callback(self.bases.close)
+        if self._to_registry:
+            contents.resources.callback(self._to_registry.repository.close)
 
     def target_of(self, settings: Settings) -> Target:
         cell, image = settings.cell, settings.keys.image

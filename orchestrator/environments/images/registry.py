@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import json
 import re
 import socket
@@ -17,7 +18,7 @@ from orchestrator.environments.images.names import DOCKER_HUB, ImageName
 from orchestrator.errors import CellError
 from orchestrator.support.files import atomic_file
 from orchestrator.support.once import Once
-from orchestrator.support.operation import interruptible, pause
+from orchestrator.support.operation import check_stop, interruptible, pause
 from orchestrator.support.text import without_logins
 
 if TYPE_CHECKING:
@@ -36,6 +37,14 @@ def sha256_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
+class _Upload(io.FileIO):
+    """A file whose upload ends when the operation is stopped."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        check_stop()
+        return super().read(size)
+
+
 class Repository:
     def __init__(self, name: ImageName, *, push: bool = False) -> None:
         import requests
@@ -51,6 +60,9 @@ class Repository:
         self._authorization = ""
         self._is_plain: bool | None = None  # known once a registry on loopback has answered
         self._once = Once()
+
+    def close(self) -> None:
+        self._session.close()
 
     def manifest(self, version: str) -> tuple[str, dict[str, Any]] | None:
         """Its digest and content."""
@@ -77,6 +89,7 @@ class Repository:
             seen = hashlib.sha256()
             with self._request("GET", f"blobs/{digest}", (200,), stream=True) as response, atomic_file(target) as sink:
                 for chunk in response.iter_content(1 << 20):
+                    check_stop()
                     seen.update(chunk)
                     sink.write(chunk)
                 if f"sha256:{seen.hexdigest()}" != digest:
@@ -153,7 +166,7 @@ class Repository:
             return request
 
         with ExitStack() as stack:
-            data = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
+            data = stack.enter_context(_Upload(body)) if isinstance(body, Path) else body
             return self._session.request(
                 method, url, data=data, auth=authorize, verify=self._verify, timeout=_TIMEOUT, **options
             )

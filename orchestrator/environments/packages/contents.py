@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
@@ -56,6 +57,7 @@ class Contents:
         self.store, self.listing, self.pythons = Store(cache), Listing(), Pythons()
         self.builder = Builder(cache, self.listing, self._unpacked)
         self.pool = ThreadPool(cpu_count() + 2, "wheels")  # its work never waits for other work in it
+        self.resources = ExitStack()  # the builders' connections, which are closed with it
         self._once = Once()
         self._own = {spec.folder / spec.path.name, spec.folder / spec.lock_path.name, spec.durations_path, cache.root}
         self._snapshots = Snapshots(cache)
@@ -104,6 +106,7 @@ class Contents:
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)
         self._snapshots.close()
+        self.resources.close()
 
     def locals_of(self, locked: Locked) -> list[Local]:
         """An existing environment keeps its own copy of a local package."""
