@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Literal, NamedTuple
 
 from orchestrator.backends.infrastructure import Infrastructure
@@ -74,6 +75,6 @@ def _look_at_registry(registry: str | None, spec_name: str) -> Iterator[Remark]:
         advice = "Pass --registry, or set `registry` in the spec."
         yield "problem", f"none is named, and the kubernetes back end needs one. {advice}"
         return
-    repository = Repository(repository_for(registry, spec_name), push=True)
-    repository.try_push()
+    with closing(Repository(repository_for(registry, spec_name), push=True)) as repository:
+        repository.try_push()
     yield "ok", f"{repository.name.name} takes pushes"
