@@ -74,33 +74,45 @@ def download(url: str, index: Index, sources: Sources, target: Path) -> None:
                 sink.write(chunk)
 
 
+def _login_for(url: str, index: Index) -> tuple[str, str] | None:
+    """Returns the index's login, unless the URL leads to another server."""
+    home, wanted = urlsplit(index.url), urlsplit(url)
+    if (home.scheme, home.hostname, home.port) != (wanted.scheme, wanted.hostname, wanted.port):
+        return None
+    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', (index.name or '').upper())}_"
+    user = unquote(home.username or "") or os.environ.get(prefix + "USERNAME", "")
+    password = unquote(home.password or "") or os.environ.get(prefix + "PASSWORD", "")
+    return (user, password) if user or password else None
+
+
+def _is_trusted_host(url: str, sources: Sources) -> bool:
+    parts, trusted = urlsplit(url), set(sources.transport.get("allow-insecure-host", []))
+    return parts.hostname in trusted or f"{parts.hostname}:{parts.port}" in trusted
+
+
 @contextmanager
 def _get(url: str, index: Index, sources: Sources) -> Iterator[Any]:
     import requests
     import urllib3
 
-    home, wanted = urlsplit(index.url), urlsplit(url)
-    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', (index.name or '').upper())}_"
-    user = unquote(home.username or "") or os.environ.get(prefix + "USERNAME", "")
-    password = unquote(home.password or "") or os.environ.get(prefix + "PASSWORD", "")
-    is_home = (home.scheme, home.hostname, home.port) == (wanted.scheme, wanted.hostname, wanted.port)
-    trusted = {wanted.hostname, f"{wanted.hostname}:{wanted.port}"} & set(
-        sources.transport.get("allow-insecure-host", [])
-    )
+    from orchestrator.resolve.insecure import TrustedHostAdapter
+
     variables = {**sources.certificates, **os.environ}
     try:
         if sources.transport.get("offline") or os.environ.get("UV_OFFLINE", "").lower() in ("1", "true"):
             raise requests.ConnectionError("uv is set to work offline")
-        with requests.get(
-            url,
-            headers={"Accept": _ACCEPT},
-            auth=(user, password) if is_home and (user or password) else None,
-            verify=False if trusted else variables.get("SSL_CERT_FILE") or True,
-            cert=variables.get("SSL_CLIENT_CERT"),
-            timeout=(10, 60),
-            stream=True,
-        ) as response:
-            yield response
+        with requests.Session() as session:
+            session.mount("https://", TrustedHostAdapter())
+            with session.get(
+                url,
+                headers={"Accept": _ACCEPT},
+                auth=_login_for(url, index),
+                verify=False if _is_trusted_host(url, sources) else variables.get("SSL_CERT_FILE") or True,
+                cert=variables.get("SSL_CLIENT_CERT"),
+                timeout=(10, 60),
+                stream=True,
+            ) as response:
+                yield response
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         cause = f"it answered {error.response.status_code}" if isinstance(error, requests.HTTPError) else str(error)
         raise CellError(
