@@ -92,7 +92,10 @@ class Cache:
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
         """Runs share the cache. Pruning needs it `alone`, and raises BlockingIOError while any run has it."""
         with self._lock_file("in-use") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            if alone:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            else:
+                _wait_for_lock(file, fcntl.LOCK_SH)
             yield
 
     def prune(self, unused_since: float) -> int:
@@ -122,7 +125,7 @@ class Cache:
         for number in itertools.count():
             name = f"mlmatrix-{key[:16]}_{number}"  # short, since it goes into shebangs
             with self._lock_file(name) as file:
-                if _try_lock(file):
+                if _try_lock(file, fcntl.LOCK_EX):
                     folder = self.folder("venvs") / name
                     self._make_folder(folder)
                     folder.touch()  # `clean` goes by the time of last use
@@ -133,8 +136,7 @@ class Cache:
     def exclusive(self, key: str) -> Iterator[None]:
         """Keeps other threads and processes from making the same entry at the same time."""
         with self._lock_file(key) as file:
-            while not _try_lock(file):
-                pause(0.02)
+            _wait_for_lock(file, fcntl.LOCK_EX)
             yield
 
 
@@ -151,9 +153,15 @@ def _note_of(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.json")
 
 
-def _try_lock(file: IO[str]) -> bool:
+def _wait_for_lock(file: IO[str], mode: int) -> None:
+    """Polls, since a blocking flock would not notice a stop."""
+    while not _try_lock(file, mode):
+        pause(0.02)
+
+
+def _try_lock(file: IO[str], mode: int) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import stat
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,10 +12,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from orchestrator.support.disk import FULL
-
-# Held while thousands of files are visited. Threads that do so side by side pass the GIL on at every system call,
-# which takes several times as long as taking turns.
-MANY_FILES = threading.RLock()
 
 
 def digest_of(*values: Any) -> str:

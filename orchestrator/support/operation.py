@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, TypeVar
 
 from orchestrator.errors import Interrupted
@@ -24,6 +24,7 @@ class Operation:
         """`cancel` belongs to the caller, who may share it among operations. It is read and never set."""
         self._cancel, self._stop = cancel or threading.Event(), threading.Event()
         self.warn = warn
+        self.many_files_lock = threading.RLock()
 
     @property
     def is_cancelled(self) -> bool:
@@ -70,6 +71,15 @@ def pause(seconds: float) -> None:
     while not is_stopping() and (left := wake_at - time.monotonic()) > 0:
         time.sleep(min(left, POLL_SECONDS))
     check_stop()
+
+
+def many_files_lock() -> AbstractContextManager[object]:
+    """Returns the lock that this operation's threads hold while they visit thousands of files.
+
+    Threads that do so side by side pass the GIL on at every system call, which takes several times as long as taking
+    turns. Each operation has its own, so that none has to wait for another before it can stop.
+    """
+    return current_operation().many_files_lock
 
 
 def start_thread(work: Callable[[], object]) -> threading.Thread:

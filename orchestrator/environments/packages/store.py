@@ -18,7 +18,8 @@ from orchestrator.environments.entries import EPOCH, Entry, is_shared, mode_of
 from orchestrator.environments.packages.workshops import ToolCall, ToolFailed, Workshop
 from orchestrator.errors import CellError
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import MANY_FILES, remove
+from orchestrator.support.files import remove
+from orchestrator.support.operation import many_files_lock
 
 # uv writes the second form where the path of its Python is long or holds a space.
 _UV_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*python.*\n")
@@ -63,7 +64,7 @@ class Tree:
 def _stats_of(folder: Path, files: FileList) -> list[os.stat_result] | None:
     """None unless each file has the size, the time and the mode that the index has."""
     stats = []
-    with MANY_FILES, suppress(OSError), _opened(folder) as descriptor:
+    with many_files_lock(), suppress(OSError), _opened(folder) as descriptor:
         for path, size, executable in files:
             stat = os.stat(path, dir_fd=descriptor)
             if (stat.st_size, stat.st_mtime, stat.st_mode & 0o7777) != (size, EPOCH, mode_of(executable)):
@@ -162,7 +163,7 @@ class Store:
         files = tuple(map(tuple, index["files"]))
         stats = _stats_of(folder, files)
         touched = [number for number, stat in enumerate(stats or ()) if stat.st_ctime_ns > index["checked"]]
-        with MANY_FILES:
+        with many_files_lock():
             is_altered = any(_checksum(f"{folder}/{files[n][0]}") != index["checksums"][n] for n in touched)
         if stats is None or is_altered:
             self.cache.discard(folder)
@@ -177,7 +178,7 @@ class Store:
             (scratch / "tree").mkdir()
             make(scratch / "tree")
             (scratch / "tree").rename(folder)
-        with MANY_FILES:
+        with many_files_lock():
             files = _sealed(folder)
             stats = [os.stat(f"{folder}/{path}") for path, _, _ in files]
             checksums = [_checksum(f"{folder}/{path}") for path, _, _ in files]

@@ -1,7 +1,7 @@
 """Makes a .git folder for a copy of a checkout: its commit, branch, tags and index, and none of its logins or hooks."""
 
 import re
-import subprocess
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +9,8 @@ from pathlib import Path
 from orchestrator.environments.entries import Entry, folders_of, under, write_folder
 from orchestrator.environments.sources.selection import git, without_git_places
 from orchestrator.errors import UsageError
+from orchestrator.support import processes
 from orchestrator.support.files import digest_of
-from orchestrator.support.operation import interruptible
 
 _SUBMODULE = "160000"
 _KEPT_SETTINGS = r"^(core\.(autocrlf|eol|filemode)|remote\..*\.url)$"
@@ -152,13 +152,13 @@ def _feed(folder: Path, arguments: list[str], text: str) -> str:
     """Runs git with `text` as its input, and with none of the user's settings that would add to an index."""
     plain = ("core.splitIndex", "core.fsmonitor", "core.untrackedCache", "core.ignoreStat", "index.skipHash")
     command = ["git", "-C", str(folder), *(word for key in plain for word in ("-c", f"{key}=false")), *arguments]
-    result = interruptible(
-        lambda: subprocess.run(command, input=_bytes(text), capture_output=True, env=without_git_places())
-    )
+    with tempfile.TemporaryFile() as file:
+        file.write(_bytes(text))
+        file.seek(0)
+        result = processes.run(command, env=without_git_places(), stdin=file)
     if result.returncode:
-        said = result.stderr.decode(errors="replace").strip()
-        raise UsageError(f"git cannot copy the checkout: {said}\nCheck it with `git fsck`.")
-    return result.stdout.decode()
+        raise UsageError(f"git cannot copy the checkout: {result.stderr.strip()}\nCheck it with `git fsck`.")
+    return result.stdout
 
 
 def _items(output: str | None) -> list[str]:

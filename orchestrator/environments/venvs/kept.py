@@ -11,7 +11,8 @@ from pathlib import Path
 
 from orchestrator.environments.entries import Entry, folders_of, is_shared, write_folder
 from orchestrator.support.cache import report_damage
-from orchestrator.support.files import MANY_FILES, read_json, remove_tree
+from orchestrator.support.files import read_json, remove_tree
+from orchestrator.support.operation import many_files_lock
 
 Keeps = Callable[[os.DirEntry[str], Entry], bool]
 
@@ -27,7 +28,7 @@ class KeptFolder:
         self._folders: set[str] = set()
 
     def fill(self, entries: Sequence[Entry]) -> None:
-        with MANY_FILES:
+        with many_files_lock():
             self._files, self._folders = {entry.path: entry for entry in entries}, folders_of(entries)
             stamps = read_json(self.root / _STAMPS)
             is_damaged = not isinstance(stamps, dict) and os.path.lexists(self.root / _STAMPS)
@@ -52,7 +53,7 @@ class KeptFolder:
 
     def tidy(self) -> None:
         """Removes what the task has added, which may be large or secret."""
-        with MANY_FILES:
+        with many_files_lock():
             self._sweep(lambda *_: True)
 
     def _sweep(self, keeps: Keeps) -> set[str]:
