@@ -10,8 +10,7 @@ from collections.abc import Iterable
 import platformdirs
 
 from orchestrator.environments.sources.selection import RUN_MARKER
-from orchestrator.support.files import MANY_FILES
-from orchestrator.support.operation import check_stop
+from orchestrator.support.operation import check_stop, many_files_lock
 
 _CHANGED_BY_USE = ("__pycache__", ".git", ".mlmatrix")
 
@@ -23,7 +22,7 @@ class TooManyFiles(Exception):
 def stamp_of_files(roots: Iterable[str], limit: int) -> str:
     """From the name, mode, size and times of each file below these paths. Links are followed."""
     digest, waiting, visited = hashlib.sha256(), sorted(roots), set()
-    with MANY_FILES:
+    with many_files_lock():
         while waiting:
             path = waiting.pop()
             try:
