@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -143,7 +143,7 @@ def _entry(platform: str, keys: dict[str, Any]) -> LockEntry:
     return LockEntry(platform, keys["input"], tuple(keys["cells"]), lock)
 
 
-@cache  # most entries have the same packages
+@lru_cache(maxsize=8192)  # most entries have the same packages
 def _package(line: str) -> Package:
     pin, file, digest, *url = line.split()
     name, version = pin.split("==")

@@ -27,7 +27,7 @@ _TRANSPORT_KEYS = (
 
 @cache
 def public_index() -> str:
-    """The index that uv uses where nothing names one."""
+    """Returns uv's built-in default index. No setting changes it, so one answer serves the whole process."""
     command = ["pip", "compile", os.devnull, "--no-config", "--offline", "--no-header", "--emit-index-url"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
     output = processes.run([find_uv_bin(), *command, "--no-cache", f"--python={sys.executable}"], env=env)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -32,7 +32,7 @@ _KEPT_VARIABLES = (
 )
 
 
-_shared_package = cache(Package)  # most cells have the same packages
+_shared_package = lru_cache(maxsize=8192)(Package)  # most cells have the same packages
 
 
 class UvFailed(Exception):
