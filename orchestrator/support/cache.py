@@ -39,47 +39,47 @@ class Cache:
         path.mkdir(parents=True, exist_ok=True)
 
     def entry(self, kind: str, key: str) -> Path:
-        """The place of an entry. Its note is beside it, and says what it should hold."""
+        """Returns the path of an entry. Its record, a JSON file beside it, says what the entry should hold."""
         return self.folder(kind) / f"{key}-{FORMAT}"
 
     def discard(self, path: Path) -> None:
-        """Names a damaged entry and removes it, with its note."""
+        """Warns of a damaged entry and removes it, with its record."""
         report_damage(path)
-        remove(_note_of(path))
+        remove(_record_path(path))
         remove(path)
 
-    def write_note(self, entry: Path, value: Any) -> None:
+    def write_record(self, entry: Path, value: Any) -> None:
         """Stores JSON-like values about an entry, with a checksum."""
-        write_text(_note_of(entry), json.dumps({"value": value, "checksum": digest_of(entry.name, value)}))
+        write_text(_record_path(entry), json.dumps({"value": value, "checksum": digest_of(entry.name, value)}))
 
-    def read_note(self, entry: Path) -> Any:
-        """What `write_note` stored, or None. A damaged note is named and removed."""
-        path = _note_of(entry)
+    def read_record(self, entry: Path) -> Any:
+        """Returns what `write_record` stored, or None. A damaged record is reported and removed."""
+        path = _record_path(entry)
         if not os.path.lexists(path):
             return None
-        note = read_json(path)
-        if isinstance(note, dict) and note.get("checksum") == digest_of(entry.name, note.get("value")):
+        record = read_json(path)
+        if isinstance(record, dict) and record.get("checksum") == digest_of(entry.name, record.get("value")):
             os.utime(path)  # `clean` goes by the time of last use
-            return note["value"]
+            return record["value"]
         report_damage(path)
         remove(path)
         return None
 
     def file_digest(self, path: Path) -> str:
-        """The SHA-256 of a large file, which is read again only once it has been touched."""
+        """Returns the SHA-256 of a large file, which is read again only once it has been touched."""
         entry, stamp = self._entry_for_digest(path), _stamp_of(path)
-        note = self.read_note(entry)
-        if not note or note["stamp"] != stamp:
-            note = {"stamp": stamp, "sha256": file_digest(path)}
-            self.write_note(entry, note)
-        return str(note["sha256"])
+        record = self.read_record(entry)
+        if not record or record["stamp"] != stamp:
+            record = {"stamp": stamp, "sha256": file_digest(path)}
+            self.write_record(entry, record)
+        return str(record["sha256"])
 
-    def note_digest(self, path: Path, sha256: str) -> None:
+    def record_digest(self, path: Path, sha256: str) -> None:
         """Spares `file_digest` the reading of a file that has just been written."""
-        self.write_note(self._entry_for_digest(path), {"stamp": _stamp_of(path), "sha256": sha256})
+        self.write_record(self._entry_for_digest(path), {"stamp": _stamp_of(path), "sha256": sha256})
 
     def _entry_for_digest(self, path: Path) -> Path:
-        """A blob's own note also tells `prune` when it was last used."""
+        """Returns the entry that records a file's digest. A blob is its own, which tells `prune` when it was used."""
         return path if path.parent == self.root / "blobs" else self.entry("digests", digest_of(path))
 
     def _lock_file(self, name: str) -> IO[str]:
@@ -90,7 +90,7 @@ class Cache:
 
     @contextmanager
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
-        """Runs share the cache. Pruning needs it `alone`, and raises BlockingIOError while any run has it."""
+        """Marks the cache as in use. Pruning needs it `alone`, and gets BlockingIOError while any run has it."""
         with self._lock_file("in-use") as file:
             if alone:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -99,12 +99,14 @@ class Cache:
             yield
 
     def prune(self, unused_since: float) -> int:
-        """Returns the bytes freed. Only entries named as mlmatrix names them are touched."""
+        """Removes the entries that were last used before a time, and returns the bytes freed.
+
+        Only entries named as mlmatrix names them are touched.
+        """
         freed = 0
         for kind in _KINDS:
-            for path in sorted(self.folder(kind).iterdir()):  # an entry comes before its note
-                index = _note_of(path)
-                if _ENTRY.match(path.name) and (index if index.exists() else path).stat().st_mtime < unused_since:
+            for path in sorted(self.folder(kind).iterdir()):  # an entry comes before its record
+                if _ENTRY.match(path.name) and _last_used(path) < unused_since:
                     stats = (file.lstat() for file in (path, *path.rglob("*")))
                     freed += sum(stat.st_size for stat in stats if stat.st_nlink == 1)
                     remove(path)
@@ -112,7 +114,7 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder on the cache's file system, so that results can be renamed or linked into place."""
+        """Yields a temporary folder on the cache's file system, so that results can be renamed or linked into place."""
         path = Path(tempfile.mkdtemp(prefix="mlmatrix-", dir=self.folder("scratch")))
         try:
             yield path
@@ -121,7 +123,7 @@ class Cache:
 
     @contextmanager
     def borrowed(self, key: str) -> Iterator[tuple[Path, int]]:
-        """The first folder for this key that nobody else has, and the descriptor whose lock holds it."""
+        """Yields the first folder for this key that nobody else has, and the descriptor whose lock holds it."""
         for number in itertools.count():
             name = f"mlmatrix-{key[:16]}_{number}"  # short, since it goes into shebangs
             with self._lock_file(name) as file:
@@ -149,8 +151,13 @@ def _stamp_of(path: Path) -> list[int]:
     return [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
-def _note_of(entry: Path) -> Path:
+def _record_path(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.json")
+
+
+def _last_used(entry: Path) -> float:
+    record = _record_path(entry)
+    return (record if record.exists() else entry).stat().st_mtime
 
 
 def _wait_for_lock(file: IO[str], mode: int) -> None:

@@ -220,7 +220,7 @@ class Bases:
         entry = self.layers.cache.entry("bases", key)
 
         def find() -> Facts:
-            if known := self.layers.cache.read_note(entry):
+            if known := self.layers.cache.read_record(entry):
                 return dict(known)
             facts = self._ask(base, names) if base.engine_id else self._scan(base, names)
             if not facts:
@@ -228,7 +228,7 @@ class Bases:
                     "no-interpreter",
                     f"{base.name} has no Python 3.7 or newer on its PATH. Choose an image that has one.",
                 )
-            self.layers.cache.write_note(entry, facts)
+            self.layers.cache.write_record(entry, facts)
             return dict(facts)
 
         return self._once(key, find)

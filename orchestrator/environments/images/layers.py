@@ -50,27 +50,27 @@ class Layers:
             self.cache.discard(path)
             return False
 
-    def _index(self, key: str) -> Path:
+    def _entry(self, key: str) -> Path:
         return self.cache.entry("layers", digest_of(key))
 
     def remember(self, key: str, layer_keys: list[str], scripts: list[str]) -> None:
-        """Notes under one key which layers a lock gives, and the scripts in them."""
-        self.cache.write_note(self._index(key), {"layers": layer_keys, "scripts": scripts})
+        """Records under one key which layers a lock gives, and the scripts in them."""
+        self.cache.write_record(self._entry(key), {"layers": layer_keys, "scripts": scripts})
 
     def recall(self, key: str) -> tuple[list[Layer], list[str]] | None:
-        """What was remembered, if the cache still has all of it."""
-        note = self.cache.read_note(self._index(key))
-        if note is None:
+        """Returns what `remember` stored, if the cache still has all of it."""
+        record = self.cache.read_record(self._entry(key))
+        if record is None:
             return None
-        layers = [self._once(("known", part), partial(self.known, part)) for part in note["layers"]]
-        return (list(filter(None, layers)), note["scripts"]) if all(layers) else None
+        layers = [self._once(("known", part), partial(self.known, part)) for part in record["layers"]]
+        return (list(filter(None, layers)), record["scripts"]) if all(layers) else None
 
     def known(self, key: str) -> Layer | None:
-        note = self.cache.read_note(self._index(key))
-        return Layer(**note) if note and self.has(note["digest"]) else None
+        record = self.cache.read_record(self._entry(key))
+        return Layer(**record) if record and self.has(record["digest"]) else None
 
     def layer(self, key: str, tar: Callable[[], Iterable[bytes]]) -> Layer:
-        """`key` stands for the content. `tar` is called only where the cache lacks it."""
+        """Returns the layer whose content `key` stands for. `tar` is called only where the cache lacks it."""
         return self._once(key, lambda: self._known_or_made(key, tar))
 
     def _known_or_made(self, key: str, tar: Callable[[], Iterable[bytes]]) -> Layer:
@@ -78,7 +78,7 @@ class Layers:
             layer = self.known(key)
             if layer is None:
                 layer = self._compress(tar())
-                self.cache.write_note(self._index(key), asdict(layer))
+                self.cache.write_record(self._entry(key), asdict(layer))
             return layer
 
     def _compress(self, chunks: Iterable[bytes]) -> Layer:
@@ -103,7 +103,7 @@ class Layers:
                 layer = Layer(f"sha256:{packed.hexdigest()}", f"sha256:{plain.hexdigest()}", blob.tell())
             if not self.has(layer.digest):
                 (scratch / "blob").replace(self.blob(layer.digest))
-                self.cache.note_digest(self.blob(layer.digest), packed.hexdigest())
+                self.cache.record_digest(self.blob(layer.digest), packed.hexdigest())
         return layer
 
 

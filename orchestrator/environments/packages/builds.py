@@ -137,7 +137,7 @@ class Builder:
 
         def ensure() -> Path:
             with self.cache.exclusive(key):
-                known = self.cache.read_note(folder)
+                known = self.cache.read_record(folder)
                 if known is not None and known != _digests_in(folder):
                     self.cache.discard(folder)
                     known = None
@@ -147,7 +147,7 @@ class Builder:
                         make(scratch / "out")
                         (scratch / "out").rename(folder)
                     if _holds_result(folder):
-                        self.cache.write_note(folder, _digests_in(folder))
+                        self.cache.write_record(folder, _digests_in(folder))
             return folder
 
         return self._once(key, ensure)
@@ -229,7 +229,7 @@ class Builder:
         """Remembered for a week, so that a change to the project's source needs no index."""
         places = [index.url for index in request.sources.indexes]
         entry = self.cache.entry("builds", digest_of(request.digest, astuple(request.target), places))
-        known = self.cache.read_note(entry)
+        known = self.cache.read_record(entry)
         if known and time.time() - known["time"] < BUILD_TOOLS_KEPT_SECONDS:
             return [Package(*fields) for fields in known["packages"]]
         lock = solve(request, self.listing)
@@ -237,7 +237,7 @@ class Builder:
             lock = solve(replace(request, constraints=()), self.listing)
         if lock.infeasible:
             raise CellError("install", f"the build requirements cannot be installed: {lock.infeasible}")
-        self.cache.write_note(entry, {"time": time.time(), "packages": list(map(astuple, lock.packages))})
+        self.cache.write_record(entry, {"time": time.time(), "packages": list(map(astuple, lock.packages))})
         return list(lock.packages)
 
 

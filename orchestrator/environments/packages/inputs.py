@@ -129,17 +129,17 @@ class BuildInputs:
         own, cache = project.own, self.snapshots.cache
         names = sorted([*project.optional, *(entry.path for entry in own.entries)])
         entry = cache.entry("builds", digest_of("trace", own.folder, names, metadata_only))
-        note = cache.read_note(entry)
-        if note and note["steering"] == self._digests(project, note["steering"]):
-            return Trace(frozenset(note["read"]), frozenset(), note["started_program"])
+        record = cache.read_record(entry)
+        if record and record["steering"] == self._digests(project, record["steering"]):
+            return Trace(frozenset(record["read"]), frozenset(), record["started_program"])
         trace = self._watch(project, request, metadata_only=metadata_only)
         if trace.failed:  # it may yet build in a cell's image, or once an index answers
             return trace
         read = trace.read.intersection(names)
         steering = {path for path in read if not path.endswith(".py") or path in trace.ran}
         steering.update({"pyproject.toml", *own.scripts}.intersection(names))
-        note = {"read": sorted(read), "started_program": trace.started_program}
-        cache.write_note(entry, {**note, "steering": self._digests(project, steering)})
+        record = {"read": sorted(read), "started_program": trace.started_program}
+        cache.write_record(entry, {**record, "steering": self._digests(project, steering)})
         return trace
 
     def _digests(self, project: _Project, paths: Collection[str]) -> dict[str, str]:

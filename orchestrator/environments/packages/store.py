@@ -62,7 +62,7 @@ class Tree:
 
 
 def _stats_of(folder: Path, files: FileList) -> list[os.stat_result] | None:
-    """None unless each file has the size, the time and the mode that the index has."""
+    """None unless each file has the size, the time and the mode that were recorded."""
     stats = []
     with many_files_lock(), suppress(OSError), _opened(folder) as descriptor:
         for path, size, executable in files:
@@ -92,7 +92,7 @@ def _opened(folder: Path) -> Iterator[int]:
 
 
 class Store:
-    """Checks each tree against its index once, when a run first asks for it."""
+    """Checks each tree against its record once, when a run first asks for it."""
 
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
@@ -157,19 +157,19 @@ class Store:
     def _stored(self, name: str, key: str) -> Tree | None:
         """Reads only the files that were touched since the last check, as all are in a cache that CI has restored."""
         folder = self.cache.entry("wheels", key)
-        index = self.cache.read_note(folder)
-        if index is None:
+        record = self.cache.read_record(folder)
+        if record is None:
             return None
-        files = tuple(map(tuple, index["files"]))
+        files = tuple(map(tuple, record["files"]))
         stats = _stats_of(folder, files)
-        touched = [number for number, stat in enumerate(stats or ()) if stat.st_ctime_ns > index["checked"]]
+        touched = [number for number, stat in enumerate(stats or ()) if stat.st_ctime_ns > record["checked"]]
         with many_files_lock():
-            is_altered = any(_checksum(f"{folder}/{files[n][0]}") != index["checksums"][n] for n in touched)
+            is_altered = any(_checksum(f"{folder}/{files[n][0]}") != record["checksums"][n] for n in touched)
         if stats is None or is_altered:
             self.cache.discard(folder)
             return None
         if touched:
-            self.cache.write_note(folder, {**index, "checked": max(stat.st_ctime_ns for stat in stats)})
+            self.cache.write_record(folder, {**record, "checked": max(stat.st_ctime_ns for stat in stats)})
         return Tree(name, key, folder, files, tuple(stat.st_ino for stat in stats))
 
     def _made(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
@@ -183,7 +183,7 @@ class Store:
             stats = [os.stat(f"{folder}/{path}") for path, _, _ in files]
             checksums = [_checksum(f"{folder}/{path}") for path, _, _ in files]
         checked = max((stat.st_ctime_ns for stat in stats), default=0)
-        self.cache.write_note(folder, {"files": files, "checksums": checksums, "checked": checked})
+        self.cache.write_record(folder, {"files": files, "checksums": checksums, "checked": checked})
         return Tree(name, key, folder, files, tuple(stat.st_ino for stat in stats))
 
 
@@ -192,7 +192,7 @@ def _is_module(path: str) -> bool:
 
 
 def _sealed(folder: Path) -> FileList:
-    """Gives each file a time and a mode by which a later change shows, and returns their index."""
+    """Gives each file a time and a mode by which a later change shows, and returns the list of them."""
     paths = sorted(f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
     files = []
     for path in paths:
