@@ -16,7 +16,7 @@ from orchestrator.environments.images.layers import MAX_LAYERS, Layer, Layers, a
 from orchestrator.environments.images.names import ImageName
 from orchestrator.environments.packages.contents import Contents, Installed
 from orchestrator.environments.packages.store import Tree
-from orchestrator.environments.packages.workshops import ContainerWorkshop, HostWorkshop, ToolCall, Workshop
+from orchestrator.environments.packages.toolchains import ContainerToolchain, HostToolchain, ToolCall, Toolchain
 from orchestrator.environments.pythons import Facts, is_version
 from orchestrator.environments.sources.selection import SourceTree, wants_checkout
 from orchestrator.errors import CellError
@@ -115,7 +115,7 @@ class Images:
     def _id_of(self, name: str) -> str:
         return str((self.bases.needed_engine("this image").inspect(name) or {}).get("Id", ""))
 
-    def _workshop(self, base: Base, facts: Facts) -> Workshop:
+    def _toolchain(self, base: Base, facts: Facts) -> Toolchain:
         engine = self.bases.needed_engine("a build from source with compiled code")
         if base.engine_id is None:
             raise CellError(
@@ -127,13 +127,13 @@ class Images:
             packages += ["git"] if call.needs_git and packages else []
             return str(self.bases.with_tools(base, packages).engine_id)
 
-        return ContainerWorkshop(engine, base.engine_id, facts, with_tools)
+        return ContainerToolchain(engine, base.engine_id, facts, with_tools)
 
     def _assemble(self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], frame: list[Entry]) -> Image:
-        workshop = partial(self._workshop, base, facts)
+        toolchain = partial(self._toolchain, base, facts)
         compiler = self._compiler(locked, base, facts)
-        layers, scripts = self._dependency_layers(locked, base, workshop, compiler)
-        projects = self.contents.projects(locked, workshop, compiler)
+        layers, scripts = self._dependency_layers(locked, base, toolchain, compiler)
+        projects = self.contents.projects(locked, toolchain, compiler)
         taken = {f"{layout.ROOT[1:]}/env/{path}" for path in (*scripts, *_scripts_of(projects))}
         layers.append(self._frame_layer([entry for entry in frame if entry.path not in taken], compiler))
         if projects:
@@ -159,21 +159,21 @@ class Images:
             layers.append(self.layers.layer(key, partial(tar_chunks, work)))
         return layers
 
-    def _compiler(self, locked: Locked, base: Base, facts: Facts) -> Workshop | None:
+    def _compiler(self, locked: Locked, base: Base, facts: Facts) -> Toolchain | None:
         """Where bytecode is made: with this machine's Python of the cell's version, or else with the base's own."""
         if on_host := self.contents.pythons.find(locked.request.target.minor):
-            return HostWorkshop(self.contents.cache, on_host)
-        return self._workshop(base, facts) if base.engine_id else None
+            return HostToolchain(self.contents.cache, on_host)
+        return self._toolchain(base, facts) if base.engine_id else None
 
     def _dependency_layers(
-        self, locked: Locked, base: Base, workshop: Callable[[], Workshop], compiler: Workshop | None
+        self, locked: Locked, base: Base, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
     ) -> tuple[list[Layer], list[str]]:
         """And the scripts in them. Both are remembered by the lock, so a change to the source looks at no wheel."""
         packages, frameworks = locked.lock.packages, [each.distribution for each in locked.request.frameworks]
         key = digest_of(RECIPE_VERSION, base.diff_ids, locked.request.target, packages, frameworks, bool(compiler))
         if known := self.layers.recall(key):
             return known
-        dependencies = self.contents.dependencies(locked, workshop, compiler)
+        dependencies = self.contents.dependencies(locked, toolchain, compiler)
         groups = _groups_of(dependencies, base)
         layers, scripts = list(self.contents.pool.map(self._tree_layer, groups)), _scripts_of(dependencies)
         self.layers.remember(key, list(map(_key_of, groups)), scripts)
@@ -182,7 +182,7 @@ class Images:
     def _tree_layer(self, trees: Sequence[Tree]) -> Layer:
         return self.layers.layer(_key_of(trees), lambda: tar_chunks(_entries_of(trees)))
 
-    def _frame_layer(self, frame: list[Entry], compiler: Workshop | None) -> Layer:
+    def _frame_layer(self, frame: list[Entry], compiler: Toolchain | None) -> Layer:
         bytecode = list(filter(None, [self.contents.store.runner_bytecode(compiler)]))
         key = " ".join([str(RECIPE_VERSION), digest_of_entries(frame), *(tree.key for tree in bytecode)])
         return self.layers.layer(key, lambda: tar_chunks(frame + _entries_of(bytecode)))

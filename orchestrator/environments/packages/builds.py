@@ -18,7 +18,7 @@ from packaging.requirements import InvalidRequirement
 from orchestrator.environments import pythons
 from orchestrator.environments.entries import Entry
 from orchestrator.environments.packages.store import Tree
-from orchestrator.environments.packages.workshops import HostWorkshop, ToolCall, ToolFailed, Workshop
+from orchestrator.environments.packages.toolchains import HostToolchain, ToolCall, Toolchain, ToolFailed
 from orchestrator.environments.sources.folder import Source
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve.limits import Limits
@@ -58,13 +58,13 @@ class Builder:
         self._once = Once()
 
     @property
-    def host(self) -> HostWorkshop:
+    def host(self) -> HostToolchain:
         return self._once("host", self._describe_host)
 
-    def _describe_host(self) -> HostWorkshop:
+    def _describe_host(self) -> HostToolchain:
         facts = pythons.describe(sys.executable)
         assert facts is not None
-        return HostWorkshop(self.cache, facts)
+        return HostToolchain(self.cache, facts)
 
     def metadata_request(self, sources: Sources) -> Request:
         return Request(Target.observed(self.host.facts, existing=False), sources, ())
@@ -95,7 +95,7 @@ class Builder:
         return Metadata.parse(found.read_text("utf-8", "replace")) if found else wheel_metadata(_wheel_in(out))
 
     def project_wheel(
-        self, source: Source, request: Request, pins: Mapping[str, str], workshop: Callable[[], Workshop]
+        self, source: Source, request: Request, pins: Mapping[str, str], toolchain: Callable[[], Toolchain]
     ) -> Path:
         """Built once on this machine if that gives a pure wheel, and else with the cell's Python and frameworks."""
         request = _for_today(request)
@@ -107,7 +107,7 @@ class Builder:
         except CellError as error:
             failure = error
         try:
-            own = workshop()
+            own = toolchain()
         except CellError as error:
             raise failure or error from None
         version = wheel_metadata(wheel).version if not failure else None
@@ -119,7 +119,7 @@ class Builder:
         fetch: Callable[[Path], Source],
         request: Request,
         pins: Mapping[str, str],
-        workshop: Workshop,
+        toolchain: Toolchain,
         version: str | None = None,
     ) -> Path:
         """`fetch` gets a scratch folder. `pins` are the cell's frameworks, which an extension is compiled against."""
@@ -127,9 +127,9 @@ class Builder:
         def build(out: Path) -> None:
             with self.cache.scratch() as scratch:
                 constraints = tuple(f"{name}=={pinned}" for name, pinned in pins.items())
-                self._call(fetch(scratch), replace(request, constraints=constraints), workshop, out, version=version)
+                self._call(fetch(scratch), replace(request, constraints=constraints), toolchain, out, version=version)
 
-        return _wheel_in(self._cached(("wheel", key, workshop.identity, sorted(pins.items())), build))
+        return _wheel_in(self._cached(("wheel", key, toolchain.identity, sorted(pins.items())), build))
 
     def _cached(self, inputs: tuple[object, ...], make: Callable[[Path], None]) -> Path:
         key = digest_of(inputs)
@@ -156,7 +156,7 @@ class Builder:
         self,
         source: Source,
         request: Request,
-        workshop: Workshop,
+        toolchain: Toolchain,
         out: Path,
         *,
         metadata_only: bool = False,
@@ -178,35 +178,35 @@ class Builder:
         compiles = any(entry.path.endswith(_COMPILED) for entry in source.entries)
         requires = list(system["requires"])
         with self.cache.scratch() as scratch:
-            files = source.laid_out(scratch, on_this_machine=isinstance(workshop, HostWorkshop))
+            files = source.laid_out(scratch, on_this_machine=isinstance(toolchain, HostToolchain))
             files.append(Entry(".mlmatrix-generated", json.dumps(sorted(source.generated)).encode()))
             for ask in (True, False):
-                packages = self._build_tools(source, requires, request, workshop)
+                packages = self._build_tools(source, requires, request, toolchain)
                 argument = json.dumps({**order, "ask": ask})
                 call = ToolCall("build_project", argument, files, packages, compiles, source.calls_git)
-                self._run(source, call, workshop, out)
+                self._run(source, call, toolchain, out)
                 if not (out / "requires.json").exists():
                     return
                 requires += read_json(out / "requires.json")
                 shutil.rmtree(out)
 
-    def _run(self, source: Source, call: ToolCall, workshop: Workshop, out: Path) -> None:
+    def _run(self, source: Source, call: ToolCall, toolchain: Toolchain, out: Path) -> None:
         try:
-            workshop.run(call, out)
+            toolchain.run(call, out)
         except ToolFailed as failure:
             if not call.needs_compiler and re.search(r"\b(gcc|cc|g\+\+|c\+\+)\b", str(failure)):
                 remove_tree(out)
-                return self._run(source, replace(call, needs_compiler=True), workshop, out)
+                return self._run(source, replace(call, needs_compiler=True), toolchain, out)
             lines = [line for line in str(failure).splitlines() if not re.match(r'  File "|    \S|\s+[~^]+$', line)]
             text = last_lines("\n".join(lines))
-            detail = f"{source.folder.name} does not build with Python {workshop.facts['python']}:\n{text}"
+            detail = f"{source.folder.name} does not build with Python {toolchain.facts['python']}:\n{text}"
             if missed := source.left_out_in(text):
                 detail += f"\nThe build was not given {missed}. If it needs that, name it under files.include."
             raise CellError("install", detail) from None
         return None
 
-    def _build_tools(self, source: Source, requires: list[str], request: Request, workshop: Workshop) -> list[Entry]:
-        target = Target.observed(workshop.facts, existing=False)
+    def _build_tools(self, source: Source, requires: list[str], request: Request, toolchain: Toolchain) -> list[Entry]:
+        target = Target.observed(toolchain.facts, existing=False)
         try:
             lines = tuple(map(str, applicable(requires, target.markers)))
         except InvalidRequirement as error:

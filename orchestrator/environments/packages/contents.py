@@ -13,7 +13,7 @@ from orchestrator.environments.packages.downloads import install_file, install_l
 from orchestrator.environments.packages.inputs import BuildInputs
 from orchestrator.environments.packages.sdists import direct_url, fetch_source
 from orchestrator.environments.packages.store import Store, Tree
-from orchestrator.environments.packages.workshops import Workshop
+from orchestrator.environments.packages.toolchains import Toolchain
 from orchestrator.environments.pythons import Pythons
 from orchestrator.environments.sources.checkouts import checkout_for_tests
 from orchestrator.environments.sources.folder import Source
@@ -143,24 +143,26 @@ class Contents:
         return digests
 
     def dependencies(
-        self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None
+        self, locked: Locked, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
     ) -> list[Installed]:
-        """`workshop` is called only for a build from source. Without a `compiler` there is no bytecode."""
+        """`toolchain` is called only for a build from source. Without a `compiler` there is no bytecode."""
 
         def install(package: Package) -> Installed:
             tree = (
-                self._unpacked(package, locked.request) if package.is_wheel else self._built(package, locked, workshop)
+                self._unpacked(package, locked.request) if package.is_wheel else self._built(package, locked, toolchain)
             )
             return Installed(tree, self.store.bytecode(tree, compiler) if compiler else None)
 
         return list(self.pool.map(install, locked.lock.packages))
 
-    def projects(self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None) -> list[Installed]:
+    def projects(
+        self, locked: Locked, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
+    ) -> list[Installed]:
         installed = []
         for local in self.locals_of(locked):
             if local.path.is_dir():
                 source = self._source(local.path, locked)
-                wheel = self.builder.project_wheel(source, locked.request, _pins(locked), workshop)
+                wheel = self.builder.project_wheel(source, locked.request, _pins(locked), toolchain)
                 tree = self._unpacked_file(local.metadata.name, wheel, locked.request)
             else:
                 copy = self._wheel(local)
@@ -186,14 +188,14 @@ class Contents:
         sha256 = sha256 or file_digest(wheel)
         return self.store.wheel(name, sha256, partial(install_file, name, wheel, sha256, request.target))
 
-    def _built(self, package: Package, locked: Locked, workshop: Callable[[], Workshop]) -> Tree:
+    def _built(self, package: Package, locked: Locked, toolchain: Callable[[], Toolchain]) -> Tree:
         def fetch(scratch: Path) -> Source:
             folder = fetch_source(package, locked.request, self.listing, scratch)
             return Source.fetched(folder, scratch / "source", package.sha256)
 
         build = partial(self.builder.wheel, package.sha256, fetch, locked.request)
         try:
-            own = workshop()
+            own = toolchain()
         except CellError:  # no engine, which a pure package does not need
             wheel = build({}, self.builder.host)
             if not is_pure(wheel):

@@ -15,7 +15,7 @@ from isal import isal_zlib
 
 from orchestrator.environments import layout
 from orchestrator.environments.entries import EPOCH, Entry, is_shared, mode_of
-from orchestrator.environments.packages.workshops import ToolCall, ToolFailed, Workshop
+from orchestrator.environments.packages.toolchains import ToolCall, Toolchain, ToolFailed
 from orchestrator.errors import CellError
 from orchestrator.support.cache import Cache
 from orchestrator.support.files import remove
@@ -114,33 +114,33 @@ class Store:
 
         return self._tree(name, sha256, make)
 
-    def bytecode(self, tree: Tree, workshop: Workshop) -> Tree | None:
+    def bytecode(self, tree: Tree, toolchain: Toolchain) -> Tree | None:
         if not any(_is_module(path) for path, _, _ in tree.files):
             return None
 
         def sources() -> list[Entry]:
             return [entry for entry in tree.entries if _is_module(entry.path.removeprefix("env/"))]
 
-        return self._compiled(tree.name, tree.key, sources, workshop)
+        return self._compiled(tree.name, tree.key, sources, toolchain)
 
-    def runner_bytecode(self, workshop: Workshop | None) -> Tree | None:
+    def runner_bytecode(self, toolchain: Toolchain | None) -> Tree | None:
         """Without it, each task would begin by compiling the runner."""
 
         def sources() -> list[Entry]:
             return [entry for entry in layout.runner_entries() if entry.path.endswith(".py")]
 
-        if workshop is None:
+        if toolchain is None:
             return None
-        return replace(self._compiled("the runner", layout.runner_digest(), sources, workshop), home="runner")
+        return replace(self._compiled("the runner", layout.runner_digest(), sources, toolchain), home="runner")
 
-    def _compiled(self, name: str, key: str, sources: Callable[[], list[Entry]], workshop: Workshop) -> Tree:
+    def _compiled(self, name: str, key: str, sources: Callable[[], list[Entry]], toolchain: Toolchain) -> Tree:
         def compile_into(folder: Path) -> None:
             entries, out = sources(), folder.with_name("out")
-            workshop.run(ToolCall("compile_sources", layout.ROOT, entries), out)
+            toolchain.run(ToolCall("compile_sources", layout.ROOT, entries), out)
             with suppress(FileNotFoundError):  # none of them compiles
                 (out / entries[0].path.partition("/")[0]).rename(folder)
 
-        minor = ".".join(workshop.facts["python"].split(".")[:2])
+        minor = ".".join(toolchain.facts["python"].split(".")[:2])
         try:
             return self._tree(name, f"{key}-py{minor}", compile_into)
         except ToolFailed as failure:

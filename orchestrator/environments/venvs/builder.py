@@ -10,7 +10,7 @@ from orchestrator.environments.entries import Entry
 from orchestrator.environments.environment import Environment, Files
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.environments.packages.store import Tree
-from orchestrator.environments.packages.workshops import HostWorkshop
+from orchestrator.environments.packages.toolchains import HostToolchain
 from orchestrator.environments.pythons import Facts
 from orchestrator.errors import CellError
 from orchestrator.resolve.locker import Locked
@@ -74,15 +74,15 @@ class VirtualEnvironments:
 
     def _trees(self, locked: Locked, facts: Facts | None) -> list[Tree]:
         """Without the cell's Python on this machine there is no bytecode, and only pure packages can be built."""
-        compiler = HostWorkshop(self.contents.cache, facts) if facts else None
+        compiler = HostToolchain(self.contents.cache, facts) if facts else None
 
-        def workshop() -> HostWorkshop:
+        def toolchain() -> HostToolchain:
             if compiler is None:
                 raise CellError("install", f"compiled code needs Python {locked.settings.cell.python} on this machine.")
             return compiler
 
-        installed = self.contents.dependencies(locked, workshop, compiler)
-        installed += self.contents.projects(locked, workshop, compiler)
+        installed = self.contents.dependencies(locked, toolchain, compiler)
+        installed += self.contents.projects(locked, toolchain, compiler)
         runner = self.contents.store.runner_bytecode(compiler)
         return [*(tree for each in installed for tree in each.trees), *filter(None, [runner])]
 

@@ -1,4 +1,4 @@
-"""Places to run one of the runner's tools with a cell's own Python: a folder on this machine, or a container."""
+"""Compiles bytecode and builds wheels with a cell's own Python: on this machine, or in a container."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,15 +32,15 @@ class ToolFailed(Exception):
     """Holds what the tool printed."""
 
 
-class Workshop(Protocol):
-    """Where a cell's Python can compile bytecode or build a wheel."""
+class Toolchain(Protocol):
+    """A Python, on this machine or in an image, that runs the tools which compile bytecode and build wheels."""
 
     @property
     def facts(self) -> Facts: ...
 
     @property
     def identity(self) -> str:
-        """Equal for workshops whose compiled wheels can stand in for each other."""
+        """A text that is equal for toolchains whose compiled wheels can stand in for each other."""
 
     def run(self, call: ToolCall, out: Path) -> None: ...
 
@@ -67,7 +67,7 @@ _VARIABLES = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "GIT_OPTION
 
 
 @dataclass(frozen=True)
-class HostWorkshop:
+class HostToolchain:
     cache: Cache
     facts: Facts
 
@@ -94,7 +94,7 @@ class HostWorkshop:
 
 
 @dataclass(frozen=True)
-class ContainerWorkshop:
+class ContainerToolchain:
     engine: Engine
     identity: str  # the base image's id
     facts: Facts
