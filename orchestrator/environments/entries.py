@@ -29,7 +29,7 @@ class Entry:
     executable: bool = False
     for_all: bool = False  # writable by whichever user the image runs as
     inode: int = 0  # of a file in the store, by which a hard link to it is known
-    tree: str = ""  # the key of the tree in the store that has it
+    store_key: str = ""  # of the file set in the store that has it
     sha256: str = ""  # of the content, where that has been read already
 
     @property

@@ -15,10 +15,10 @@ from orchestrator.environments.images.delivery import Image, ToEngine, ToRegistr
 from orchestrator.environments.images.layers import MAX_LAYERS, Layer, Layers, arrange
 from orchestrator.environments.images.names import ImageName
 from orchestrator.environments.packages.contents import Contents, Installed
-from orchestrator.environments.packages.store import Tree
+from orchestrator.environments.packages.store import FileSet
 from orchestrator.environments.packages.toolchains import ContainerToolchain, HostToolchain, ToolCall, Toolchain
 from orchestrator.environments.pythons import Facts, is_version
-from orchestrator.environments.sources.selection import SourceTree, wants_checkout
+from orchestrator.environments.sources.selection import SelectedFiles, wants_checkout
 from orchestrator.errors import CellError
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.target import Target
@@ -137,7 +137,7 @@ class Images:
         taken = {f"{layout.ROOT[1:]}/env/{path}" for path in (*scripts, *_scripts_of(projects))}
         layers.append(self._frame_layer([entry for entry in frame if entry.path not in taken], compiler))
         if projects:
-            layers.append(self._tree_layer([tree for each in projects for tree in each.trees]))
+            layers.append(self._layer_of([file_set for each in projects for file_set in each.file_sets]))
         layers += self._work_layers(self.contents.files(locked))
         document = {
             "architecture": docker_arch(base.arch),
@@ -148,7 +148,7 @@ class Images:
         }
         return Image(base, tuple(layers), json.dumps(document, sort_keys=True).encode())
 
-    def _work_layers(self, files: SourceTree) -> list[Layer]:
+    def _work_layers(self, files: SelectedFiles) -> list[Layer]:
         """A checkout's history has a layer of its own, so that a change to the source does not send it again."""
         history = [entry for entry in files.entries if ".git" in entry.path.split("/")]
         others = [entry for entry in files.entries if ".git" not in entry.path.split("/")]
@@ -175,26 +175,26 @@ class Images:
             return known
         dependencies = self.contents.dependencies(locked, toolchain, compiler)
         groups = _groups_of(dependencies, base)
-        layers, scripts = list(self.contents.pool.map(self._tree_layer, groups)), _scripts_of(dependencies)
+        layers, scripts = list(self.contents.pool.map(self._layer_of, groups)), _scripts_of(dependencies)
         self.layers.remember(key, list(map(_key_of, groups)), scripts)
         return layers, scripts
 
-    def _tree_layer(self, trees: Sequence[Tree]) -> Layer:
-        return self.layers.layer(_key_of(trees), lambda: tar_chunks(_entries_of(trees)))
+    def _layer_of(self, file_sets: Sequence[FileSet]) -> Layer:
+        return self.layers.layer(_key_of(file_sets), lambda: tar_chunks(_entries_of(file_sets)))
 
     def _frame_layer(self, frame: list[Entry], compiler: Toolchain | None) -> Layer:
         bytecode = list(filter(None, [self.contents.store.runner_bytecode(compiler)]))
-        key = " ".join([str(RECIPE_VERSION), digest_of_entries(frame), *(tree.key for tree in bytecode)])
+        key = " ".join([str(RECIPE_VERSION), digest_of_entries(frame), *(file_set.key for file_set in bytecode)])
         return self.layers.layer(key, lambda: tar_chunks(frame + _entries_of(bytecode)))
 
 
-def _groups_of(dependencies: list[Installed], base: Base) -> list[list[Tree]]:
-    """The trees of each layer. Bytecode stays apart, so that a pure wheel is the same layer for every Python."""
+def _groups_of(dependencies: list[Installed], base: Base) -> list[list[FileSet]]:
+    """Returns the file sets of each layer. Bytecode stays apart, so that a pure wheel is the same layer for every Python."""
     room = (MAX_LAYERS - len(base.diff_ids) - _OWN_LAYERS) // 2
     if room < 1:
         detail = f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125."
         raise CellError("image", detail)
-    groups: list[list[Tree]] = []
+    groups: list[list[FileSet]] = []
     for group in arrange(dependencies, lambda each: (each.wheel.name, each.wheel.size), room):
         groups += [[each.wheel for each in group], [each.bytecode for each in group if each.bytecode]]
     return [group for group in groups if group]
@@ -204,12 +204,12 @@ def _scripts_of(installed: list[Installed]) -> list[str]:
     return [path for each in installed for path, _, _ in each.wheel.files if path.startswith("bin/")]
 
 
-def _key_of(trees: Sequence[Tree]) -> str:
-    return " ".join([str(RECIPE_VERSION), *(tree.key for tree in trees)])
+def _key_of(file_sets: Sequence[FileSet]) -> str:
+    return " ".join([str(RECIPE_VERSION), *(file_set.key for file_set in file_sets)])
 
 
-def _entries_of(trees: Sequence[Tree]) -> list[Entry]:
-    return under(layout.ROOT[1:], (entry for tree in trees for entry in tree.entries))
+def _entries_of(file_sets: Sequence[FileSet]) -> list[Entry]:
+    return under(layout.ROOT[1:], (entry for file_set in file_sets for entry in file_set.entries))
 
 
 def _numeric_user(user: str, passwd: str) -> str:

@@ -17,7 +17,7 @@ from packaging.requirements import InvalidRequirement
 
 from orchestrator.environments import pythons
 from orchestrator.environments.entries import Entry
-from orchestrator.environments.packages.store import Tree
+from orchestrator.environments.packages.store import FileSet
 from orchestrator.environments.packages.toolchains import HostToolchain, ToolCall, Toolchain, ToolFailed
 from orchestrator.environments.sources.folder import Source
 from orchestrator.errors import CellError, UsageError
@@ -53,7 +53,7 @@ class Trace:
 class Builder:
     """Builds each wheel once for its source, its Python and the frameworks that it is compiled against."""
 
-    def __init__(self, cache: Cache, listing: Listing, unpacked: Callable[[Package, Request], Tree]) -> None:
+    def __init__(self, cache: Cache, listing: Listing, unpacked: Callable[[Package, Request], FileSet]) -> None:
         self.cache, self.listing, self.unpacked = cache, listing, unpacked
         self._once = Once()
 

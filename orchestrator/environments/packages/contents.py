@@ -12,12 +12,12 @@ from orchestrator.environments.packages.builds import Builder, is_pure
 from orchestrator.environments.packages.downloads import install_file, install_locked
 from orchestrator.environments.packages.inputs import BuildInputs
 from orchestrator.environments.packages.sdists import direct_url, fetch_source
-from orchestrator.environments.packages.store import Store, Tree
+from orchestrator.environments.packages.store import FileSet, Store
 from orchestrator.environments.packages.toolchains import Toolchain
 from orchestrator.environments.pythons import Pythons
 from orchestrator.environments.sources.checkouts import checkout_for_tests
 from orchestrator.environments.sources.folder import Source
-from orchestrator.environments.sources.selection import SourceTree, select_files, wants_checkout
+from orchestrator.environments.sources.selection import SelectedFiles, select_files, wants_checkout
 from orchestrator.environments.sources.snapshots import Snapshots
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve.listing import Listing
@@ -41,11 +41,11 @@ from orchestrator.support.processes import cpu_count
 class Installed:
     """One package, ready to go into an environment."""
 
-    wheel: Tree
-    bytecode: Tree | None
+    wheel: FileSet
+    bytecode: FileSet | None
 
     @property
-    def trees(self) -> list[Tree]:
+    def file_sets(self) -> list[FileSet]:
         return [self.wheel, *filter(None, [self.bytecode])]
 
 
@@ -91,15 +91,15 @@ class Contents:
 
         return self._once(("wheel", local.path), copy)
 
-    def files(self, locked: Locked) -> SourceTree:
+    def files(self, locked: Locked) -> SelectedFiles:
         """The working directory."""
         keys, folder = locked.settings.root.files, self.spec.folder
 
-        def select() -> SourceTree:
+        def select() -> SelectedFiles:
             entries = self._snapshots.copies(select_files(folder, self._own, keys.include, keys.exclude).entries)
             if wants_checkout(keys.include, keys.exclude):
                 entries += checkout_for_tests(folder, entries, self._snapshots.new_folder())
-            return SourceTree(tuple(entries))
+            return SelectedFiles(tuple(entries))
 
         return self._once(("files", tuple(keys.include), tuple(keys.exclude)), select)
 
@@ -148,10 +148,10 @@ class Contents:
         """`toolchain` is called only for a build from source. Without a `compiler` there is no bytecode."""
 
         def install(package: Package) -> Installed:
-            tree = (
+            file_set = (
                 self._unpacked(package, locked.request) if package.is_wheel else self._built(package, locked, toolchain)
             )
-            return Installed(tree, self.store.bytecode(tree, compiler) if compiler else None)
+            return Installed(file_set, self.store.bytecode(file_set, compiler) if compiler else None)
 
         return list(self.pool.map(install, locked.lock.packages))
 
@@ -163,14 +163,16 @@ class Contents:
             if local.path.is_dir():
                 source = self._source(local.path, locked)
                 wheel = self.builder.project_wheel(source, locked.request, _pins(locked), toolchain)
-                tree = self._unpacked_file(local.metadata.name, wheel, locked.request)
+                file_set = self._unpacked_file(local.metadata.name, wheel, locked.request)
             else:
                 copy = self._wheel(local)
-                tree = self._unpacked_file(local.metadata.name, Path(str(copy.content)), locked.request, copy.sha256)
-            installed.append(Installed(tree, self.store.bytecode(tree, compiler) if compiler else None))
+                file_set = self._unpacked_file(
+                    local.metadata.name, Path(str(copy.content)), locked.request, copy.sha256
+                )
+            installed.append(Installed(file_set, self.store.bytecode(file_set, compiler) if compiler else None))
         return installed
 
-    def _unpacked(self, package: Package, request: Request) -> Tree:
+    def _unpacked(self, package: Package, request: Request) -> FileSet:
         def install(prefix: Path) -> None:
             is_plain = "+" not in package.version  # the default index has it, and PyTorch's own may not
             sources = (request if is_plain else with_preset_index(request, self.listing)).sources.of(package.name)
@@ -179,7 +181,7 @@ class Contents:
 
         return self.store.wheel(package.name, package.sha256, install)
 
-    def _unpacked_file(self, name: str, wheel: Path, request: Request, sha256: str = "") -> Tree:
+    def _unpacked_file(self, name: str, wheel: Path, request: Request, sha256: str = "") -> FileSet:
         if request.target.rank(wheel.name) is None:
             raise CellError(
                 "install",
@@ -188,7 +190,7 @@ class Contents:
         sha256 = sha256 or file_digest(wheel)
         return self.store.wheel(name, sha256, partial(install_file, name, wheel, sha256, request.target))
 
-    def _built(self, package: Package, locked: Locked, toolchain: Callable[[], Toolchain]) -> Tree:
+    def _built(self, package: Package, locked: Locked, toolchain: Callable[[], Toolchain]) -> FileSet:
         def fetch(scratch: Path) -> Source:
             folder = fetch_source(package, locked.request, self.listing, scratch)
             return Source.fetched(folder, scratch / "source", package.sha256)

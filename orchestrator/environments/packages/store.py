@@ -31,8 +31,8 @@ FileList = tuple[tuple[str, int, bool], ...]  # each file's path, its size, and 
 
 
 @dataclass(frozen=True)
-class Tree:
-    """The files of one wheel, or their bytecode."""
+class FileSet:
+    """The files of one unpacked wheel, or their bytecode, in the cache."""
 
     name: str
     key: str
@@ -48,7 +48,7 @@ class Tree:
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
         return tuple(
-            Entry(f"{self.home}/{path}", self.folder / path, executable=executable, inode=inode, tree=self.key)
+            Entry(f"{self.home}/{path}", self.folder / path, executable=executable, inode=inode, store_key=self.key)
             for (path, _, executable), inode in zip(self.files, self.inodes, strict=True)
         )
 
@@ -92,38 +92,38 @@ def _opened(folder: Path) -> Iterator[int]:
 
 
 class Store:
-    """Checks each tree against its record once, when a run first asks for it."""
+    """The cache's unpacked wheels. Checks each file set against its record once, when a run first asks for it."""
 
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
-        self._checked: dict[str, Tree] = {}  # by key
+        self._checked: dict[str, FileSet] = {}  # by key
 
-    def recheck(self, trees: Iterable[Tree]) -> bool:
+    def recheck(self, file_sets: Iterable[FileSet]) -> bool:
         """Whether all are still intact. One that is not is made again when it is next asked for."""
-        spoilt = [tree for tree in trees if not tree.is_intact()]
-        for tree in spoilt:
-            self._checked.pop(tree.key, None)
+        spoilt = [file_set for file_set in file_sets if not file_set.is_intact()]
+        for file_set in spoilt:
+            self._checked.pop(file_set.key, None)
         return not spoilt
 
-    def wheel(self, name: str, sha256: str, install: Callable[[Path], None]) -> Tree:
+    def wheel(self, name: str, sha256: str, install: Callable[[Path], None]) -> FileSet:
         """`install` unpacks the wheel under a prefix. It is called only on a cache miss."""
 
         def make(prefix: Path) -> None:
             install(prefix)
             _make_relocatable(prefix)
 
-        return self._tree(name, sha256, make)
+        return self._file_set(name, sha256, make)
 
-    def bytecode(self, tree: Tree, toolchain: Toolchain) -> Tree | None:
-        if not any(_is_module(path) for path, _, _ in tree.files):
+    def bytecode(self, file_set: FileSet, toolchain: Toolchain) -> FileSet | None:
+        if not any(_is_module(path) for path, _, _ in file_set.files):
             return None
 
         def sources() -> list[Entry]:
-            return [entry for entry in tree.entries if _is_module(entry.path.removeprefix("env/"))]
+            return [entry for entry in file_set.entries if _is_module(entry.path.removeprefix("env/"))]
 
-        return self._compiled(tree.name, tree.key, sources, toolchain)
+        return self._compiled(file_set.name, file_set.key, sources, toolchain)
 
-    def runner_bytecode(self, toolchain: Toolchain | None) -> Tree | None:
+    def runner_bytecode(self, toolchain: Toolchain | None) -> FileSet | None:
         """Without it, each task would begin by compiling the runner."""
 
         def sources() -> list[Entry]:
@@ -133,7 +133,7 @@ class Store:
             return None
         return replace(self._compiled("the runner", layout.runner_digest(), sources, toolchain), home="runner")
 
-    def _compiled(self, name: str, key: str, sources: Callable[[], list[Entry]], toolchain: Toolchain) -> Tree:
+    def _compiled(self, name: str, key: str, sources: Callable[[], list[Entry]], toolchain: Toolchain) -> FileSet:
         def compile_into(folder: Path) -> None:
             entries, out = sources(), folder.with_name("out")
             toolchain.run(ToolCall("compile_sources", layout.ROOT, entries), out)
@@ -142,19 +142,19 @@ class Store:
 
         minor = ".".join(toolchain.facts["python"].split(".")[:2])
         try:
-            return self._tree(name, f"{key}-py{minor}", compile_into)
+            return self._file_set(name, f"{key}-py{minor}", compile_into)
         except ToolFailed as failure:
             raise CellError("install", f"Python {minor} could not compile {name}: {str(failure)[-500:]}") from None
 
-    def _tree(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
-        if tree := self._checked.get(key):
-            return tree
+    def _file_set(self, name: str, key: str, make: Callable[[Path], None]) -> FileSet:
+        if file_set := self._checked.get(key):
+            return file_set
         with self.cache.exclusive(key):
-            tree = self._checked.get(key) or self._stored(name, key) or self._made(name, key, make)
-            self._checked[key] = tree
-            return tree
+            file_set = self._checked.get(key) or self._stored(name, key) or self._made(name, key, make)
+            self._checked[key] = file_set
+            return file_set
 
-    def _stored(self, name: str, key: str) -> Tree | None:
+    def _stored(self, name: str, key: str) -> FileSet | None:
         """Reads only the files that were touched since the last check, as all are in a cache that CI has restored."""
         folder = self.cache.entry("wheels", key)
         record = self.cache.read_record(folder)
@@ -170,9 +170,9 @@ class Store:
             return None
         if touched:
             self.cache.write_record(folder, {**record, "checked": max(stat.st_ctime_ns for stat in stats)})
-        return Tree(name, key, folder, files, tuple(stat.st_ino for stat in stats))
+        return FileSet(name, key, folder, files, tuple(stat.st_ino for stat in stats))
 
-    def _made(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
+    def _made(self, name: str, key: str, make: Callable[[Path], None]) -> FileSet:
         remove(folder := self.cache.entry("wheels", key))
         with self.cache.scratch() as scratch:
             (scratch / "tree").mkdir()
@@ -184,7 +184,7 @@ class Store:
             checksums = [_checksum(f"{folder}/{path}") for path, _, _ in files]
         checked = max((stat.st_ctime_ns for stat in stats), default=0)
         self.cache.write_record(folder, {"files": files, "checksums": checksums, "checked": checked})
-        return Tree(name, key, folder, files, tuple(stat.st_ino for stat in stats))
+        return FileSet(name, key, folder, files, tuple(stat.st_ino for stat in stats))
 
 
 def _is_module(path: str) -> bool:

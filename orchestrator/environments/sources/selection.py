@@ -38,7 +38,7 @@ _LEFTOVERS = (".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".r
 
 
 @dataclass(frozen=True)
-class SourceTree:
+class SelectedFiles:
     entries: tuple[Entry, ...]
 
     @cached_property
@@ -61,14 +61,16 @@ def git(folder: Path, *arguments: str) -> str | None:
 
 def select_files(
     folder: Path, without: Collection[Path] = (), include: Sequence[str] = (), exclude: Sequence[str] = ()
-) -> SourceTree:
+) -> SelectedFiles:
     """What git does not ignore, plus `include`, less `exclude`. `without` names files and folders of mlmatrix's own."""
     skipped = Skipped(folder, without)
     paths = {path for path in _unignored(folder, skipped) if not skipped.holds(path)}
     paths.update(included_paths(folder, include))
     excluded = GitIgnoreSpec.from_lines(exclude)
     entries = (entry for path in sorted(paths) if not excluded.match_file(path) for entry in _entries(folder, path))
-    return SourceTree(tuple({entry.path: entry for entry in entries if not excluded.match_file(entry.path)}.values()))
+    return SelectedFiles(
+        tuple({entry.path: entry for entry in entries if not excluded.match_file(entry.path)}.values())
+    )
 
 
 def included_paths(folder: Path, include: Sequence[str]) -> Iterator[str]:

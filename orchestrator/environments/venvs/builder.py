@@ -9,7 +9,7 @@ from orchestrator.environments import layout, pythons
 from orchestrator.environments.entries import Entry
 from orchestrator.environments.environment import Environment, Files
 from orchestrator.environments.packages.contents import Contents
-from orchestrator.environments.packages.store import Tree
+from orchestrator.environments.packages.store import FileSet
 from orchestrator.environments.packages.toolchains import HostToolchain
 from orchestrator.environments.pythons import Facts
 from orchestrator.errors import CellError
@@ -55,13 +55,13 @@ class VirtualEnvironments:
             raise CellError(
                 "no-interpreter", f"Python {version} is not on PATH or in pyenv, and uv could not download it. {advice}"
             )
-        trees, work = self._trees(locked, facts), self.contents.files(locked).entries
+        file_sets, work = self._file_sets(locked, facts), self.contents.files(locked).entries
 
         def files(root: str, _: Facts | None) -> tuple[Sequence[Entry], Sequence[Entry]]:
-            nonlocal trees
-            if not self.contents.store.recheck(trees):
-                trees = self._trees(locked, facts)
-            return _entries(trees, root, facts, is_existing=bool(interpreter)), work
+            nonlocal file_sets
+            if not self.contents.store.recheck(file_sets):
+                file_sets = self._file_sets(locked, facts)
+            return _entries(file_sets, root, facts, is_existing=bool(interpreter)), work
 
         environment = Environment(
             interpreter=digest_of(facts["base_executable"], facts["python"]),
@@ -72,7 +72,7 @@ class VirtualEnvironments:
             return replace(environment, python=facts["executable"], env={"MLMATRIX_PREFIX": facts["prefix"]})
         return environment
 
-    def _trees(self, locked: Locked, facts: Facts | None) -> list[Tree]:
+    def _file_sets(self, locked: Locked, facts: Facts | None) -> list[FileSet]:
         """Without the cell's Python on this machine there is no bytecode, and only pure packages can be built."""
         compiler = HostToolchain(self.contents.cache, facts) if facts else None
 
@@ -84,10 +84,10 @@ class VirtualEnvironments:
         installed = self.contents.dependencies(locked, toolchain, compiler)
         installed += self.contents.projects(locked, toolchain, compiler)
         runner = self.contents.store.runner_bytecode(compiler)
-        return [*(tree for each in installed for tree in each.trees), *filter(None, [runner])]
+        return [*(file_set for each in installed for file_set in each.file_sets), *filter(None, [runner])]
 
-    def packages_for_elsewhere(self, locked: Locked) -> list[Tree]:
-        return self._trees(locked, self.contents.pythons.find(locked.request.target.minor))
+    def packages_for_elsewhere(self, locked: Locked) -> list[FileSet]:
+        return self._file_sets(locked, self.contents.pythons.find(locked.request.target.minor))
 
     def portable(self, locked: Locked) -> Files:
         """For another machine, whose Python is known only once a task has been placed. Nothing is made until then."""
@@ -96,14 +96,14 @@ class VirtualEnvironments:
             assert facts is not None
             if not locked.lock.fits(Target.observed(facts, existing=False)):
                 raise CellError("no-platform", f"the locked wheels do not fit {facts['host']} ({facts['libc']}).")
-            trees = self.packages_for_elsewhere(locked)
-            return _entries(trees, root, facts, is_existing=False), self.contents.files(locked).entries
+            file_sets = self.packages_for_elsewhere(locked)
+            return _entries(file_sets, root, facts, is_existing=False), self.contents.files(locked).entries
 
         return files
 
 
-def _entries(trees: list[Tree], root: str, facts: Facts, *, is_existing: bool) -> list[Entry]:
-    entries = [entry for tree in trees for entry in tree.entries]
+def _entries(file_sets: list[FileSet], root: str, facts: Facts, *, is_existing: bool) -> list[Entry]:
+    entries = [entry for file_set in file_sets for entry in file_set.entries]
     if not is_existing:
         entries[:0] = layout.virtual_environment(root, facts["base_executable"], facts["python"])
     python = facts["executable"] if is_existing else f"{root}/env/bin/python"

@@ -96,7 +96,7 @@ def _is_current(found: os.DirEntry[str], entry: Entry, stamps: dict[str, str]) -
 
 
 def _origin(entry: Entry) -> str:
-    return f"{entry.tree[:16]}:{entry.inode} "
+    return f"{entry.store_key[:16]}:{entry.inode} "
 
 
 def _stamp(entry: Entry, state: os.stat_result) -> str:
