@@ -23,7 +23,7 @@ _FETCHED = re.compile(rf"^\s*WARN `?([\w.-]+)(?:==([^\s`]+)| @ [^\s`]+)`? ({_UNR
 _PASSED_OVER = re.compile(rf"^\s*WARN ([\w.-]+) {_UNREADABLE}", re.MULTILINE)
 
 
-def compile_soundly(
+def compile_checked(
     request: Request, listing: Listing, flags: Sequence[str], preferences: Mapping[str, str] | None = None
 ) -> list[Package]:
     """uv's resolution, unless a broken download had a part in it."""
@@ -34,7 +34,7 @@ def _check_downloads(log: str, request: Request, listing: Listing) -> None:
     """Raises if uv passed over a release whose download was broken. uv goes on as if there were no such release."""
     passed_over = set(_PASSED_OVER.findall(log))
     for name, version, cause in _FETCHED.findall(log):
-        if (name in passed_over or not version) and not _is_published_so(name, version, request, listing):
+        if (name in passed_over or not version) and not _is_broken_release(name, version, request, listing):
             release = f"{name} {version}".strip()
             advice = f" If the release itself is broken, add {name}!={version} to constraints." if version else ""
             raise CellError(
@@ -44,7 +44,7 @@ def _check_downloads(log: str, request: Request, listing: Listing) -> None:
             )
 
 
-def _is_published_so(name: str, version: str, request: Request, listing: Listing) -> bool:
+def _is_broken_release(name: str, version: str, request: Request, listing: Listing) -> bool:
     """Whether the wheel arrives whole and is still unreadable, as some old releases on PyPI are."""
     files = listing.files(canonicalize_name(name), request.sources) if version else []
     wheels = [file for file in files if file.version == parse_version(version) and file.is_wheel]

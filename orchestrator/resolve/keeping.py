@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from orchestrator.resolve import uv
-from orchestrator.resolve.integrity import compile_soundly
+from orchestrator.resolve.integrity import compile_checked
 from orchestrator.resolve.listing import Listing
 from orchestrator.resolve.lock import Lock, Package
 from orchestrator.resolve.request import Request
@@ -23,15 +23,15 @@ def compile_keeping(previous: Lock, request: Request, listing: Listing, flags: S
     """
     held, versions = pins_of(previous.packages), previous.versions
     if not (held and request.sources.best_match):
-        return compile_soundly(request, listing, flags, {name: versions[name] for name in held})
+        return compile_checked(request, listing, flags, {name: versions[name] for name in held})
     afresh: list[Package] = []
     while held:
         try:
-            return compile_soundly(replace(request, constraints=(*request.constraints, *held.values())), listing, flags)
+            return compile_checked(replace(request, constraints=(*request.constraints, *held.values())), listing, flags)
         except uv.UvFailed as failure:
             if "No solution found" not in str(failure):
                 raise
-            afresh = afresh or compile_soundly(request, listing, flags)
+            afresh = afresh or compile_checked(request, listing, flags)
             moved = {package.name for package in afresh if package.version != versions.get(package.name)}
             blamed = held.keys() & set(re.findall(r"[\w.-]+", str(failure)))
             dropped = blamed & moved or blamed or held.keys()

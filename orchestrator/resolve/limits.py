@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.resolve.lock import Lock, Package
 from orchestrator.resolve.pyproject import Scoped, read_tool_uv
-from orchestrator.resolve.requirements import one_spelling
+from orchestrator.resolve.requirements import canonical_requirement
 from orchestrator.resolve.sources import read_toml
 from orchestrator.resolve.workspaces import Project, name_in
 from orchestrator.spec.model import Resolve
@@ -62,7 +62,7 @@ class Limits:
     def digest(self) -> str:
         lines = [self.constraints, self.overrides, self.excludes, self.need_hashes]
         return digest_of(
-            [sorted({without_logins(one_spelling(line)) for line in listed}) for listed in lines],
+            [sorted({without_logins(canonical_requirement(line)) for line in listed}) for listed in lines],
             [[entry.model_dump() for entry in listed] for listed in (self.scoped_overrides, self.scoped_excludes)],
             [(hashes.name, hashes.allowed) for hashes in self.hashes],
         )

@@ -12,7 +12,7 @@ from orchestrator.resolve.lockfile import LockEntry, LockFile, read_lock_file
 from orchestrator.resolve.request import Request, Requests
 from orchestrator.resolve.solver import solve
 from orchestrator.resolve.target import Target
-from orchestrator.resolve.workspaces import way_out
+from orchestrator.resolve.workspaces import advice_to_use_published
 from orchestrator.runner.judging.proof import framework_of
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec
@@ -114,10 +114,10 @@ class Locker:
     def lock(self, cell: Cell, target_of: TargetOf) -> Locked:
         locked = self._lock(self.spec.settle(cell), target_of)
         for package in locked.lock.packages:
-            if link := locked.request.unreached.get(package.name):
+            if origin := locked.request.unreached.get(package.name):
                 raise UsageError(
-                    f"{package.name} comes from {link}, says {link.file}, but in cell {cell.id} only a published "
-                    f"package asks for it. Add {package.name} to requirements. {way_out(package.name)}"
+                    f"{package.name} comes from {origin}, says {origin.file}, but in cell {cell.id} only a published "
+                    f"package asks for it. Add {package.name} to requirements. {advice_to_use_published(package.name)}"
                 )
         return locked
 

@@ -14,7 +14,7 @@ from orchestrator.resolve.downloads import has_hash
 from orchestrator.resolve.limits import Hashes, Limits, scoped_to
 from orchestrator.resolve.projects import Local, Metadata, applicable, is_installable
 from orchestrator.resolve.requirements import BadRequirement, Line, Requirements, parse_line
-from orchestrator.resolve.workspaces import Link, Project, Projects, name_in, way_out
+from orchestrator.resolve.workspaces import Origin, Project, Projects, advice_to_use_published, name_in
 from orchestrator.spec.model import Resolve
 from orchestrator.support.text import suggestion
 
@@ -27,7 +27,7 @@ class Need:
     project: Project | None  # whose sources hold for it
     extra: str = ""
     group: str = ""
-    is_the_specs: bool = False
+    is_from_spec: bool = False
 
     @property
     def name(self) -> str:
@@ -48,13 +48,13 @@ class Needs:
     limits: Limits = field(default_factory=Limits)
     locals: dict[str, Local] = field(default_factory=dict)  # with those in `virtual`
     virtual: set[str] = field(default_factory=set)  # their dependencies are installed, and they are not
-    links: dict[str, Link] = field(default_factory=dict)  # the sources that were followed
-    build_links: dict[str, Link] = field(default_factory=dict)  # the indexes of build requirements
+    origins: dict[str, Origin] = field(default_factory=dict)  # the sources that were followed
+    build_origins: dict[str, Origin] = field(default_factory=dict)  # the indexes of build requirements
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     _pending: deque[Need] = field(default_factory=deque)
     _followed: set[tuple[str, str]] = field(default_factory=set)  # local packages, and their extras
-    _constrained: dict[str, Link] = field(default_factory=dict)  # by constraints that name a path
+    _constrained: dict[str, Origin] = field(default_factory=dict)  # by constraints that name a path
     _given_by_url: set[str] = field(default_factory=set)
 
     def gather(self, project: Line | None, typed: Requirements, frameworks: Iterable[str]) -> "Needs":
@@ -68,9 +68,9 @@ class Needs:
             elif not line.constraint:
                 owner, group = (self.projects.at(line.group[0]), line.group[1]) if line.group else (None, "")
                 (requirement,) = applicable([line.text], self.markers)
-                self._pending.append(Need(requirement, owner, group=group, is_the_specs=not line.group))
+                self._pending.append(Need(requirement, owner, group=group, is_from_spec=not line.group))
         for name in frameworks:
-            self._follow(Need(Requirement(name), None, is_the_specs=True))
+            self._follow(Need(Requirement(name), None, is_from_spec=True))
         self.requirements = self._walk()
         self._settle_limits(lines, typed.all_need_hashes, frameworks)
         return self
@@ -84,7 +84,7 @@ class Needs:
         self.constraints = [
             str(found) for line in lines if not line.path for found in applicable([line.text], self.markers)
         ]
-        self._constrained = {name_in(line.text): Link(Path("a constraint"), line.path) for line in lines if line.path}
+        self._constrained = {name_in(line.text): Origin(Path("a constraint"), line.path) for line in lines if line.path}
 
     def _add_named(self, line: Line, path: Path) -> None:
         """A package that the spec names by its path wins over every source. The first of one name stays."""
@@ -117,7 +117,7 @@ class Needs:
                     self._add_dependencies(self.locals[need.name], need.requirement.extras)
         for need in seen:
             self._check_version(need)
-        return [self._linked(need.requirement) for need in seen if need.name not in self.locals]
+        return [self._with_origin(need.requirement) for need in seen if need.name not in self.locals]
 
     def _overridden(self, need: Need) -> list[Need]:
         """uv applies overrides to what it resolves. Here they decide which packages on disk are wanted."""
@@ -127,7 +127,7 @@ class Needs:
         if not lines or (need.project is None and need.name in self.locals):
             return [need]
         replacements = [Need(requirement, self.home.root) for requirement in applicable(lines, self.markers)]
-        return [need, *replacements] if need.is_the_specs else replacements
+        return [need, *replacements] if need.is_from_spec else replacements
 
     def _add_dependencies(self, local: Local, extras: Iterable[str]) -> None:
         metadata, project = local.metadata, self._project_of(local)
@@ -155,78 +155,80 @@ class Needs:
         settings = (self.options, self.home.root.uv)
         return not any(keys.no_sources or name in keys.no_sources_package for keys in settings)
 
-    def _links(self, need: Need) -> list[Link]:
+    def _origins(self, need: Need) -> list[Origin]:
         name, project = need.name, need.project
         heeded = (
-            project.links(name, self.markers, need.extra, need.group) if project and self._heeds_sources(name) else ()
+            project.origins(name, self.markers, need.extra, need.group) if project and self._heeds_sources(name) else ()
         )
-        if links := list(heeded):
-            return links
+        if origins := list(heeded):
+            return origins
         if need.requirement.url:
             return list(filter(None, [self._on_disk(need)]))
-        return [self._shared_links[name]] if name in self._shared_links and name not in self._given_by_url else []
+        return [self._shared_origins[name]] if name in self._shared_origins and name not in self._given_by_url else []
 
-    def _on_disk(self, need: Need) -> Link | None:
+    def _on_disk(self, need: Need) -> Origin | None:
         project = need.project or self.home
         if "://" in str(need.requirement.url) and not str(need.requirement.url).startswith("file:"):
             return None
         try:
-            return Link(project.file, parse_line(str(need.requirement), [project.folder], Line()).path)
+            return Origin(project.file, parse_line(str(need.requirement), [project.folder], Line()).path)
         except BadRequirement as error:
             raise UsageError(f"{project.file}: {need.name}: {error}") from None
 
     def _follow(self, need: Need) -> None:
         name = need.name
-        if name in self.locals and name not in self.links:
+        if name in self.locals and name not in self.origins:
             return
-        for link in self._links(need):
-            if (first := self.links.setdefault(name, link)) != link:
+        for origin in self._origins(need):
+            if (first := self.origins.setdefault(name, origin)) != origin:
                 raise UsageError(
-                    f"{name} has two sources in one cell: {first} ({first.file}) and {link} ({link.file}). "
+                    f"{name} has two sources in one cell: {first} ({first.file}) and {origin} ({origin.file}). "
                     "Choose extras and groups that agree."
                 )
-            if link.path:
-                self._add_linked(name, link, link.path)
+            if origin.path:
+                self._add_from_disk(name, origin, origin.path)
 
-    def _add_linked(self, name: str, link: Link, path: Path) -> None:
+    def _add_from_disk(self, name: str, origin: Origin, path: Path) -> None:
         is_project = path.is_dir() and (is_installable(path) or self.projects.at(path).name)
         if not (is_project or (path.is_file() and path.suffix == ".whl")):
             problem = "is neither a wheel nor a package's folder" if path.exists() else "does not exist"
-            raise UsageError(f"{link.file}: the source of {name}, {path}, {problem}. {way_out(name)}")
-        if link.editable and path.is_file():
-            raise UsageError(f"{link.file}: the source of {name} is a wheel, and only a folder can be editable.")
+            raise UsageError(f"{origin.file}: the source of {name}, {path}, {problem}. {advice_to_use_published(name)}")
+        if origin.editable and path.is_file():
+            raise UsageError(f"{origin.file}: the source of {name} is a wheel, and only a folder can be editable.")
         local = self.locals.setdefault(name, Local(path, self._metadata(path, name)))
-        if link.editable:
+        if origin.editable:
             self.locals[name] = replace(local, editable=True)
-        elif path.is_dir() and (self.projects.at(path).uv.package if link.package is None else link.package) is False:
+        elif (
+            path.is_dir() and (self.projects.at(path).uv.package if origin.package is None else origin.package) is False
+        ):
             self.virtual.add(name)
 
     def _follow_build(self, project: Project, local: Local) -> None:
         for name in filter(self._heeds_sources, project.build_requirements):
-            for link in project.links(name, self.markers):
-                if link.index:
-                    self.build_links[name] = link
+            for origin in project.origins(name, self.markers):
+                if origin.index:
+                    self.build_origins[name] = origin
                 elif local.path.is_dir():
                     raise UsageError(
-                        f"{project.file}: the build requirement {name} comes from {link}, and only an index is "
-                        f"supported for that. Build the wheel with `uv build` and name it in the spec. {way_out(name)}"
+                        f"{project.file}: the build requirement {name} comes from {origin}, and only an index is "
+                        f"supported for that. Build the wheel with `uv build` and name it in the spec. {advice_to_use_published(name)}"
                     )
 
     def _check_version(self, need: Need) -> None:
         """A source replaces the version that a project asks for. It must not replace one that the spec asks for."""
-        if need.is_the_specs and need.name in self.links and need.name in self.locals:
+        if need.is_from_spec and need.name in self.origins and need.name in self.locals:
             version = self.locals[need.name].metadata.version
             if version and not need.requirement.specifier.contains(version, prereleases=True):
                 raise UsageError(
-                    f"the spec asks for {need.requirement}, but {self.links[need.name].file} takes it from "
-                    f"{self.links[need.name]}, which is version {version}. {way_out(need.name)}"
+                    f"the spec asks for {need.requirement}, but {self.origins[need.name].file} takes it from "
+                    f"{self.origins[need.name]}, which is version {version}. {advice_to_use_published(need.name)}"
                 )
 
-    def _linked(self, requirement: Requirement) -> str:
-        link = self.links.get(canonicalize_name(requirement.name))
-        if not (link and link.url):
+    def _with_origin(self, requirement: Requirement) -> str:
+        origin = self.origins.get(canonicalize_name(requirement.name))
+        if not (origin and origin.url):
             return str(requirement)
-        return str(Requirement(f"{requirement.name}[{','.join(requirement.extras)}] @ {link.url}"))
+        return str(Requirement(f"{requirement.name}[{','.join(requirement.extras)}] @ {origin.url}"))
 
     def _settle_limits(self, lines: list[Line], all_need_hashes: bool, frameworks: Iterable[str]) -> None:
         remote = [line for line in lines if not line.path and name_in(line.text) not in self.locals]
@@ -238,7 +240,7 @@ class Needs:
                 str(line) for line in applicable(self.limits.constraints, self.markers) if self._is_remote(line)
             ),
             overrides=tuple(
-                self._linked(line) for line in map(Requirement, self.limits.overrides) if self._is_remote(line)
+                self._with_origin(line) for line in map(Requirement, self.limits.overrides) if self._is_remote(line)
             ),
             hashes=tuple(Hashes(name, tuple(sorted(hashes))) for (name, _), hashes in sorted(last.items())),
             need_hashes=tuple(sorted([*self.requirements, *frameworks] if all_need_hashes else needing)),
@@ -248,20 +250,20 @@ class Needs:
         return canonicalize_name(requirement.name) not in self.locals
 
     @cached_property
-    def _shared_links(self) -> dict[str, Link]:
+    def _shared_origins(self) -> dict[str, Origin]:
         """The sources that hold whoever asks for the package, since uv locks a workspace as a whole."""
-        found: dict[str, Link] = {}
+        found: dict[str, Origin] = {}
         root, members = self.home.root, self.home.members
         for project in [root, *members.values(), self.home] if self.has_project else []:
             with_source = project.declared & {*project.uv.sources, *root.uv.sources}
             for name in filter(self._heeds_sources, with_source - members.keys()):
-                found.update((name, link) for link in project.links(name, self.markers))
+                found.update((name, origin) for origin in project.origins(name, self.markers))
             if project.name and self._heeds_sources(project.name):
-                found[project.name] = Link(root.file, project.folder)
+                found[project.name] = Origin(root.file, project.folder)
         return found | self._constrained
 
     @cached_property
-    def unreached(self) -> dict[str, Link]:
+    def unreached(self) -> dict[str, Origin]:
         """The packages that have a source, although nothing on disk asks for them in this cell."""
-        reached = {*self.links, *self.locals, *self._given_by_url}
-        return {name: link for name, link in self._shared_links.items() if name not in reached}
+        reached = {*self.origins, *self.locals, *self._given_by_url}
+        return {name: origin for name, origin in self._shared_origins.items() if name not in reached}

@@ -18,7 +18,7 @@ class Table(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, alias_generator=lambda name: name.replace("_", "-"))
 
 
-class Source(Table):
+class SourceTable(Table):
     model_config = ConfigDict(extra="forbid")
 
     workspace: bool | str | None = None  # or the folder of another workspace
@@ -95,7 +95,7 @@ class ToolUv(Table):
     managed: bool = True
     package: bool | None = None
     workspace: WorkspaceTable | None = None
-    sources: dict[Package, Listed[Source]] = {}
+    sources: dict[Package, Listed[SourceTable]] = {}
     no_sources: bool = False
     no_sources_package: list[Package] = []
     index: list[IndexTable] = []

@@ -11,10 +11,10 @@ from orchestrator.errors import SpecError, UsageError
 from orchestrator.resolve.limits import Limits
 from orchestrator.resolve.needs import Needs
 from orchestrator.resolve.projects import Describe, Local, Metadata, is_installable, read_metadata
-from orchestrator.resolve.requirements import BadRequirement, Line, Requirements, one_spelling, parse_local
+from orchestrator.resolve.requirements import BadRequirement, Line, Requirements, canonical_requirement, parse_local
 from orchestrator.resolve.sources import Index, Sources, location, user_sources
 from orchestrator.resolve.target import Target
-from orchestrator.resolve.workspaces import Link, Project, Projects, name_in, way_out
+from orchestrator.resolve.workspaces import Origin, Project, Projects, advice_to_use_published, name_in
 from orchestrator.spec.load import Spec
 from orchestrator.spec.model import Resolve
 from orchestrator.spec.presets import PYTORCH_PACKAGES, build_of
@@ -44,7 +44,9 @@ class Request:
     build_python: str | None = None  # the cell's Python on this machine, for reading the metadata of sdists
     identity: tuple[object, ...] = ()  # what else decides the lock, free of this machine's paths and logins
     limits: Limits = field(default_factory=Limits)
-    unreached: Mapping[str, Link] = field(default_factory=dict)  # packages with a source that the cell does not follow
+    unreached: Mapping[str, Origin] = field(
+        default_factory=dict
+    )  # packages with a source that the cell does not follow
 
     without_limits: bool = False  # for a matrix.lock whose digests leave the limits out
     as_spelt: bool = False  # for a matrix.lock whose digests are of the requirements' own spelling
@@ -55,7 +57,7 @@ class Request:
         lines: list[Iterable[str]] = [self.requirements, self.constraints]
         pythons = [(local.metadata.name, local.metadata.requires_python) for local in self.locals]
         if not self.as_spelt:
-            lines = [set(map(one_spelling, each)) for each in lines]
+            lines = [set(map(canonical_requirement, each)) for each in lines]
             pythons = [(name, str(parse_specifier(text) or "")) for name, text in pythons]
         return digest_of(
             [sorted(map(without_logins, each)) for each in lines],
@@ -93,8 +95,10 @@ class Requests:
         if index and named:
             pins = dict.fromkeys(PYTORCH_PACKAGES, Index(location(index, self.spec.folder), torch_for))
             sources = replace(sources, pinned={**pins, **sources.pinned})
-        own_indexes = {name: link for name, link in needs.links.items() if link.index and name not in sources.pinned}
-        sources = _with_links(sources, {**needs.build_links, **own_indexes}, settings)
+        own_indexes = {
+            name: origin for name, origin in needs.origins.items() if origin.index and name not in sources.pinned
+        }
+        sources = _with_project_indexes(sources, {**needs.build_origins, **own_indexes}, settings)
         has_preset = not named and target.os == "linux" and not sources.is_mirror and "torch" not in own_indexes
         return Request(
             target=target,
@@ -111,12 +115,12 @@ class Requests:
             build_python=self.find_python(target.minor) if options.build else None,
             identity=(
                 settings.cell.python,
-                lines.typed_options,
+                lines.portable_options,
                 without_logins(index or "") if named else index is None,
-                *(f"{name} {link.typed}" for name, link in sorted(own_indexes.items())),
+                *(f"{name} {origin.typed}" for name, origin in sorted(own_indexes.items())),
             ),
             limits=needs.limits,
-            unreached={name: link for name, link in needs.unreached.items() if name not in sources.pinned},
+            unreached={name: origin for name, origin in needs.unreached.items() if name not in sources.pinned},
         )
 
     def _needs(self, settings: Settings, target: Target, sources: Sources) -> Needs:
@@ -140,8 +144,8 @@ class Requests:
     def _check_frameworks(self, settings: Settings, needs: Needs) -> None:
         for framework in settings.frameworks:
             name = framework.distribution
-            if (link := needs.links.get(name)) and not link.index:
-                message = f"{link.file} takes {name} from {link}, so its releases cannot be an axis. {way_out(name)}"
+            if (origin := needs.origins.get(name)) and not origin.index:
+                message = f"{origin.file} takes {name} from {origin}, so its releases cannot be an axis. {advice_to_use_published(name)}"
             elif name in needs.locals:
                 message = f"{name} is also a local package. Set project: false to test its releases."
             else:
@@ -252,7 +256,7 @@ def _is_off(project: str) -> bool:
 
 def _options(typed: Resolve, needs: Needs) -> Resolve:
     """The keys under `resolve`, less those that `needs` has acted on. A source that needs a build allows it."""
-    from_source = [name for name, link in needs.links.items() if link.url and ".whl" not in link.url]
+    from_source = [name for name, origin in needs.origins.items() if origin.url and ".whl" not in origin.url]
     return typed.model_copy(
         update={
             "build": [*typed.build, *sorted(set(from_source) - set(typed.build))],
@@ -264,13 +268,13 @@ def _options(typed: Resolve, needs: Needs) -> Resolve:
     )
 
 
-def _with_links(sources: Sources, links: Mapping[str, Link], settings: Settings) -> Sources:
+def _with_project_indexes(sources: Sources, origins: Mapping[str, Origin], settings: Settings) -> Sources:
     """Adds the project's own indexes. One of the same name under resolve.indexes stands in, as a mirror would."""
     mirrors = {index.name: index for index in (*reversed(sources.extras), *sources.pinned.values())}
     given = settings.keys.resolve.indexes
     pins = {
         name: mirrors[index.name] if given.get(str(index.name)) else index
-        for name, link in links.items()
-        if (index := link.index)
+        for name, origin in origins.items()
+        if (index := origin.index)
     }
     return replace(sources, pinned={**pins, **sources.pinned})

@@ -19,7 +19,7 @@ from orchestrator.support.text import without_logins
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
-_ALREADY_SO = ("--prefer-binary", "--only-binary")  # true of every mlmatrix install
+_IMPLIED_OPTIONS = ("--prefer-binary", "--only-binary")  # true of every mlmatrix install
 _SOURCE_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
 _HASH_OPTION = re.compile(r"\s--hash[=\s]+(\S+)")
 _HASH_LENGTHS = {"md5": 32, "sha256": 64, "sha384": 96, "sha512": 128}
@@ -53,7 +53,7 @@ class Requirements:
     group_home: Path
     lines: list[Line] = field(default_factory=list)
     options: dict[str, list[str]] = field(default_factory=dict)
-    typed_options: list[str] = field(default_factory=list)  # the same, free of this machine's paths and logins
+    portable_options: list[str] = field(default_factory=list)  # the same, free of this machine's paths and logins
     all_need_hashes: bool = False
     _open: list[Path] = field(default_factory=list)
     _file_needs_hashes: bool = False
@@ -65,46 +65,51 @@ class Requirements:
         if self._file_needs_hashes:
             self.lines[first:] = [replace(line, needs_hashes=True) for line in self.lines[first:]]
 
-    def _add(self, text: str, here: Path, kind: Line) -> None:
-        """`here` is the folder of the file that has the text. `kind` holds what is known of the line so far."""
+    def _add(self, text: str, here: Path, template: Line) -> None:
+        """`here` is the folder of the file that has the text. `template` holds what is known of the line so far."""
         text = re.sub(r"(^|\s)#.*", "", text).strip()
         if hashes := _HASH_OPTION.findall(text):
-            text, kind = _HASH_OPTION.sub("", text).strip(), replace(kind, hashes=tuple(map(_parse_hash, hashes)))
+            text, template = (
+                _HASH_OPTION.sub("", text).strip(),
+                replace(template, hashes=tuple(map(_parse_hash, hashes))),
+            )
         if option := _OPTION.fullmatch(text):
-            self._option(_SHORT.get(option[1], option[1]), option[2], here, kind)
+            self._option(_SHORT.get(option[1], option[1]), option[2], here, template)
         elif text:
-            self.lines.append(parse_line(text, [here] if kind.group else [self.folder, here], kind))
+            self.lines.append(parse_line(text, [here] if template.group else [self.folder, here], template))
 
-    def _option(self, name: str, typed: str, here: Path, kind: Line) -> None:
+    def _option(self, name: str, typed: str, here: Path, template: Line) -> None:
         value = typed[1:-1] if re.fullmatch(r"""(['"]).*\1""", typed) else typed
-        if kind.hashes and name != "--editable":
+        if template.hashes and name != "--editable":
             raise BadRequirement(f"--hash belongs to a requirement, and not to {name}.")
         if name in ("--requirement", "--constraint"):
-            self._file(here / expand_variables(value), replace(kind, constraint=kind.constraint or name[2] == "c"))
+            self._file(
+                here / expand_variables(value), replace(template, constraint=template.constraint or name[2] == "c")
+            )
         elif name == "--editable":
-            self._add(value, here, replace(kind, editable=True))
+            self._add(value, here, replace(template, editable=True))
         elif name == "--group":
-            self._group(value, here, kind)
+            self._group(value, here, template)
         elif name == "--require-hashes":
             self._file_needs_hashes = True
-            self.all_need_hashes |= kind.constraint or not self._open
-            self._add(value, here, kind)
+            self.all_need_hashes |= template.constraint or not self._open
+            self._add(value, here, template)
         elif name in (*_SOURCE_OPTIONS, "--no-index", "--pre", "--trusted-host"):
             first, *rest = shlex.split(typed) or [""]
             if first.startswith("-"):
                 first, rest = "", [first, *rest]
             start = here if (here / first).exists() else self.folder
             self.options.setdefault(name, []).append(location(first, start) if name in _SOURCE_OPTIONS else first)
-            self.typed_options.append(f"{name} {without_logins(first)}")
-            self._add(shlex.join(rest), here, kind)
-        elif name not in _ALREADY_SO:
+            self.portable_options.append(f"{name} {without_logins(first)}")
+            self._add(shlex.join(rest), here, template)
+        elif name not in _IMPLIED_OPTIONS:
             advice = {
                 "--no-binary": " To build a package from source, list it under resolve.build.",
                 "--hash": " Put it on its requirement's line, or end that line with a backslash.",
             }
             raise BadRequirement(f"the option {name} is not supported here.{advice.get(name, '')}")
 
-    def _file(self, path: Path, kind: Line) -> None:
+    def _file(self, path: Path, template: Line) -> None:
         if path.resolve() in self._open:
             raise BadRequirement(f"{path} includes itself.")
         try:
@@ -118,13 +123,13 @@ class Requirements:
             pending += line.removesuffix("\\")
             if not line.endswith("\\"):
                 try:
-                    self._add(pending, path.parent, kind)
+                    self._add(pending, path.parent, template)
                 except BadRequirement as error:
                     raise BadRequirement(f"{path.name}:{number}: {error}") from None
                 pending = ""
         self._open.pop()
 
-    def _group(self, value: str, here: Path, kind: Line) -> None:
+    def _group(self, value: str, here: Path, template: Line) -> None:
         """Adds a dependency group, which `value` names as NAME or FILE:NAME."""
         file, _, name = value.rpartition(":")
         home = (here / file).parent.resolve() if file else self.group_home
@@ -133,7 +138,7 @@ class Requirements:
         except BadGroup as error:
             raise BadRequirement(str(error)) from None
         for line in lines:
-            self._add(line, home, replace(kind, group=(home, canonicalize_name(name))))
+            self._add(line, home, replace(template, group=(home, canonicalize_name(name))))
 
 
 def _parse_hash(text: str) -> str:
@@ -143,7 +148,7 @@ def _parse_hash(text: str) -> str:
     return text.lower()
 
 
-def parse_line(text: str, folders: list[Path], kind: Line) -> Line:
+def parse_line(text: str, folders: list[Path], template: Line) -> Line:
     """A requirement, or a package on disk. A relative path starts in the first of `folders` where it names one."""
     expanded = expand_variables(re.sub(r"\$\{PROJECT_ROOT\}|\{root:uri\}", lambda _: folders[0].as_posix(), text))
     place, marker = [*re.split(r"\s;|;\s", expanded, maxsplit=1), ""][:2]
@@ -154,16 +159,16 @@ def parse_line(text: str, folders: list[Path], kind: Line) -> Line:
         keys = dict(part.partition("=")[::2] for part in fragment.split("&"))
         place = str(local_path(url) / keys.get("subdirectory", "")) + "".join(re.findall(r"\[.*\]", fragment))
         hashes = tuple(_parse_hash(f"{key}:{value}") for key, value in keys.items() if key in _HASH_LENGTHS)
-        kind = replace(kind, hashes=kind.hashes or hashes)
-    elif "://" in place or not (named or kind.editable or _is_path(place, folders)):
-        return replace(kind, text=str(_parse(expanded, text)), editable=False)
+        template = replace(template, hashes=template.hashes or hashes)
+    elif "://" in place or not (named or template.editable or _is_path(place, folders)):
+        return replace(template, text=str(_parse(expanded, text)), editable=False)
     path, all_extras = _first_local(place + extras, folders)
-    if kind.constraint and not name:
+    if template.constraint and not name:
         raise BadRequirement(f"a constraint needs its package's name, as in NAME @ {place}.")
-    if kind.editable and path.is_file():
+    if template.editable and path.is_file():
         raise BadRequirement(f"{path.name} is a wheel, and only a folder can be editable. Leave out -e.")
     try:
-        return replace(kind, text=name, path=path, extras=all_extras, marker=Marker(marker) if marker else None)
+        return replace(template, text=name, path=path, extras=all_extras, marker=Marker(marker) if marker else None)
     except InvalidMarker:
         raise BadRequirement(f'"{marker.strip()}" is not an environment marker.') from None
 
@@ -198,7 +203,7 @@ def _first_local(text: str, folders: list[Path]) -> tuple[Path, tuple[str, ...]]
     raise errors[0]
 
 
-def one_spelling(line: str) -> str:
+def canonical_requirement(line: str) -> str:
     """A requirement in one canonical form, since build back ends respell them, as PyYAML to pyyaml."""
     requirement = Requirement(line)
     requirement.name = canonicalize_name(requirement.name)

@@ -16,7 +16,7 @@ from packaging.version import Version
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve import uv
 from orchestrator.resolve.explain import Infeasible, allows_python, diagnose, matching
-from orchestrator.resolve.integrity import check_all_hashed, check_hashes, compile_soundly
+from orchestrator.resolve.integrity import check_all_hashed, check_hashes, compile_checked
 from orchestrator.resolve.keeping import compile_keeping, pins_of
 from orchestrator.resolve.listing import File, Listing
 from orchestrator.resolve.lock import Floating, Lock, Package
@@ -48,13 +48,15 @@ def solve(request: Request, listing: Listing, previous: Lock | None = None) -> L
             if not allows_python(local.metadata.requires_python, request.target):
                 raise Infeasible(f"{local.metadata.name} needs Python {local.metadata.requires_python}.")
         if request.target.installed is not None:
-            return _solve_beside(request, request.target.installed, listing, previous)
+            return _solve_for_existing(request, request.target.installed, listing, previous)
         return _Solver(request, listing, previous or Lock()).lock()
     except Infeasible as reason:
         return Lock(infeasible=str(reason))
 
 
-def _solve_beside(request: Request, installed: Mapping[str, str], listing: Listing, previous: Lock | None) -> Lock:
+def _solve_for_existing(
+    request: Request, installed: Mapping[str, str], listing: Listing, previous: Lock | None
+) -> Lock:
     """What an existing environment lacks. Its packages stand in as empty wheels, so none is replaced or added to."""
     frameworks = [name for each in request.frameworks for name in (each.distribution, each.stands_for) if name]
     omit = [*request.options.omit, *(name for name in frameworks if name not in installed)]
@@ -93,7 +95,7 @@ def _narrowed(specifiers: Specifiers, name: str, clause: str) -> Specifiers:
 class _Solver:
     def __init__(self, request: Request, listing: Listing, previous: Lock) -> None:
         self.request, self.listing, self.previous = request, listing, previous
-        self.caps: dict[str, str] = {}
+        self.upper_bounds: dict[str, str] = {}
         self.warnings: list[str] = []
 
     def lock(self) -> Lock:
@@ -114,8 +116,10 @@ class _Solver:
             if framework.wanted.floats:  # so that settling the next one cannot move it
                 specifiers = {**specifiers, name: f"=={Version(solution[name].version).public}"}
         solution = self._right_torch(specifiers, solution)
-        twins = {each.stands_for for each in frameworks}
-        packages = tuple(self._wheel_if_any(package) for name, package in sorted(solution.items()) if name not in twins)
+        replaced = {each.stands_for for each in frameworks}
+        packages = tuple(
+            self._wheel_if_any(package) for name, package in sorted(solution.items()) if name not in replaced
+        )
         self.check_hashes(packages)
         floating = {
             each.distribution: self._floating(solution[each.distribution]) for each in frameworks if each.wanted.floats
@@ -141,16 +145,16 @@ class _Solver:
         earlier = self.previous.floating.get(package.name)
         if earlier and earlier.version == package.version:
             return earlier
-        return Floating(package.version, datetime.now(UTC).date().isoformat(), self.caps.get(package.name, ""))
+        return Floating(package.version, datetime.now(UTC).date().isoformat(), self.upper_bounds.get(package.name, ""))
 
     def resolve(self, specifiers: Specifiers, more_constraints: tuple[str, ...] = ()) -> Solution:
         frameworks = self.request.frameworks
         pins = [f"{each.distribution}[{','.join(each.extras)}]{specifiers[each.distribution]}" for each in frameworks]
-        twins = [f"{each.stands_for}{specifiers[each.distribution]}" for each in frameworks if each.stands_for]
+        replaced = [f"{each.stands_for}{specifiers[each.distribution]}" for each in frameworks if each.stands_for]
         request = replace(
             self.request,
             requirements=(*pins, *self.request.requirements),
-            constraints=(*self.request.constraints, *twins, *more_constraints),
+            constraints=(*self.request.constraints, *replaced, *more_constraints),
         )
         flags = [f"--prerelease-package={each.distribution}=allow" for each in frameworks if each.wanted.pick == "pre"]
         solution = self._compile_axes(request, specifiers, flags)
@@ -197,7 +201,7 @@ class _Solver:
                 raise diagnose(output, request, specifiers, self.listing) from None
         return self._compile(replace(request, requirements=(*request.requirements, *sorted(needed))), specifiers, flags)
 
-    def _alone(self, line: str, **options: object) -> Package | None:
+    def _resolve_alone(self, line: str, **options: object) -> Package | None:
         """What a requirement resolves to without its dependencies, within all else that is asked of that package."""
         request = replace(
             self.request,
@@ -206,7 +210,7 @@ class _Solver:
             options=self.request.options.model_copy(update=options),
         )
         try:
-            return next(iter(compile_soundly(request, self.listing, ["--no-deps"])), None)
+            return next(iter(compile_checked(request, self.listing, ["--no-deps"])), None)
         except uv.UvFailed as failure:
             error = diagnose(str(failure), request, {}, self.listing)
             if isinstance(error, CellError):
@@ -222,7 +226,7 @@ class _Solver:
     def _oldest(self, name: str, specifiers: Specifiers) -> Specifiers:
         self._supported(specifiers)  # an impossible cell is explained once, and not by trying every release
         above = ""
-        while candidate := self._alone(f"{name}{above}", resolution="lowest"):
+        while candidate := self._resolve_alone(f"{name}{above}", resolution="lowest"):
             version = Version(candidate.version).public
             above = f">{version}"
             with suppress(Infeasible, UsageError):
@@ -237,7 +241,7 @@ class _Solver:
             for file in self._files(name):
                 if file.name == solution[name].file and not allows_python(file.requires_python, self.request.target):
                     reason = f"{name} {file.version} needs Python {file.requires_python}."
-                    self.caps.setdefault(name, reason)
+                    self.upper_bounds.setdefault(name, reason)
                     try:
                         return self._supported(_narrowed(specifiers, name, f"!={file.version}"))
                     except Infeasible:
@@ -261,7 +265,7 @@ class _Solver:
                 return self._supported({**specifiers, name: f"=={newest}"})
             except (Infeasible, UsageError) as reason:
                 text = str(reason)
-                self.caps[name] = (
+                self.upper_bounds[name] = (
                     text if text.startswith(f"{name} {newest} ") else f"{name} {newest} does not install: {text}"
                 )
         return solution
@@ -300,7 +304,7 @@ class _Solver:
         """resolve.build allows a build. It does not ask for one."""
         if package.is_wheel or package.url:
             return package
-        wheel = self._alone(f"{package.name}=={package.version}", build=[])
+        wheel = self._resolve_alone(f"{package.name}=={package.version}", build=[])
         allows = self.request.limits.allows_file
         return (
             wheel

@@ -12,14 +12,14 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.errors import UsageError
 from orchestrator.resolve.projects import pyproject_of
-from orchestrator.resolve.pyproject import Source, ToolUv, read_tool_uv
+from orchestrator.resolve.pyproject import SourceTable, ToolUv, read_tool_uv
 from orchestrator.resolve.sources import Index, location
 from orchestrator.support.once import Once
 from orchestrator.support.text import suggestion, without_logins
 
 
 @dataclass(frozen=True)
-class Link:
+class Origin:
     """Where one package comes from: a path, a URL or an index of its own."""
 
     file: Path = field(compare=False)  # that says so
@@ -108,7 +108,7 @@ class Project:
             raise UsageError(f"{self.root.file}: tool.uv.build-constraint-dependencies: write each entry as text.")
         return tuple(map(str, lines))
 
-    def links(self, name: str, markers: dict[str, str], extra: str = "", group: str = "") -> Iterator[Link]:
+    def origins(self, name: str, markers: dict[str, str], extra: str = "", group: str = "") -> Iterator[Origin]:
         """The sources that hold for a dependency of this project, or of one of its extras or groups."""
         owner = self if name in self.uv.sources else self.root
         sources = owner.uv.sources.get(name, [])
@@ -117,31 +117,33 @@ class Project:
                 f"{self.file}: {name} is a member of the workspace, so uv needs "
                 f"`{name} = {{ workspace = true }}` under [tool.uv.sources]."
             )
-        return (self._link(name, source, owner) for source in sources if source.holds(markers, extra, group))
+        return (self._origin(name, source, owner) for source in sources if source.holds(markers, extra, group))
 
-    def _link(self, name: str, source: Source, owner: "Project") -> Link:
+    def _origin(self, name: str, source: SourceTable, owner: "Project") -> Origin:
         where = f"{owner.file}: tool.uv.sources.{name}"
         if source.index:
-            return self._index_link(source.index, where)
+            return self._index_origin(source.index, where)
         if source.git and (source.lfs or source.path):
-            raise UsageError(f"{where}: a git source with `lfs` or `path` is not supported. {way_out(name)}")
+            raise UsageError(
+                f"{where}: a git source with `lfs` or `path` is not supported. {advice_to_use_published(name)}"
+            )
         if source.git or source.url:
-            return Link(owner.file, url=source.direct_url)
+            return Origin(owner.file, url=source.direct_url)
         if source.path is not None:
             path = (owner.folder / source.path).resolve()
-            return Link(owner.file, path, editable=source.editable, package=source.package)
+            return Origin(owner.file, path, editable=source.editable, package=source.package)
         other = source.workspace
         members = (self._projects.at(owner.folder / other) if isinstance(other, str) else self).members
         if name not in members:
             raise UsageError(f"{where}: the workspace has no member {name}.{suggestion(name, members)}")
-        return Link(owner.file, members[name].folder, editable=source.editable)
+        return Origin(owner.file, members[name].folder, editable=source.editable)
 
-    def _index_link(self, name: str, where: str) -> Link:
+    def _index_origin(self, name: str, where: str) -> Origin:
         for project in (self, self.root):
             for entry in project.uv.index:
                 if entry.name == name:
                     index = Index(location(entry.url, project.folder), name, is_flat=entry.format == "flat")
-                    return Link(project.file, index=index, typed=without_logins(entry.url))
+                    return Origin(project.file, index=index, typed=without_logins(entry.url))
         raise UsageError(f'{where}: no [[tool.uv.index]] is called "{name}". Declare it in this file.')
 
 
@@ -161,5 +163,5 @@ def name_in(line: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", line.strip(), maxsplit=1)[0])
 
 
-def way_out(name: str) -> str:
+def advice_to_use_published(name: str) -> str:
     return f"To use the published package, set resolve.no-sources-package: [{name}]."

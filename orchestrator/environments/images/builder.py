@@ -88,13 +88,13 @@ class Images:
         facts = self._facts(settings, base)
         is_prebuilt = bool(settings.keys.image.prebuilt)
         config = _configuration(base, settings, facts)
-        frame = _frame(facts, config["User"], is_prebuilt)
+        skeleton = _skeleton(facts, config["User"], is_prebuilt)
         tag = digest_of(
-            RECIPE_VERSION, base.diff_ids, config, digest_of_entries(frame), self.contents.identity(locked)
+            RECIPE_VERSION, base.diff_ids, config, digest_of_entries(skeleton), self.contents.identity(locked)
         )[:24]
 
         def image() -> Image:
-            return self._once(("image", tag), lambda: self._assemble(locked, base, facts, config, frame))
+            return self._once(("image", tag), lambda: self._assemble(locked, base, facts, config, skeleton))
 
         names = [
             self._once((place, tag), partial(place.deliver, tag, image))
@@ -129,13 +129,15 @@ class Images:
 
         return ContainerToolchain(engine, base.engine_id, facts, with_tools)
 
-    def _assemble(self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], frame: list[Entry]) -> Image:
+    def _assemble(
+        self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], skeleton: list[Entry]
+    ) -> Image:
         toolchain = partial(self._toolchain, base, facts)
         compiler = self._compiler(locked, base, facts)
         layers, scripts = self._dependency_layers(locked, base, toolchain, compiler)
         projects = self.contents.projects(locked, toolchain, compiler)
         taken = {f"{layout.ROOT[1:]}/env/{path}" for path in (*scripts, *_scripts_of(projects))}
-        layers.append(self._frame_layer([entry for entry in frame if entry.path not in taken], compiler))
+        layers.append(self._skeleton_layer([entry for entry in skeleton if entry.path not in taken], compiler))
         if projects:
             layers.append(self._layer_of([file_set for each in projects for file_set in each.file_sets]))
         layers += self._work_layers(self.contents.files(locked))
@@ -182,10 +184,10 @@ class Images:
     def _layer_of(self, file_sets: Sequence[FileSet]) -> Layer:
         return self.layers.layer(_key_of(file_sets), lambda: tar_chunks(_entries_of(file_sets)))
 
-    def _frame_layer(self, frame: list[Entry], compiler: Toolchain | None) -> Layer:
+    def _skeleton_layer(self, skeleton: list[Entry], compiler: Toolchain | None) -> Layer:
         bytecode = list(filter(None, [self.contents.store.runner_bytecode(compiler)]))
-        key = " ".join([str(RECIPE_VERSION), digest_of_entries(frame), *(file_set.key for file_set in bytecode)])
-        return self.layers.layer(key, lambda: tar_chunks(frame + _entries_of(bytecode)))
+        key = " ".join([str(RECIPE_VERSION), digest_of_entries(skeleton), *(file_set.key for file_set in bytecode)])
+        return self.layers.layer(key, lambda: tar_chunks(skeleton + _entries_of(bytecode)))
 
 
 def _groups_of(dependencies: list[Installed], base: Base) -> list[list[FileSet]]:
@@ -248,7 +250,7 @@ def _configuration(base: Base, settings: Settings, facts: Facts) -> dict[str, An
     }
 
 
-def _frame(facts: Facts, user: str, is_prebuilt: bool) -> list[Entry]:
+def _skeleton(facts: Facts, user: str, is_prebuilt: bool) -> list[Entry]:
     """What makes the wheels an environment: the interpreter's links, the runner, the folders and the user's name."""
     if is_prebuilt:
         entries = layout.tools_beside(facts["executable"])

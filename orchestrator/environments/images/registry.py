@@ -28,7 +28,7 @@ DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 _INDEXES = ("application/vnd.docker.distribution.manifest.list.v2+json", "application/vnd.oci.image.index.v1+json")
 _ACCEPT = {"Accept": ", ".join([DOCKER_MANIFEST, OCI_MANIFEST, *_INDEXES])}
-_PASSING = (429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 _TIMEOUT = (10, 300)
 _PAUSES = (0.3, 1, 3)
 
@@ -151,7 +151,7 @@ class Repository:
             else:
                 if response.status_code in expected:
                     return response
-                if not (_may_pass(response) and pauses):
+                if not (_is_transient(response) and pauses):
                     raise self._refusal(response)
             pause(pauses.pop(0))
 
@@ -211,10 +211,10 @@ class Repository:
         )
 
 
-def _may_pass(response: "Response") -> bool:
+def _is_transient(response: "Response") -> bool:
     """While another run uploads the same blob, Distribution rewrites its link, and for that moment does not know it."""
     is_race = response.status_code == 400 and re.search("BLOB_UNKNOWN|DIGEST_INVALID", response.text)
-    return bool(is_race) or response.status_code in _PASSING
+    return bool(is_race) or response.status_code in _TRANSIENT_STATUSES
 
 
 def _answers_without_tls(host: str) -> bool | None:

@@ -19,7 +19,7 @@ from orchestrator.environments import pythons
 from orchestrator.environments.entries import Entry
 from orchestrator.environments.packages.store import FileSet
 from orchestrator.environments.packages.toolchains import HostToolchain, ToolCall, Toolchain, ToolFailed
-from orchestrator.environments.sources.folder import Source
+from orchestrator.environments.sources.folder import BuildSource
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve.limits import Limits
 from orchestrator.resolve.listing import Listing
@@ -41,7 +41,7 @@ _LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.buil
 
 
 @dataclass(frozen=True)
-class Trace:
+class BuildTrace:
     """What a build on this machine did with the files that it was given."""
 
     read: frozenset[str]  # not those that it first wrote itself, such as a module with the version
@@ -69,24 +69,24 @@ class Builder:
     def metadata_request(self, sources: Sources) -> Request:
         return Request(Target.observed(self.host.facts, existing=False), sources, ())
 
-    def trace(self, source: Source, request: Request, *, metadata_only: bool) -> Trace:
+    def trace(self, source: BuildSource, request: Request, *, metadata_only: bool) -> BuildTrace:
         """Builds on this machine, only to learn which files the build reads."""
         with self.cache.scratch() as scratch:
             log, out = scratch / "trace", scratch / "out"
             log.touch()
             with suppress(CellError):  # the real build will report it
-                self._call(source, _for_today(request), self.host, out, metadata_only=metadata_only, trace=log)
+                self._call(source, _without_cutoff(request), self.host, out, metadata_only=metadata_only, trace=log)
             events = [json.loads(line) for line in log.read_text().splitlines()]
             started_program = any(kind == "program" for kind, _ in events)
             first_uses = {path: kind for kind, path in reversed(events)}
-            return Trace(
+            return BuildTrace(
                 read=frozenset(path for path, kind in first_uses.items() if kind in ("read", "ran")),
                 ran=frozenset(path for kind, path in events if kind == "ran"),
                 started_program=started_program,
                 failed=not (started_program or _holds_result(out)),
             )
 
-    def metadata(self, source: Source, sources: Sources) -> Metadata:
+    def metadata(self, source: BuildSource, sources: Sources) -> Metadata:
         request = self.metadata_request(sources)
         out = self._cached(
             ("metadata", source.key), lambda out: self._call(source, request, self.host, out, metadata_only=True)
@@ -95,10 +95,10 @@ class Builder:
         return Metadata.parse(found.read_text("utf-8", "replace")) if found else wheel_metadata(_wheel_in(out))
 
     def project_wheel(
-        self, source: Source, request: Request, pins: Mapping[str, str], toolchain: Callable[[], Toolchain]
+        self, source: BuildSource, request: Request, pins: Mapping[str, str], toolchain: Callable[[], Toolchain]
     ) -> Path:
         """Built once on this machine if that gives a pure wheel, and else with the cell's Python and frameworks."""
-        request = _for_today(request)
+        request = _without_cutoff(request)
         failure: CellError | None = None
         try:
             wheel = self.wheel(source.key, lambda _: source, request, {}, self.host)
@@ -116,7 +116,7 @@ class Builder:
     def wheel(
         self,
         key: str,
-        fetch: Callable[[Path], Source],
+        fetch: Callable[[Path], BuildSource],
         request: Request,
         pins: Mapping[str, str],
         toolchain: Toolchain,
@@ -154,7 +154,7 @@ class Builder:
 
     def _call(
         self,
-        source: Source,
+        source: BuildSource,
         request: Request,
         toolchain: Toolchain,
         out: Path,
@@ -190,7 +190,7 @@ class Builder:
                 requires += read_json(out / "requires.json")
                 shutil.rmtree(out)
 
-    def _run(self, source: Source, call: ToolCall, toolchain: Toolchain, out: Path) -> None:
+    def _run(self, source: BuildSource, call: ToolCall, toolchain: Toolchain, out: Path) -> None:
         try:
             toolchain.run(call, out)
         except ToolFailed as failure:
@@ -205,7 +205,9 @@ class Builder:
             raise CellError("install", detail) from None
         return None
 
-    def _build_tools(self, source: Source, requires: list[str], request: Request, toolchain: Toolchain) -> list[Entry]:
+    def _build_tools(
+        self, source: BuildSource, requires: list[str], request: Request, toolchain: Toolchain
+    ) -> list[Entry]:
         target = Target.observed(toolchain.facts, existing=False)
         try:
             lines = tuple(map(str, applicable(requires, target.markers)))
@@ -241,7 +243,7 @@ class Builder:
         return list(lock.packages)
 
 
-def _for_today(request: Request) -> Request:
+def _without_cutoff(request: Request) -> Request:
     """A date for the dependencies is not one for the project's own build tools."""
     return replace(request, options=Resolve())
 

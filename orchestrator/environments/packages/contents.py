@@ -16,7 +16,7 @@ from orchestrator.environments.packages.store import FileSet, Store
 from orchestrator.environments.packages.toolchains import Toolchain
 from orchestrator.environments.pythons import Pythons
 from orchestrator.environments.sources.checkouts import checkout_for_tests
-from orchestrator.environments.sources.folder import Source
+from orchestrator.environments.sources.folder import BuildSource
 from orchestrator.environments.sources.selection import SelectedFiles, select_files, wants_checkout
 from orchestrator.environments.sources.snapshots import Snapshots
 from orchestrator.errors import CellError, UsageError
@@ -73,7 +73,7 @@ class Contents:
         find_inputs = partial(self._inputs.source, folder, request, include, exclude, metadata_only=True)
         return self.builder.metadata(self._once(("metadata", folder), find_inputs), sources)
 
-    def _source(self, folder: Path, locked: Locked) -> Source:
+    def _source(self, folder: Path, locked: Locked) -> BuildSource:
         keys = locked.settings.root.files
         return self._once(
             ("source", folder, tuple(keys.include), tuple(keys.exclude)),
@@ -191,9 +191,9 @@ class Contents:
         return self.store.wheel(name, sha256, partial(install_file, name, wheel, sha256, request.target))
 
     def _built(self, package: Package, locked: Locked, toolchain: Callable[[], Toolchain]) -> FileSet:
-        def fetch(scratch: Path) -> Source:
+        def fetch(scratch: Path) -> BuildSource:
             folder = fetch_source(package, locked.request, self.listing, scratch)
-            return Source.fetched(folder, scratch / "source", package.sha256)
+            return BuildSource.fetched(folder, scratch / "source", package.sha256)
 
         build = partial(self.builder.wheel, package.sha256, fetch, locked.request)
         try:

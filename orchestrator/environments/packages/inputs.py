@@ -13,9 +13,9 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from orchestrator.environments.entries import Entry, digest_of_entries, digests_by_path, entry_for
-from orchestrator.environments.packages.builds import Builder, Trace
+from orchestrator.environments.packages.builds import Builder, BuildTrace
 from orchestrator.environments.sources.checkouts import Checkout
-from orchestrator.environments.sources.folder import Source
+from orchestrator.environments.sources.folder import BuildSource
 from orchestrator.environments.sources.nearby import Nearby, find_nearby, likely_inputs
 from orchestrator.environments.sources.selection import git, included_paths, is_sdist, select_files
 from orchestrator.environments.sources.snapshots import Snapshots
@@ -30,7 +30,7 @@ LARGE_BYTES = 32 << 20  # a file of this size is copied only for a build that ne
 class _Project:
     """A folder's files, before it is known which of them its build needs."""
 
-    own: Source  # without the large files
+    own: BuildSource  # without the large files
     large: dict[str, Entry]  # its own too, but not copied
     nearby: Nearby
     described: str | None  # by `git describe`, where the version is not written down
@@ -59,11 +59,11 @@ class BuildInputs:
         exclude: Sequence[str],
         *,
         metadata_only: bool = False,
-    ) -> Source:
+    ) -> BuildSource:
         """`include` and `exclude` are the spec's. They settle what cannot be seen of a build that starts programs."""
         project = self._project(folder)
         if not project.optional and not project.nearby.crowded:
-            return self._with(project, ())
+            return self._source_with(project, ())
         trace = self._trace(project, request, metadata_only=metadata_only)
         included = {
             os.path.relpath(self.spec_folder / path, folder) for path in included_paths(self.spec_folder, include)
@@ -73,17 +73,17 @@ class BuildInputs:
         needed.update(path for path in included if path.startswith(crowded))
         if trace.started_program or trace.failed:
             needed.update(included.intersection(project.optional), self._guessed(project, exclude))
-        return self._with(project, needed)
+        return self._source_with(project, needed)
 
     def _guessed(self, project: _Project, exclude: Sequence[str]) -> set[str]:
         """The files that a build is likely to need, less the large ones that the spec excludes."""
         excluded = GitIgnoreSpec.from_lines(exclude)
 
-        def is_spared(path: str) -> bool:
+        def is_excluded(path: str) -> bool:
             in_spec = os.path.relpath(project.own.folder / path, self.spec_folder)
             return project.optional[path] >= LARGE_BYTES and excluded.match_file(in_spec)
 
-        return {path for path in (*likely_inputs(project.own, project.nearby), *project.large) if not is_spared(path)}
+        return {path for path in (*likely_inputs(project.own, project.nearby), *project.large) if not is_excluded(path)}
 
     def _project(self, folder: Path) -> _Project:
         entries = list(select_files(folder, self.without).entries)
@@ -93,14 +93,14 @@ class BuildInputs:
         large = {entry.path: entry for entry in entries if _size(entry) >= LARGE_BYTES}
         copies = self.snapshots.copies(entry for entry in entries if entry.path not in large)
         checkout = None if shipped else Checkout.around(folder)
-        own = Source(folder, tuple(copies), checkout, build_constraints=Projects().at(folder).build_constraints)
+        own = BuildSource(folder, tuple(copies), checkout, build_constraints=Projects().at(folder).build_constraints)
         whole = replace(own, entries=(*copies, *large.values()))
         nearby = Nearby() if shipped else find_nearby(whole, self.spec_folder, self.without)
         is_described = own.checkout and "version" not in own.pyproject.get("project", {})
         described = git(folder, "describe", "--always", "--tags", "--long") if is_described else None
         return _Project(own, large, nearby, described)
 
-    def _with(self, project: _Project, needed: Iterable[str]) -> Source:
+    def _source_with(self, project: _Project, needed: Iterable[str]) -> BuildSource:
         """The project's source with these of its optional files."""
         own = project.own
         added = {entry.path: entry for entry in self.snapshots.copies(map(project.file, sorted(needed)))}
@@ -124,29 +124,32 @@ class BuildInputs:
             left_out=(*project.nearby.crowded, *sorted(project.optional.keys() - added.keys())),
         )
 
-    def _trace(self, project: _Project, request: Request, *, metadata_only: bool) -> Trace:
-        """Remembered until a file comes or goes, or one changes that the build has run or taken settings from."""
+    def _trace(self, project: _Project, request: Request, *, metadata_only: bool) -> BuildTrace:
+        """Finds out which files the build reads.
+
+        The answer is cached until a file comes or goes, or one changes that the build has run or taken settings from.
+        """
         own, cache = project.own, self.snapshots.cache
         names = sorted([*project.optional, *(entry.path for entry in own.entries)])
         entry = cache.entry("builds", digest_of("trace", own.folder, names, metadata_only))
         record = cache.read_record(entry)
         if record and record["steering"] == self._digests(project, record["steering"]):
-            return Trace(frozenset(record["read"]), frozenset(), record["started_program"])
-        trace = self._watch(project, request, metadata_only=metadata_only)
+            return BuildTrace(frozenset(record["read"]), frozenset(), record["started_program"])
+        trace = self._traced_build(project, request, metadata_only=metadata_only)
         if trace.failed:  # it may yet build in a cell's image, or once an index answers
             return trace
         read = trace.read.intersection(names)
-        steering = {path for path in read if not path.endswith(".py") or path in trace.ran}
-        steering.update({"pyproject.toml", *own.scripts}.intersection(names))
+        build_settings = {path for path in read if not path.endswith(".py") or path in trace.ran}
+        build_settings.update({"pyproject.toml", *own.scripts}.intersection(names))
         record = {"read": sorted(read), "started_program": trace.started_program}
-        cache.write_record(entry, {**record, "steering": self._digests(project, steering)})
+        cache.write_record(entry, {**record, "steering": self._digests(project, build_settings)})
         return trace
 
     def _digests(self, project: _Project, paths: Collection[str]) -> dict[str, str]:
         own = [entry for entry in project.own.entries if entry.path in paths]
         return digests_by_path([*own, *self.snapshots.copies(map(project.file, project.optional.keys() & paths))])
 
-    def _watch(self, project: _Project, request: Request, *, metadata_only: bool) -> Trace:
+    def _traced_build(self, project: _Project, request: Request, *, metadata_only: bool) -> BuildTrace:
         """The larger files are empty at first. If the build opens one, it starts again with the real one."""
         sizes, real, room = project.optional, set(), LARGE_BYTES
         for path in sorted(sizes, key=sizes.__getitem__):

@@ -9,7 +9,7 @@ from orchestrator.environments import layout
 from orchestrator.environments.engine import Engine
 from orchestrator.environments.entries import Entry, tar_chunks, under, write_folder
 from orchestrator.environments.pythons import Facts
-from orchestrator.environments.sources.selection import without_git_places
+from orchestrator.environments.sources.selection import variables_for_git
 from orchestrator.runner.evidence.bundle import unpack
 from orchestrator.support import processes
 from orchestrator.support.cache import Cache
@@ -77,9 +77,7 @@ class HostToolchain:
 
     def run(self, call: ToolCall, out: Path) -> None:
         inherited = {
-            name: value
-            for name, value in without_git_places().items()
-            if not name.startswith(("PYTHON", "UV_", "PIP_"))
+            name: value for name, value in variables_for_git().items() if not name.startswith(("PYTHON", "UV_", "PIP_"))
         }
         out.mkdir(parents=True)
         with self.cache.scratch() as root:

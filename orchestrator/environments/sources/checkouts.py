@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.environments.entries import Entry, folders_of, under, write_folder
-from orchestrator.environments.sources.selection import git, without_git_places
+from orchestrator.environments.sources.selection import git, variables_for_git
 from orchestrator.errors import UsageError
 from orchestrator.support import processes
 from orchestrator.support.files import digest_of
@@ -63,7 +63,7 @@ class Checkout:
         if standalone:
             entries += self._pack(scratch)
         else:
-            entries.append(Entry("objects/info/alternates", bytes(self._place("objects"))))
+            entries.append(Entry("objects/info/alternates", bytes(self._git_path("objects"))))
         entries = under(".git", entries)
         for path in (line.partition("\t")[2] for line in self.index if line.startswith(_SUBMODULE)):
             inner = Checkout.around(self.top / path) if path in present else None
@@ -74,7 +74,7 @@ class Checkout:
                 )
         return entries
 
-    def _place(self, name: str) -> Path:
+    def _git_path(self, name: str) -> Path:
         """Where git keeps a file, which for a linked worktree is in another folder."""
         return self.top / (git(self.top, "rev-parse", "--git-path", name) or "").removesuffix("\n")
 
@@ -86,7 +86,7 @@ class Checkout:
         yield Entry("packed-refs", _bytes(self.tags))
         yield Entry("config", _bytes(self._configuration()))
         for name in ("shallow", "info/exclude"):
-            if (path := self._place(name)).is_file():
+            if (path := self._git_path(name)).is_file():
                 yield Entry(name, path.read_bytes())
 
     def _configuration(self) -> str:
@@ -106,8 +106,8 @@ class Checkout:
 
         A build's git takes the checkout's word for all files, so that it finds the tree as clean or dirty as it is.
         """
-        _feed(scratch, ["read-tree", "--empty"], "")
-        _feed(scratch, ["update-index", "--index-version=2", "-z", "--index-info"], _joined(self.index))
+        _git_with_input(scratch, ["read-tree", "--empty"], "")
+        _git_with_input(scratch, ["update-index", "--index-version=2", "-z", "--index-info"], _joined(self.index))
         merged = [path for line, path in zip(self.index, self.tracked, strict=True) if " 0\t" in line]
         unedited = {path for path in merged if self.status.get(path, "  ")[1] == " "}
         if for_tests:
@@ -115,8 +115,8 @@ class Checkout:
         else:
             absent = sorted(unedited.difference(present))
             marked = _joined(sorted(unedited.intersection(present)))
-            _feed(scratch, ["update-index", "--assume-unchanged", "-z", "--stdin"], marked)
-        _feed(scratch, ["update-index", "--skip-worktree", "-z", "--stdin"], _joined(absent))
+            _git_with_input(scratch, ["update-index", "--assume-unchanged", "-z", "--stdin"], marked)
+        _git_with_input(scratch, ["update-index", "--skip-worktree", "-z", "--stdin"], _joined(absent))
 
     def _pack(self, scratch: Path) -> list[Entry]:
         """The commit's history and the staged files. Its digest is of those, however git has stored them today."""
@@ -132,7 +132,7 @@ class Checkout:
         ]
         lines = "".join(f"{name}\n" for name in wanted)
         base = scratch / ".git/objects/pack/pack"
-        name = _feed(self.top, [*command, str(base)], lines).strip()
+        name = _git_with_input(self.top, [*command, str(base)], lines).strip()
         return [
             Entry(f"objects/pack/pack-history.{kind}", Path(f"{base}-{name}.{kind}"), sha256=digest_of(wanted))
             for kind in ("pack", "idx")
@@ -148,14 +148,14 @@ def checkout_for_tests(folder: Path, files: Sequence[Entry], scratch: Path) -> l
     return checkout.entries(files, scratch, for_tests=True, standalone=True)
 
 
-def _feed(folder: Path, arguments: list[str], text: str) -> str:
+def _git_with_input(folder: Path, arguments: list[str], text: str) -> str:
     """Runs git with `text` as its input, and with none of the user's settings that would add to an index."""
     plain = ("core.splitIndex", "core.fsmonitor", "core.untrackedCache", "core.ignoreStat", "index.skipHash")
     command = ["git", "-C", str(folder), *(word for key in plain for word in ("-c", f"{key}=false")), *arguments]
     with tempfile.TemporaryFile() as file:
         file.write(_bytes(text))
         file.seek(0)
-        result = processes.run(command, env=without_git_places(), stdin=file)
+        result = processes.run(command, env=variables_for_git(), stdin=file)
     if result.returncode:
         raise UsageError(f"git cannot copy the checkout: {result.stderr.strip()}\nCheck it with `git fsck`.")
     return result.stdout

@@ -20,7 +20,7 @@ _VERSION_VARIABLE = re.compile(r"PRETEND_(VERSION|METADATA)|_VERSIONING_|^PDM_BU
 
 
 @dataclass(frozen=True)
-class Source:
+class BuildSource:
     """Builds work on a copy, so they leave nothing in the folder and pick up no stale output."""
 
     folder: Path

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.environments.entries import Entry, folders_of
-from orchestrator.environments.sources.folder import Source
+from orchestrator.environments.sources.folder import BuildSource
 from orchestrator.environments.sources.selection import Skipped, git
 
 MAX_UNTRACKED_FILES = 2000  # in one folder, beyond which it is taken for a data set or for node_modules
@@ -30,7 +30,7 @@ class Nearby:
     crowded: list[str] = field(default_factory=list)  # folders with too many untracked files, which are left out
 
 
-def find_nearby(own: Source, spec_folder: Path, without: Collection[Path]) -> Nearby:
+def find_nearby(own: BuildSource, spec_folder: Path, without: Collection[Path]) -> Nearby:
     """Looks through the project's checkout, or else the spec's folder, and wherever its settings point with ../."""
     folder, nearby = own.folder, Nearby()
     top, tracked = _top_and_tracked(own, spec_folder)
@@ -62,7 +62,7 @@ def find_nearby(own: Source, spec_folder: Path, without: Collection[Path]) -> Ne
     return nearby
 
 
-def _top_and_tracked(own: Source, spec_folder: Path) -> tuple[Path, set[str]]:
+def _top_and_tracked(own: BuildSource, spec_folder: Path) -> tuple[Path, set[str]]:
     """A repository that tracks nothing of the project, such as one for a home folder, is not the project's."""
     if own.checkout:
         listed = git(own.checkout.top, "ls-files", "-z", "--recurse-submodules") or ""
@@ -93,12 +93,12 @@ def _files_under(path: str, skipped: Skipped) -> Iterator[tuple[str, int]]:
                 yield from _files_under(child, skipped)
 
 
-def _paths_upwards(own: Source) -> list[str]:
+def _paths_upwards(own: BuildSource) -> list[str]:
     texts = map(own.text_of, ("pyproject.toml", "MANIFEST.in", "Cargo.toml", *own.scripts))
     return [path for text in texts for path in _UPWARDS.findall(text)]
 
 
-def _parts_of(own: Source) -> tuple[str, ...]:
+def _parts_of(own: BuildSource) -> tuple[str, ...]:
     """The paths that look like a part of the package, each with a slash: packages, links' targets and named ones."""
     packages = [os.path.dirname(entry.path) for entry in own.entries if entry.path.endswith("/__init__.py")]
     targets = [os.path.join(os.path.dirname(entry.path), entry.link) for entry in own.entries if entry.link]
@@ -106,7 +106,7 @@ def _parts_of(own: Source) -> tuple[str, ...]:
     return tuple({f"{os.path.normpath(path)}/" for path in paths})
 
 
-def likely_inputs(own: Source, nearby: Nearby) -> set[str]:
+def likely_inputs(own: BuildSource, nearby: Nearby) -> set[str]:
     """For a build that cannot be watched: all tracked files, and those others that look like a part of the package."""
     parts = _parts_of(own)
     named_output = tuple(part for part in parts if _OUTPUT.search(part) or _OUTPUT.search(part[:-1]))

@@ -32,7 +32,14 @@ RUN_FILES = (
 )
 
 _NEVER = (".git", ".mlmatrix")
-_GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
+_GIT_LOCATION_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+)
 _TEST_FOLDERS = frozenset(("test", "tests", "testing"))
 _LEFTOVERS = (".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
@@ -46,16 +53,16 @@ class SelectedFiles:
         return digest_of_entries(self.entries)
 
 
-def without_git_places() -> dict[str, str]:
+def variables_for_git() -> dict[str, str]:
     """This process's variables, less those with which a git hook would point every git command at its repository."""
-    return {name: value for name, value in os.environ.items() if name not in _GIT_PLACES}
+    return {name: value for name, value in os.environ.items() if name not in _GIT_LOCATION_VARIABLES}
 
 
 def git(folder: Path, *arguments: str) -> str | None:
     """git's output, or None where it fails or is not installed."""
     if not shutil.which("git"):
         return None
-    result = processes.run(["git", "--no-optional-locks", "-C", folder, *arguments], env=without_git_places())
+    result = processes.run(["git", "--no-optional-locks", "-C", folder, *arguments], env=variables_for_git())
     return None if result.returncode else result.stdout
 
 
