@@ -192,7 +192,7 @@ class Engine:
 
     def networks(self, label: str) -> list[str]:
         with _translated("list its networks", "lost"):
-            return [each["Id"] for each in self._api.networks(filters={"label": label})]
+            return [network["Id"] for network in self._api.networks(filters={"label": label})]
 
     def remove_network(self, name: str) -> None:
         with suppress(EngineError), _translated("remove the network", "lost"):

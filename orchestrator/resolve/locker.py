@@ -135,7 +135,7 @@ class Locker:
         locked = self._pinned(settings, first, lock, target_of)
         if locked.entry.input == first.digest and lock.fits(locked.request.target):
             return locked
-        pins = tuple(_exactly(each, lock) for each in locked.request.frameworks)
+        pins = tuple(_exactly(framework, lock) for framework in locked.request.frameworks)
         final = replace(self._solve(cell, replace(locked.request, frameworks=pins)), floating=lock.floating)
         return replace(locked, entry=replace(locked.entry, lock=final))
 
@@ -216,7 +216,11 @@ def floating_of(framework: Framework, lock: Lock) -> Floating | None:
 
 
 def _versions(settings: Settings, lock: Lock) -> dict[str, str]:
-    return {each.axis: floating.version for each in settings.frameworks if (floating := floating_of(each, lock))}
+    return {
+        framework.axis: floating.version
+        for framework in settings.frameworks
+        if (floating := floating_of(framework, lock))
+    }
 
 
 def _exactly(framework: Framework, lock: Lock) -> Framework:

@@ -32,13 +32,15 @@ class Metadata:
     @property
     def claimed_pythons(self) -> list[str]:
         """Those that classifiers name, the lowest that is allowed, and all that are where there is an upper bound."""
-        found = (re.fullmatch(r"Programming Language :: Python :: 3\.(\d+)", each) for each in self.classifiers)
+        found = (
+            re.fullmatch(r"Programming Language :: Python :: 3\.(\d+)", classifier) for classifier in self.classifiers
+        )
         allowed = parse_specifier(self.requires_python) or SpecifierSet()
         minors = [minor for minor in range(50) if f"3.{minor}.0" in allowed or f"3.{minor}.99" in allowed]
         is_open_ended = 49 in minors
         bounded = minors[:1] if is_open_ended else minors
         bounds = bounded if lower_bound(allowed) else []
-        return [f"3.{minor}" for minor in sorted({*bounds, *(int(each[1]) for each in found if each)} & set(minors))]
+        return [f"3.{minor}" for minor in sorted({*bounds, *(int(match[1]) for match in found if match)} & set(minors))]
 
     @classmethod
     def parse(cls, text: str) -> "Metadata":
@@ -66,7 +68,7 @@ Describe = Callable[[Path, Sources], Metadata]  # asks a folder's build back end
 
 
 def lower_bound(specifier: SpecifierSet) -> Version | None:
-    texts = (each.version.removesuffix(".*") for each in specifier if each.operator in (">=", "~=", "==", ">"))
+    texts = (clause.version.removesuffix(".*") for clause in specifier if clause.operator in (">=", "~=", "==", ">"))
     return max(filter(None, map(parse_version, texts)), default=None)
 
 

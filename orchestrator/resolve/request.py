@@ -57,11 +57,14 @@ class Request:
         lines: list[Iterable[str]] = [self.requirements, self.constraints]
         pythons = [(local.metadata.name, local.metadata.requires_python) for local in self.locals]
         if not self.as_spelt:
-            lines = [set(map(canonical_requirement, each)) for each in lines]
+            lines = [set(map(canonical_requirement, listed)) for listed in lines]
             pythons = [(name, str(parse_specifier(text) or "")) for name, text in pythons]
         return digest_of(
-            [sorted(map(without_logins, each)) for each in lines],
-            [(each.distribution, each.extras, each.wanted.pick, each.wanted.specifier) for each in self.frameworks],
+            [sorted(map(without_logins, listed)) for listed in lines],
+            [
+                (framework.distribution, framework.extras, framework.wanted.pick, framework.wanted.specifier)
+                for framework in self.frameworks
+            ],
             without_logins(self.options.model_dump_json(exclude_defaults=True)),
             pythons,
             [self.prereleases, self.torch_for, self.target.installed, self.identity],

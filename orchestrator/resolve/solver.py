@@ -58,7 +58,9 @@ def _solve_for_existing(
     request: Request, installed: Mapping[str, str], listing: Listing, previous: Lock | None
 ) -> Lock:
     """What an existing environment lacks. Its packages stand in as empty wheels, so none is replaced or added to."""
-    frameworks = [name for each in request.frameworks for name in (each.distribution, each.stands_for) if name]
+    frameworks = [
+        name for framework in request.frameworks for name in (framework.distribution, framework.stands_for) if name
+    ]
     omit = [*request.options.omit, *(name for name in frameworks if name not in installed)]
     with tempfile.TemporaryDirectory(prefix="mlmatrix-") as folder:
         stubs = [_stub(Path(folder), name, version) for name, version in installed.items() if parse_version(version)]
@@ -100,7 +102,7 @@ class _Solver:
 
     def lock(self) -> Lock:
         frameworks = self.request.frameworks
-        specifiers = {each.distribution: each.wanted.specifier for each in frameworks}
+        specifiers = {framework.distribution: framework.wanted.specifier for framework in frameworks}
         for framework in frameworks:
             if framework.wanted.pick == "oldest":
                 specifiers = self._oldest(framework.distribution, specifiers)
@@ -116,13 +118,15 @@ class _Solver:
             if framework.wanted.floats:  # so that settling the next one cannot move it
                 specifiers = {**specifiers, name: f"=={Version(solution[name].version).public}"}
         solution = self._right_torch(specifiers, solution)
-        replaced = {each.stands_for for each in frameworks}
+        replaced = {framework.stands_for for framework in frameworks}
         packages = tuple(
             self._wheel_if_any(package) for name, package in sorted(solution.items()) if name not in replaced
         )
         self.check_hashes(packages)
         floating = {
-            each.distribution: self._floating(solution[each.distribution]) for each in frameworks if each.wanted.floats
+            framework.distribution: self._floating(solution[framework.distribution])
+            for framework in frameworks
+            if framework.wanted.floats
         }
         return Lock(packages, floating, warnings=tuple(self.warnings))
 
@@ -149,25 +153,36 @@ class _Solver:
 
     def resolve(self, specifiers: Specifiers, more_constraints: tuple[str, ...] = ()) -> Solution:
         frameworks = self.request.frameworks
-        pins = [f"{each.distribution}[{','.join(each.extras)}]{specifiers[each.distribution]}" for each in frameworks]
-        replaced = [f"{each.stands_for}{specifiers[each.distribution]}" for each in frameworks if each.stands_for]
+        pins = [
+            f"{framework.distribution}[{','.join(framework.extras)}]{specifiers[framework.distribution]}"
+            for framework in frameworks
+        ]
+        replaced = [
+            f"{framework.stands_for}{specifiers[framework.distribution]}"
+            for framework in frameworks
+            if framework.stands_for
+        ]
         request = replace(
             self.request,
             requirements=(*pins, *self.request.requirements),
             constraints=(*self.request.constraints, *replaced, *more_constraints),
         )
-        flags = [f"--prerelease-package={each.distribution}=allow" for each in frameworks if each.wanted.pick == "pre"]
+        flags = [
+            f"--prerelease-package={framework.distribution}=allow"
+            for framework in frameworks
+            if framework.wanted.pick == "pre"
+        ]
         solution = self._compile_axes(request, specifiers, flags)
-        for each in frameworks:
-            name = each.distribution
+        for framework in frameworks:
+            name = framework.distribution
             if name not in solution or not matches_specifier(solution[name].version, specifiers[name]):
                 raise UsageError(
-                    f"resolve.omit or resolve.overrides replaces {name}, which is the axis {each.axis}. Remove it "
+                    f"resolve.omit or resolve.overrides replaces {name}, which is the axis {framework.axis}. Remove it "
                     "there. If it is listed under [tool.uv] instead, name that list under resolve.ignore-uv."
                 )
             # Something depends on tensorflow where the cell has tensorflow-cpu: both must agree, and one is installed.
-            if each.stands_for in solution and solution[each.stands_for].version != solution[name].version:
-                lower = min(Version(solution[key].version) for key in (name, each.stands_for))
+            if framework.stands_for in solution and solution[framework.stands_for].version != solution[name].version:
+                lower = min(Version(solution[key].version) for key in (name, framework.stands_for))
                 return self.resolve(_narrowed(specifiers, name, f"<={lower}"), more_constraints)
         return solution
 
@@ -184,7 +199,9 @@ class _Solver:
         direct = {canonicalize_name(Requirement(line).name) for line in request.requirements}
         indirect = request.sources.pinned.keys() - direct
         try:
-            solution = {each.name: each for each in compile_keeping(self.previous, request, self.listing, flags)}
+            solution = {
+                package.name: package for package in compile_keeping(self.previous, request, self.listing, flags)
+            }
             needed = indirect & solution.keys()
             if not needed:
                 return solution

@@ -112,7 +112,11 @@ def compile_packages(
     `on_log` gets uv's warnings, which alone tell of a release that it could not read and passed over.
     """
     options, pinned, limits = request.options, request.sources.pinned, request.limits
-    direct = {canonicalize_name(each.name) for each in map(Requirement, request.requirements) if not each.url}
+    direct = {
+        canonicalize_name(requirement.name)
+        for requirement in map(Requirement, request.requirements)
+        if not requirement.url
+    }
     pins = {name: index for name, index in pinned.items() if name in direct}
     project = {
         "project": {"name": "mlmatrix-cell", "version": "0", "dependencies": list(request.requirements)},
@@ -155,7 +159,7 @@ def compile_packages(
 def _wheel_flags(request: Request) -> list[str]:
     """With "*", any package may be built but a framework. One that is named is taken from its source."""
     named = [name for name in request.options.build if name != "*"]
-    frameworks = [each.distribution for each in request.frameworks if each.distribution not in named]
+    frameworks = [framework.distribution for framework in request.frameworks if framework.distribution not in named]
     wheels_only = frameworks if "*" in request.options.build else [":all:"]
     return [*(f"--only-binary={name}" for name in wheels_only), *(f"--no-binary={name}" for name in named)]
 

@@ -139,7 +139,7 @@ class Images:
         taken = {f"{layout.ROOT[1:]}/env/{path}" for path in (*scripts, *_scripts_of(projects))}
         layers.append(self._skeleton_layer([entry for entry in skeleton if entry.path not in taken], compiler))
         if projects:
-            layers.append(self._layer_of([file_set for each in projects for file_set in each.file_sets]))
+            layers.append(self._layer_of([file_set for project in projects for file_set in project.file_sets]))
         layers += self._work_layers(self.contents.files(locked))
         document = {
             "architecture": docker_arch(base.arch),
@@ -171,7 +171,7 @@ class Images:
         self, locked: Locked, base: Base, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
     ) -> tuple[list[Layer], list[str]]:
         """And the scripts in them. Both are remembered by the lock, so a change to the source looks at no wheel."""
-        packages, frameworks = locked.lock.packages, [each.distribution for each in locked.request.frameworks]
+        packages, frameworks = locked.lock.packages, [framework.distribution for framework in locked.request.frameworks]
         key = digest_of(RECIPE_VERSION, base.diff_ids, locked.request.target, packages, frameworks, bool(compiler))
         if known := self.layers.recall(key):
             return known
@@ -197,13 +197,13 @@ def _groups_of(dependencies: list[Installed], base: Base) -> list[list[FileSet]]
         detail = f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125."
         raise CellError("image", detail)
     groups: list[list[FileSet]] = []
-    for group in arrange(dependencies, lambda each: (each.wheel.name, each.wheel.size), room):
-        groups += [[each.wheel for each in group], [each.bytecode for each in group if each.bytecode]]
+    for group in arrange(dependencies, lambda package: (package.wheel.name, package.wheel.size), room):
+        groups += [[package.wheel for package in group], [package.bytecode for package in group if package.bytecode]]
     return [group for group in groups if group]
 
 
 def _scripts_of(installed: list[Installed]) -> list[str]:
-    return [path for each in installed for path, _, _ in each.wheel.files if path.startswith("bin/")]
+    return [path for package in installed for path, _, _ in package.wheel.files if path.startswith("bin/")]
 
 
 def _key_of(file_sets: Sequence[FileSet]) -> str:

@@ -65,8 +65,8 @@ def _manifest(config: bytes, layers: Sequence[Layer]) -> dict[str, object]:
         "mediaType": OCI_MANIFEST if is_oci else DOCKER_MANIFEST,
         "config": {"mediaType": config_type, "size": len(config), "digest": sha256_of(config)},
         "layers": [
-            {"mediaType": renamed.get(each.media_type, each.media_type), "size": each.size, "digest": each.digest}
-            for each in layers
+            {"mediaType": renamed.get(layer.media_type, layer.media_type), "size": layer.size, "digest": layer.digest}
+            for layer in layers
         ],
     }
 

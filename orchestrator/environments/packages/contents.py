@@ -210,7 +210,7 @@ class Contents:
 def _pins(locked: Locked) -> dict[str, str]:
     versions = {**locked.lock.versions, **(locked.request.target.installed or {})}
     return {
-        each.distribution: versions[each.distribution]
-        for each in locked.request.frameworks
-        if each.distribution in versions
+        framework.distribution: versions[framework.distribution]
+        for framework in locked.request.frameworks
+        if framework.distribution in versions
     }

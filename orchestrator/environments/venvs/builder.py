@@ -84,7 +84,7 @@ class VirtualEnvironments:
         installed = self.contents.dependencies(locked, toolchain, compiler)
         installed += self.contents.projects(locked, toolchain, compiler)
         runner = self.contents.store.runner_bytecode(compiler)
-        return [*(file_set for each in installed for file_set in each.file_sets), *filter(None, [runner])]
+        return [*(file_set for package in installed for file_set in package.file_sets), *filter(None, [runner])]
 
     def packages_for_elsewhere(self, locked: Locked) -> list[FileSet]:
         return self._file_sets(locked, self.contents.pythons.find(locked.request.target.minor))
