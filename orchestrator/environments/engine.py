@@ -33,7 +33,10 @@ class EngineError(CellError):
 
 @contextmanager
 def _translated(what: str, reason: str = "image") -> Iterator[None]:
-    """Timeouts and lost connections come from requests and urllib3, and not from the SDK."""
+    """Turns the SDK's errors into EngineError.
+
+    Timeouts and lost connections come from requests and urllib3, and not from the SDK.
+    """
     import docker.credentials
     import docker.errors
     import requests
@@ -93,7 +96,7 @@ class Engine:
 
     @classmethod
     def connect(cls) -> "Engine":
-        """The engine that the docker command would use."""
+        """Connects to the engine that the docker command would use."""
         import docker
 
         with _translated("be reached"):
@@ -126,7 +129,7 @@ class Engine:
             raise
 
     def images(self) -> list[dict[str, Any]]:
-        """Those that mlmatrix made."""
+        """Lists the images that mlmatrix made."""
         with _translated("list its images"):
             return list(self._api.images(filters={"label": LABEL}))
 
@@ -154,7 +157,10 @@ class Engine:
                 sink.write(chunk)
 
     def build(self, dockerfile: Path, arguments: Mapping[str, str], tag: str, arch: str, *, with_context: bool) -> None:
-        """The SDK reaches only the classic builder, so a Dockerfile that needs BuildKit goes to the docker command."""
+        """Builds an image from a Dockerfile.
+
+        The SDK reaches only the classic builder, so a Dockerfile that needs BuildKit goes to the docker command.
+        """
         what = f"build {dockerfile.name}"
         arguments = {**{name: os.environ[name] for name in _PROXIES if name in os.environ}, **arguments}
         platform = f"linux/{docker_arch(arch)}" if arch != self.arch else None
@@ -180,12 +186,12 @@ class Engine:
             return list(self._api.containers(all=True, filters={"label": label}))
 
     def create(self, config: dict[str, Any], name: str | None = None) -> "Container":
-        """`config` is the body of the engine's create request."""
+        """Creates a container. `config` is the body of the engine's create request."""
         with _translated("create a container", "rejected"):
             return Container(self._api, self._api.create_container_from_config(config, name)["Id"])
 
     def create_network(self, config: dict[str, Any]) -> None:
-        """`config` is the body of the engine's request."""
+        """Creates a network. `config` is the body of the engine's request."""
         with _translated("create a network", "rejected"):
             options = {"internal": config["Internal"], "labels": config["Labels"], "check_duplicate": True}
             self._api.create_network(config["Name"], **options)
@@ -211,7 +217,7 @@ class Engine:
         environment: Mapping[str, str] | None = None,
         network: bool = True,
     ) -> Iterator["Container"]:
-        """A short-lived helper, which is removed afterwards whatever happens."""
+        """Yields a short-lived helper container, which is removed afterwards whatever happens."""
         config = {
             "Image": image,
             "Entrypoint": list(command),
@@ -264,7 +270,7 @@ class Container:
             return dict(self._api.inspect_container(self._name)["State"])
 
     def wait(self) -> dict[str, Any]:
-        """Its state once it has ended."""
+        """Waits for the container to end, and returns its state."""
         with _translated("wait for the container", "lost"):
             interruptible(lambda: self._api.wait(self._name))
         return self.state()

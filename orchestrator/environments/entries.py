@@ -74,7 +74,7 @@ def digests_by_path(entries: Iterable[Entry]) -> dict[str, str]:
 
 
 def folders_of(entries: Iterable[Entry]) -> set[str]:
-    """Those among the entries, and all that hold one."""
+    """Returns the folders among the entries, and every folder that holds an entry."""
     folders: set[str] = set()
     for entry in entries:
         path = entry.path if entry.is_folder else entry.path.rpartition("/")[0]
@@ -85,7 +85,10 @@ def folders_of(entries: Iterable[Entry]) -> set[str]:
 
 
 def _with_folders(entries: Iterable[Entry]) -> list[Entry]:
-    """Sorted, with every parent. A folder inherits `for_all` from the folder above it."""
+    """Returns the entries sorted, with all their parent folders.
+
+    A folder inherits `for_all` from the folder above it.
+    """
     by_path = {entry.path: entry for entry in entries}
     by_path.update({path: Entry(path) for path in folders_of(by_path.values()) - by_path.keys()})
     ordered = []
@@ -98,7 +101,7 @@ def _with_folders(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def tar_chunks(entries: Iterable[Entry]) -> Iterator[bytes]:
-    """The same entries always give the same bytes. Files are read a piece at a time."""
+    """Yields a tar archive in pieces. The same entries always give the same bytes. Files are read a piece at a time."""
     for entry in _with_folders(entries):
         check_stop()
         header = tarfile.TarInfo(entry.path)
@@ -111,7 +114,10 @@ def tar_chunks(entries: Iterable[Entry]) -> Iterator[bytes]:
             header.size = len(entry.content) if isinstance(entry.content, bytes) else entry.content.stat().st_size
         yield header.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
         if entry.content is not None:
-            yield from [entry.content] if isinstance(entry.content, bytes) else _pieces(entry.content, header.size)
+            if isinstance(entry.content, bytes):
+                yield entry.content
+            else:
+                yield from _pieces(entry.content, header.size)
             yield bytes(-header.size % _BLOCK)
     yield bytes(2 * _BLOCK)
 
@@ -127,7 +133,10 @@ def _pieces(path: Path, size: int) -> Iterator[bytes]:
 
 
 def write_folder(entries: Iterable[Entry], root: Path, *, link: bool) -> None:
-    """`link` makes hard links where it can. It is for files from the cache, and never for the user's own."""
+    """Writes the entries below `root`.
+
+    `link` makes hard links where it can. It is for files from the cache, and never for the user's own.
+    """
     root.mkdir(parents=True, exist_ok=True)
     for entry in _with_folders(entries):
         target = f"{root}/{entry.path}"

@@ -42,7 +42,10 @@ def runner_digest() -> str:
 
 
 def runner_command(root: str | Path, python: str | None = None) -> list[str]:
-    """`python` is an existing environment's. The runner ignores the site packages and variables of either kind."""
+    """Returns the command that starts the runner.
+
+    `python` is that of an existing environment. The runner ignores the site packages and variables of either kind.
+    """
     return [python or f"{root}/env/bin/python", "-I", "-S", f"{root}/{RUNNER}/__main__.py"]
 
 
@@ -64,7 +67,7 @@ def virtual_environment(root: str | Path, base_python: str, version: str) -> lis
 
 
 def tools_beside(python: str) -> list[Entry]:
-    """For an existing environment: the scripts of the added tools start its Python."""
+    """Returns the launcher through which the added tools start an existing environment's Python."""
     return [Entry("env/bin/python", f'#!/bin/sh\nexec {shlex.quote(python)} "$@"\n'.encode(), executable=True)]
 
 
@@ -80,7 +83,7 @@ def with_interpreter(entries: Iterable[Entry], python: str) -> list[Entry]:
 
 
 def _script(entry: Entry) -> bytes | None:
-    """What follows the shebang, if it is ours."""
+    """Returns what follows a script's shebang, if mlmatrix wrote that shebang."""
     if isinstance(entry.content, Path):
         with entry.content.open("rb") as stream:
             return stream.read() if stream.read(len(SHEBANG)) == SHEBANG else None

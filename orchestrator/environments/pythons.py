@@ -39,7 +39,7 @@ class Pythons:
         self._once = Once()
 
     def find(self, version: str) -> Facts | None:
-        """An installed CPython of this minor version, or of exactly this release."""
+        """Finds an installed CPython of this minor version, or of exactly this release."""
         return self._once(("find", version), lambda: self._search(version))
 
     def executable(self, version: str) -> str | None:

@@ -13,7 +13,7 @@ from orchestrator.support.operation import interruptible
 
 @contextmanager
 def downloaded(name: str, url: str, index: Index, sources: Sources) -> Iterator[Path]:
-    """The file, alone in a temporary folder."""
+    """Downloads a file into a temporary folder of its own, and yields its path."""
     with tempfile.TemporaryDirectory(prefix="mlmatrix-") as folder:
         path = Path(folder, Path(name).name)
         interruptible(lambda: download(url, index, sources, path))

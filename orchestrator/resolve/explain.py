@@ -54,7 +54,10 @@ def index_error(output: str, request: Request) -> CellError:
 
 
 def diagnose(output: str, request: Request, wanted: Mapping[str, str], listing: Listing) -> Infeasible | MlmatrixError:
-    """`wanted` holds the specifier that was asked of each framework."""
+    """Turns uv's failure into an infeasible cell or an error.
+
+    `wanted` holds the specifier that was asked of each framework.
+    """
     if "No solution found" not in output:
         if re.search(r"Failed to build|[Bb]uilding source distributions? .* disabled", output):
             if "disabled" in output:
@@ -162,7 +165,7 @@ def _source_only(name: str, files: list[File]) -> UsageError:
 
 
 def _obstacle(name: str, files: list[File], target: Target) -> Infeasible | UsageError | None:
-    """What keeps every one of these files from the target, if anything does."""
+    """Returns what keeps every one of these files from the target, if anything does."""
     wheels = [file for file in files if file.is_wheel]
     if not files or any(
         target.rank(file.name) is not None and allows_python(file.requires_python, target) for file in wheels

@@ -26,7 +26,7 @@ _PASSED_OVER = re.compile(rf"^\s*WARN ([\w.-]+) {_UNREADABLE}", re.MULTILINE)
 def compile_checked(
     request: Request, listing: Listing, flags: Sequence[str], preferences: Mapping[str, str] | None = None
 ) -> list[Package]:
-    """uv's resolution, unless a broken download had a part in it."""
+    """Resolves with uv, and raises if a broken download had a part in it."""
     return uv.compile_packages(request, preferences or {}, flags, lambda log: _check_downloads(log, request, listing))
 
 
@@ -78,7 +78,10 @@ def check_hashes(packages: Iterable[Package], request: Request, listing: Listing
 
 
 def _has_other_hash(package: Package, hashes: Hashes, request: Request, listing: Listing) -> bool:
-    """A lock knows SHA-256 only, so a hash of another kind is checked on the file."""
+    """Whether the file has an allowed hash other than SHA-256.
+
+    A lock knows SHA-256 only, so a hash of another kind is checked on the file.
+    """
     others = [text for text in hashes.allowed if not text.startswith("sha256:")]
     if not others or package.file == "git":
         return False

@@ -34,6 +34,6 @@ def compile_keeping(previous: Lock, request: Request, listing: Listing, flags: S
             afresh = afresh or compile_checked(request, listing, flags)
             moved = {package.name for package in afresh if package.version != versions.get(package.name)}
             blamed = held.keys() & set(re.findall(r"[\w.-]+", str(failure)))
-            dropped = blamed & moved or blamed or held.keys()
+            dropped = (blamed & moved) or blamed or held.keys()
             held = {name: pin for name, pin in held.items() if name not in dropped}
     return afresh

@@ -40,7 +40,7 @@ class Limits:
 
     @classmethod
     def of(cls, root: Project, options: Resolve) -> "Limits":
-        """The lists of a workspace's root, which alone count. The spec's override of a package wins."""
+        """Reads the lists of a workspace's root, which alone count. The spec's override of a package wins."""
         file = root.folder / "uv.toml"
         tables = [root.uv, read_tool_uv(read_toml(file), file)]
 

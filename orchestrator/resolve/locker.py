@@ -53,7 +53,7 @@ def installed_as(framework: Framework, installed: dict[str, str]) -> str | None:
 
 
 class Locker:
-    """`frozen` refuses to resolve anything. `upgrade` resolves everything afresh."""
+    """Gives each cell its lock. `frozen` refuses to resolve anything. `upgrade` resolves everything afresh."""
 
     def __init__(self, requests: Requests, *, frozen: bool = False, upgrade: bool = False) -> None:
         if frozen and upgrade:
@@ -68,7 +68,7 @@ class Locker:
         self._once = Once()
 
     def keep(self, locks: LockFile) -> None:
-        """Holds a resumed run to what it had resolved."""
+        """Makes a resumed run use the locks that it had resolved."""
         self._recorded = LockFile(
             [*locks.entries, *self._recorded.entries], {**self._recorded.releases, **locks.releases}
         )
@@ -162,7 +162,7 @@ class Locker:
         return Locked(self.spec, settings.cell, self._shared(request), entry)
 
     def _shared(self, request: Request) -> Request:
-        """One object for the cells whose requests are equal."""
+        """Returns one shared object for the cells whose requests are equal."""
         first = self._once(("request", request.digest, request.target), lambda: request)
         return first if first == request else request
 
@@ -200,13 +200,17 @@ class Locker:
         if not locked.lock.infeasible or self.file is None:
             return False
         entry = self.file.for_cell(locked.cell.id, locked.entry.platform)
+        if entry:
+            return not entry.lock.infeasible
         similar = self.file.with_digest(locked.request.digest)
-        same_input = any(other.input == locked.entry.input and other.lock.infeasible for other in similar)
-        return not (entry.lock.infeasible if entry else same_input)
+        return not any(other.input == locked.entry.input and other.lock.infeasible for other in similar)
 
 
 def floating_of(framework: Framework, lock: Lock) -> Floating | None:
-    """A rule can change which build a cell gets after the version was chosen."""
+    """Returns what a framework's floating version resolved to.
+
+    A rule can change which build a cell gets after the version was chosen.
+    """
     names = [
         name
         for name in lock.floating

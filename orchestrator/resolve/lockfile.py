@@ -70,7 +70,7 @@ class LockFile:
 
 
 def merged(entries: Iterable[LockEntry]) -> list[LockEntry]:
-    """Cells with the same input share an entry."""
+    """Merges the entries, so that cells with the same input share one."""
     first: dict[tuple[str, str], LockEntry] = {}
     cells: dict[tuple[str, str], set[str]] = defaultdict(set)
     for entry in entries:
@@ -118,7 +118,10 @@ def read_lock_file(path: Path) -> LockFile | None:
 
 
 def _values(events: Iterator[yaml.Event]) -> Iterator[Any]:
-    """The values up to the end of a list or mapping. yaml.load would take six times the file's size in memory."""
+    """Yields the values up to the end of a list or mapping.
+
+    yaml.load would take six times the file's size in memory.
+    """
     for event in events:
         if isinstance(event, yaml.ScalarEvent):
             yield sys.intern(event.value)

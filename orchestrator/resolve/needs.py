@@ -87,7 +87,7 @@ class Needs:
         self._constrained = {name_in(line.text): Origin(Path("a constraint"), line.path) for line in lines if line.path}
 
     def _add_named(self, line: Line, path: Path) -> None:
-        """A package that the spec names by its path wins over every source. The first of one name stays."""
+        """Adds a package that the spec names by its path. It wins over every source. The first of one name stays."""
         metadata = self._metadata(path, name_in(line.text))
         local = self.locals.setdefault(metadata.name, Local(path, metadata))
         if line.editable and local.path == path:
@@ -105,7 +105,10 @@ class Needs:
         return metadata
 
     def _walk(self) -> list[str]:
-        """The requirements on packages that are not on disk. One that is may turn up after it was asked for."""
+        """Follows the pending requirements, and returns those on packages that are not on disk.
+
+        A package on disk may turn up after it was asked for.
+        """
         seen: list[Need] = []
         while self._pending:
             while self._pending:
@@ -120,7 +123,10 @@ class Needs:
         return [self._with_origin(need.requirement) for need in seen if need.name not in self.locals]
 
     def _overridden(self, need: Need) -> list[Need]:
-        """uv applies overrides to what it resolves. Here they decide which packages on disk are wanted."""
+        """Applies the overrides to one requirement.
+
+        uv applies overrides to what it resolves. Here they decide which packages on disk are wanted.
+        """
         if need.name in self.limits.excludes and need.name not in self.locals:
             return []
         lines = [line for line in self.limits.overrides if name_in(line) == need.name]
@@ -145,7 +151,10 @@ class Needs:
                     self._follow_build(project, local)
 
     def _project_of(self, local: Local) -> Project | None:
-        """A wheel has the sources of the folder that it is built from, so that one lock fits both."""
+        """Returns the project whose sources hold for a local package.
+
+        A wheel has the sources of the folder that it is built from, so that one lock fits both.
+        """
         if local.path.is_dir():
             project = self.projects.at(local.path)
             return project if project.name else None  # uv reads sources only beside a [project]
@@ -211,11 +220,15 @@ class Needs:
                 elif local.path.is_dir():
                     raise UsageError(
                         f"{project.file}: the build requirement {name} comes from {origin}, and only an index is "
-                        f"supported for that. Build the wheel with `uv build` and name it in the spec. {advice_to_use_published(name)}"
+                        f"supported for that. Build the wheel with `uv build` and name it in the spec. "
+                        f"{advice_to_use_published(name)}"
                     )
 
     def _check_version(self, need: Need) -> None:
-        """A source replaces the version that a project asks for. It must not replace one that the spec asks for."""
+        """Raises if a package on disk is not the version that the spec asks for.
+
+        A source replaces the version that a project asks for. It must not replace one that the spec asks for.
+        """
         if need.is_from_spec and need.name in self.origins and need.name in self.locals:
             version = self.locals[need.name].metadata.version
             if version and not need.requirement.specifier.contains(version, prereleases=True):

@@ -31,7 +31,7 @@ class Metadata:
 
     @property
     def claimed_pythons(self) -> list[str]:
-        """Those that classifiers name, the lowest that is allowed, and all that are where there is an upper bound."""
+        """The Pythons that classifiers name, the lowest allowed one, and all allowed ones if there is a maximum."""
         found = (
             re.fullmatch(r"Programming Language :: Python :: 3\.(\d+)", classifier) for classifier in self.classifiers
         )
@@ -80,7 +80,7 @@ def pyproject_of(folder: Path) -> dict[str, Any]:
 
 
 def is_installable(folder: Path) -> bool:
-    """A pyproject.toml that only configures tools does not make a package."""
+    """Whether a folder is a package. A pyproject.toml that only configures tools does not make a package."""
     pyproject = pyproject_of(folder)
     tools = pyproject.get("tool", {})
     if tools.get("uv", {}).get("package") is False or tools.get("poetry", {}).get("package-mode") is False:
@@ -107,7 +107,10 @@ def wheel_metadata(path: Path) -> Metadata:
 
 
 def read_metadata(path: Path, describe: Describe, sources: Sources) -> Metadata:
-    """Runs none of the project's code where pyproject.toml says enough."""
+    """Reads the metadata of a wheel or a folder.
+
+    It runs none of the project's code where pyproject.toml says enough.
+    """
     if path.is_file():
         return wheel_metadata(path)
     table = pyproject_of(path).get("project", {})

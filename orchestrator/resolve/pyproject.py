@@ -136,7 +136,10 @@ T = TypeVar("T", bound=Table)
 
 
 def checked(table: type[T], keys: Any, file: Path, place: tuple[str, ...] = ()) -> T:
-    """`keys` as a table, or an error that names the first wrong key. `place` is where in the file they stand."""
+    """Returns `keys` as a table, or raises an error that names the first wrong key.
+
+    `place` is where in the file they stand.
+    """
     try:
         return table.model_validate(keys) if keys else cast(T, table.model_construct())
     except ValidationError as error:

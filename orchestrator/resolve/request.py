@@ -44,16 +44,14 @@ class Request:
     build_python: str | None = None  # the cell's Python on this machine, for reading the metadata of sdists
     identity: tuple[object, ...] = ()  # what else decides the lock, free of this machine's paths and logins
     limits: Limits = field(default_factory=Limits)
-    unreached: Mapping[str, Origin] = field(
-        default_factory=dict
-    )  # packages with a source that the cell does not follow
+    unreached: Mapping[str, Origin] = field(default_factory=dict)  # sources that the cell does not follow
 
     without_limits: bool = False  # for a matrix.lock whose digests leave the limits out
     as_spelt: bool = False  # for a matrix.lock whose digests are of the requirements' own spelling
 
     @cached_property
     def digest(self) -> str:
-        """Equal for equal input: on any machine, with any mirror, and for a project's folder as for its wheel."""
+        """A digest of the input. It is the same on any machine, with any mirror, and for a folder as for its wheel."""
         lines: list[Iterable[str]] = [self.requirements, self.constraints]
         pythons = [(local.metadata.name, local.metadata.requires_python) for local in self.locals]
         if not self.as_spelt:
@@ -127,7 +125,7 @@ class Requests:
         )
 
     def _needs(self, settings: Settings, target: Target, sources: Sources) -> Needs:
-        """Gathered once for all the cells that ask the same."""
+        """Returns what a cell needs, which is gathered once for all the cells that ask the same."""
         keys, project = settings.keys, self._project(settings)
         axes = [framework.distribution for framework in settings.frameworks]
         names = sorted({*axes, *map(name_in, _device_builds(settings))})
@@ -148,7 +146,8 @@ class Requests:
         for framework in settings.frameworks:
             name = framework.distribution
             if (origin := needs.origins.get(name)) and not origin.index:
-                message = f"{origin.file} takes {name} from {origin}, so its releases cannot be an axis. {advice_to_use_published(name)}"
+                advice = advice_to_use_published(name)
+                message = f"{origin.file} takes {name} from {origin}, so its releases cannot be an axis. {advice}"
             elif name in needs.locals:
                 message = f"{name} is also a local package. Set project: false to test its releases."
             else:
@@ -188,9 +187,8 @@ class Requests:
                 UsageError(f"--project: {error}") if self.project else self._problem(("project",), text, error)
             ) from None
         if self.project and not extras:  # a wheel in place of the folder keeps the spec's extras
-            extras = tuple(
-                filter(None, (settings.root.project or "").partition("[")[2].rstrip("] ").replace(" ", "").split(","))
-            )
+            in_brackets = (settings.root.project or "").partition("[")[2].rstrip("] ")
+            extras = tuple(filter(None, in_brackets.replace(" ", "").split(",")))
         return path, tuple(map(canonicalize_name, extras))
 
     def read_lines(self, settings: Settings) -> Requirements:
@@ -246,7 +244,7 @@ class Requests:
 
 
 def _device_builds(settings: Settings) -> list[str]:
-    """For the frameworks under `on-device` that are no axis."""
+    """Returns the requirements for the frameworks under `on-device` that are not an axis."""
     cell, axes = settings.cell, {framework.distribution for framework in settings.frameworks}
     if cell.accelerator == "cpu" or settings.is_existing:
         return []

@@ -66,7 +66,10 @@ class Requirements:
             self.lines[first:] = [replace(line, needs_hashes=True) for line in self.lines[first:]]
 
     def _add(self, text: str, here: Path, template: Line) -> None:
-        """`here` is the folder of the file that has the text. `template` holds what is known of the line so far."""
+        """Adds one line.
+
+        `here` is the folder of the file that has the text. `template` holds what is known of the line so far.
+        """
         text = re.sub(r"(^|\s)#.*", "", text).strip()
         if hashes := _HASH_OPTION.findall(text):
             text, template = (
@@ -83,9 +86,8 @@ class Requirements:
         if template.hashes and name != "--editable":
             raise BadRequirement(f"--hash belongs to a requirement, and not to {name}.")
         if name in ("--requirement", "--constraint"):
-            self._file(
-                here / expand_variables(value), replace(template, constraint=template.constraint or name[2] == "c")
-            )
+            is_constraint = template.constraint or name == "--constraint"
+            self._file(here / expand_variables(value), replace(template, constraint=is_constraint))
         elif name == "--editable":
             self._add(value, here, replace(template, editable=True))
         elif name == "--group":
@@ -149,7 +151,10 @@ def _parse_hash(text: str) -> str:
 
 
 def parse_line(text: str, folders: list[Path], template: Line) -> Line:
-    """A requirement, or a package on disk. A relative path starts in the first of `folders` where it names one."""
+    """Parses a requirement, or the path of a package on disk.
+
+    A relative path starts in the first of `folders` where it names one.
+    """
     expanded = expand_variables(re.sub(r"\$\{PROJECT_ROOT\}|\{root:uri\}", lambda _: folders[0].as_posix(), text))
     place, marker = [*re.split(r"\s;|;\s", expanded, maxsplit=1), ""][:2]
     named = _NAMED.fullmatch(place.strip())
@@ -213,7 +218,7 @@ def canonical_requirement(line: str) -> str:
 
 
 def _as_range(clause: Specifier) -> str:
-    """~=1.2.3 as Poetry writes it into a wheel: >=1.2.3,<1.3.0."""
+    """Rewrites ~=1.2.3 as Poetry writes it into a wheel: >=1.2.3,<1.3.0."""
     if clause.operator != "~=":
         return str(clause)
     *fixed, raised, _ = Version(clause.version).release

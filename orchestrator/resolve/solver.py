@@ -32,7 +32,7 @@ Solution = dict[str, Package]
 
 
 def with_preset_index(request: Request, listing: Listing) -> Request:
-    """PyTorch's own index, unless the user's find-links already offer torch."""
+    """Adds PyTorch's own index to the request, unless the user's find-links already offer torch."""
     with suppress(CellError):
         if not request.preset_index or listing.linked("torch", request.sources):
             return request
@@ -41,7 +41,10 @@ def with_preset_index(request: Request, listing: Listing) -> Request:
 
 
 def solve(request: Request, listing: Listing, previous: Lock | None = None) -> Lock:
-    """`previous` is an outdated lock of the same cell. Its versions stay wherever they can."""
+    """Resolves a request to a lock.
+
+    `previous` is an outdated lock of the same cell. Its versions stay wherever they can.
+    """
     request = with_preset_index(request, listing)
     try:
         for local in request.locals:
@@ -57,7 +60,10 @@ def solve(request: Request, listing: Listing, previous: Lock | None = None) -> L
 def _solve_for_existing(
     request: Request, installed: Mapping[str, str], listing: Listing, previous: Lock | None
 ) -> Lock:
-    """What an existing environment lacks. Its packages stand in as empty wheels, so none is replaced or added to."""
+    """Resolves what an existing environment lacks.
+
+    Its packages stand in as empty wheels, so none is replaced or added to.
+    """
     frameworks = [
         name for framework in request.frameworks for name in (framework.distribution, framework.stands_for) if name
     ]
@@ -187,7 +193,10 @@ class _Solver:
         return solution
 
     def _compile_axes(self, request: Request, specifiers: Specifiers, flags: list[str]) -> Solution:
-        """An override replaces what a cell asks of its framework, so that is asked again as a constraint."""
+        """Resolves with the frameworks at their versions.
+
+        An override replaces what a cell asks of its framework, so that is asked again as a constraint.
+        """
         overridden = set(map(name_in, (*request.options.overrides, *request.limits.overrides)))
         if again := [f"{name}{specifier}" for name, specifier in specifiers.items() if name in overridden]:
             with suppress(Infeasible):
@@ -195,7 +204,10 @@ class _Solver:
         return self._compile(request, specifiers, flags)
 
     def _compile(self, request: Request, specifiers: Specifiers, flags: list[str]) -> Solution:
-        """uv gives an index of its own to a direct requirement only, so such packages become direct as they turn up."""
+        """Resolves with each package on its own index.
+
+        uv gives an index of its own to a direct requirement only, so such packages become direct as they turn up.
+        """
         direct = {canonicalize_name(Requirement(line).name) for line in request.requirements}
         indirect = request.sources.pinned.keys() - direct
         try:
@@ -252,7 +264,10 @@ class _Solver:
         raise Infeasible(f"no release of {name} installs here.")
 
     def _supported(self, specifiers: Specifiers) -> Solution:
-        """uv ignores an upper bound on Python. For a framework, such a release is not installable."""
+        """Resolves without the frameworks' releases that exclude the cell's Python.
+
+        uv ignores an upper bound on Python. For a framework, such a release is not installable.
+        """
         solution = self.resolve(specifiers)
         for name in specifiers:
             for file in self._files(name):
@@ -288,7 +303,10 @@ class _Solver:
         return solution
 
     def _right_torch(self, specifiers: Specifiers, solution: Solution) -> Solution:
-        """A mirror can hold several builds of one release, and uv takes whichever label sorts last."""
+        """Makes sure that torch is the build for the cell's accelerator.
+
+        A mirror can hold several builds of one release, and uv takes whichever label sorts last.
+        """
         if "torch" not in solution or self.request.target.os != "linux" or "+" in specifiers.get("torch", ""):
             return solution
         wants_cpu = self.request.torch_for == "cpu"
@@ -318,7 +336,10 @@ class _Solver:
         return solution
 
     def _wheel_if_any(self, package: Package) -> Package:
-        """resolve.build allows a build. It does not ask for one."""
+        """Replaces an sdist by a wheel of the same release, if there is one.
+
+        resolve.build allows a build. It does not ask for one.
+        """
         if package.is_wheel or package.url:
             return package
         wheel = self._resolve_alone(f"{package.name}=={package.version}", build=[])

@@ -86,7 +86,7 @@ def expand_variables(text: str) -> str:
 
 
 def user_sources(folders: Iterable[Path]) -> Sources:
-    """uv's configuration where it names any source, and otherwise pip's, which uv itself would ignore."""
+    """Reads the user's indexes from uv's configuration, or if that names none from pip's, which uv ignores."""
     configurations = [(_uv_variables(), Path.cwd()), *_uv_files(folders)]
     transport = {key: keys[key] for keys, _ in reversed(configurations) for key in _TRANSPORT_KEYS if key in keys}
     sources = _uv_sources(configurations)

@@ -37,7 +37,7 @@ class Target:
 
     @classmethod
     def observed(cls, facts: Mapping[str, Any], *, existing: bool) -> "Target":
-        """From the probe's description of a Python."""
+        """Makes a target from the probe's description of a Python."""
         system = facts["libc"] or facts["os_release"]
         return cls(facts["os"], facts["arch"], system, facts["python"], facts["packages"] if existing else None)
 
@@ -52,7 +52,10 @@ class Target:
 
     @property
     def full_python(self) -> str:
-        """uv reads 3.11 as 3.11.0, which a package that needs 3.11.4 would refuse."""
+        """The version with a patch number, which is 99 where it is not known.
+
+        uv reads 3.11 as 3.11.0, which a package that needs 3.11.4 would refuse.
+        """
         return f"{self.python}.99" if self.python == self.minor else re.sub(r"(a|b|rc)\d+\+?$", "", self.python)
 
     @property
@@ -87,7 +90,7 @@ class Target:
         yield f"linux_{self._machine}"
 
     def rank(self, wheel: str) -> int | None:
-        """Lower is a better fit. None: the wheel does not install here."""
+        """Ranks how well a wheel fits, where lower is better. Returns None if it does not install here."""
         ranks = _ranks(Target(self.os, self.arch, self.system, self.minor))
         return min((ranks[tag] for tag in parse_wheel_filename(wheel)[3] if tag in ranks), default=None)
 

@@ -68,7 +68,10 @@ def _pip(
     more_settings: Mapping[str, Any] | None = None,
     on_log: Callable[[str], None] | None = None,
 ) -> None:
-    """Sources go into a file in the private `folder`, since a command line would show their logins to everyone."""
+    """Runs `uv pip` for a target.
+
+    Sources go into a file in the private `folder`, since a command line would show their logins to everyone.
+    """
     settings = {
         **(more_settings or {}),
         **sources.transport,
@@ -157,7 +160,10 @@ def compile_packages(
 
 
 def _wheel_flags(request: Request) -> list[str]:
-    """With "*", any package may be built but a framework. One that is named is taken from its source."""
+    """Returns the flags that say which packages uv may build.
+
+    With "*", any package may be built but a framework. One that is named is taken from its source.
+    """
     named = [name for name in request.options.build if name != "*"]
     frameworks = [framework.distribution for framework in request.frameworks if framework.distribution not in named]
     wheels_only = frameworks if "*" in request.options.build else [":all:"]

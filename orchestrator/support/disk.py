@@ -19,7 +19,7 @@ _LITTLE_ROOM_BYTES = 256 << 20  # what a fast disk takes between two looks at it
 
 @dataclass(frozen=True)
 class Folder:
-    """One that mlmatrix writes to."""
+    """A folder that mlmatrix writes to."""
 
     name: str
     path: Path
@@ -49,7 +49,10 @@ def _own_folders() -> list[Folder]:
 
 
 def free_bytes(path: Path) -> float:
-    """On the file system that has or would have this path. One that reports no size has no limit."""
+    """Returns the free space of the file system that has or would have this path.
+
+    One that reports no size has no limit.
+    """
     found = os.statvfs(next(folder for folder in (path, *path.parents) if os.path.exists(folder)))
     if found.f_files and not found.f_ffree:
         return 0
@@ -58,7 +61,7 @@ def free_bytes(path: Path) -> float:
 
 
 def describe(error: OSError, *more: Folder) -> str:
-    """The message for an error of the operating system. `more` are the command's own folders."""
+    """Returns the message for an error of the operating system. `more` are the command's own folders."""
     folders, name = [*more, *_own_folders()], error.filename2 or error.filename
     path = Path(os.path.realpath(os.fsdecode(name))) if isinstance(name, str | bytes | Path) else None
     folder = _folder_of(path, folders) if path else None
@@ -84,7 +87,7 @@ def describe(error: OSError, *more: Folder) -> str:
 
 
 def _folder_of(path: Path, folders: list[Folder]) -> Folder | None:
-    """The innermost that holds the path, or else one that was to be made below it."""
+    """Returns the innermost folder that holds the path, or else one that was to be made below it."""
     holding = [folder for folder in folders if folder.holds(path)]
     below = (folder for folder in folders if folder.path.is_relative_to(path))
     return max(holding, key=lambda folder: len(folder.path.parts)) if holding else next(below, None)
@@ -103,7 +106,10 @@ def _try_writing(folder: Path) -> None:
 
 
 def check_temporary_folder() -> None:
-    """Python passes over a temporary folder that it cannot use, and as a last resort takes the user's project."""
+    """Raises OSError if the temporary folder cannot be used.
+
+    Python passes over a temporary folder that it cannot use, and as a last resort takes the user's project.
+    """
     wanted = _temporary_folder()
     try:
         _try_writing(wanted)
@@ -141,7 +147,7 @@ class SpaceWatch:
             self._least[folder] = min(least, free_bytes(folder))
 
     def check(self, output: str) -> None:
-        """Raises OSError if one was full. The task's `output` alone is no proof, since tests fake such errors."""
+        """Raises OSError if a folder was full. The task's `output` alone is no proof, since tests fake such errors."""
         self.look()
         complains = os.strerror(errno.ENOSPC) in output
         folder = min(self._least, key=self._least.__getitem__)

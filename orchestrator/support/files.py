@@ -51,7 +51,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """The value in a file, or None where the file is missing or damaged."""
+    """Returns the value in a file, or None where the file is missing or damaged."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -59,7 +59,7 @@ def read_json(path: Path) -> Any:
 
 
 def remove(path: Path) -> None:
-    """A file or a folder, if it is there."""
+    """Removes a file or a folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
         remove_tree(path)
     else:

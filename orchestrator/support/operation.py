@@ -51,7 +51,7 @@ _current: contextvars.ContextVar[Operation] = contextvars.ContextVar("operation"
 
 
 def current_operation() -> Operation:
-    """Code that runs outside any operation is never stopped."""
+    """Returns the operation of this thread. Code that runs outside any operation is never stopped."""
     return _current.get(None) or Operation()
 
 

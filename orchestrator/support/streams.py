@@ -45,7 +45,10 @@ def _discard(descriptor: int) -> None:
 
 
 def flush_or_discard() -> None:
-    """For the end of a process that is not ours: Python exits 120 where its own last flush fails."""
+    """Flushes both streams at the end of a process that is not ours.
+
+    Python exits 120 where its own last flush fails.
+    """
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -54,7 +57,10 @@ def flush_or_discard() -> None:
 
 
 def _fill_closed_descriptors() -> None:
-    """Else the next file to be opened would become standard output."""
+    """Opens /dev/null on each closed standard descriptor.
+
+    Otherwise the next file to be opened would become standard output.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

@@ -81,7 +81,7 @@ class Bases:
         return self._with_packages(base, image.apt, "image.apt") if with_apt and any(image.apt) else base
 
     def with_tools(self, base: Base, packages: Sequence[str]) -> Base:
-        """For builds only: the compiler and git are in no cell's image."""
+        """Returns the base with these apt packages, for builds only. The compiler and git are in no cell's image."""
         return self._with_packages(base, packages, "compiling") if packages else base
 
     def _dockerfile(self, name: str) -> Path:
@@ -189,7 +189,7 @@ class Bases:
         return self._fetched(base.origin, layer.digest) if base.origin else self.layers.blob(layer.digest)
 
     def layers_of(self, base: Base) -> Sequence[Layer]:
-        """As a registry has them where possible, so that they need not be sent at all."""
+        """Returns the base's layers: as a registry has them where possible, so that they need not be sent at all."""
         return base.remote_layers or self._once(
             ("layers", base.diff_ids), lambda: self._published(base) or self.exported(base)
         )
@@ -267,7 +267,10 @@ def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:
 
 
 def _plain_tar(stream: IO[bytes], diff_id: str) -> Iterator[bytes]:
-    """An engine exports its layers plain or compressed, depending on its image store."""
+    """Yields an exported layer as a plain tar archive.
+
+    An engine exports its layers plain or compressed, depending on its image store.
+    """
     is_compressed = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
     source = gzip.GzipFile(fileobj=stream) if is_compressed else stream

@@ -151,18 +151,23 @@ class Images:
         return Image(base, tuple(layers), json.dumps(document, sort_keys=True).encode())
 
     def _work_layers(self, files: SelectedFiles) -> list[Layer]:
-        """A checkout's history has a layer of its own, so that a change to the source does not send it again."""
+        """Returns the layers of the working directory.
+
+        A checkout's history has a layer of its own, so that a change to the source does not send it again.
+        """
         history = [entry for entry in files.entries if ".git" in entry.path.split("/")]
         others = [entry for entry in files.entries if ".git" not in entry.path.split("/")]
+        parts = [(history, [layout.GIT_TRUST])] if history else []
+        parts.append((others, []))
         layers = []
-        for entries, beside in [(history, [layout.GIT_TRUST]), (others, [])] if history else [(others, [])]:
+        for entries, beside in parts:
             work = under(layout.ROOT[1:], [*beside, Entry("work", for_all=True), *under("work", entries)])
             key = f"{RECIPE_VERSION} work {digest_of_entries(entries)}"
             layers.append(self.layers.layer(key, partial(tar_chunks, work)))
         return layers
 
     def _compiler(self, locked: Locked, base: Base, facts: Facts) -> Toolchain | None:
-        """Where bytecode is made: with this machine's Python of the cell's version, or else with the base's own."""
+        """Returns what compiles the bytecode: this machine's Python of the cell's version, or else the base's own."""
         if on_host := self.contents.pythons.find(locked.request.target.minor):
             return HostToolchain(self.contents.cache, on_host)
         return self._toolchain(base, facts) if base.engine_id else None
@@ -170,7 +175,10 @@ class Images:
     def _dependency_layers(
         self, locked: Locked, base: Base, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
     ) -> tuple[list[Layer], list[str]]:
-        """And the scripts in them. Both are remembered by the lock, so a change to the source looks at no wheel."""
+        """Returns the layers of the locked packages, and the scripts in them.
+
+        Both are cached by the lock, so a change to the source looks at no wheel.
+        """
         packages, frameworks = locked.lock.packages, [framework.distribution for framework in locked.request.frameworks]
         key = digest_of(RECIPE_VERSION, base.diff_ids, locked.request.target, packages, frameworks, bool(compiler))
         if known := self.layers.recall(key):
@@ -191,7 +199,10 @@ class Images:
 
 
 def _groups_of(dependencies: list[Installed], base: Base) -> list[list[FileSet]]:
-    """Returns the file sets of each layer. Bytecode stays apart, so that a pure wheel is the same layer for every Python."""
+    """Returns the file sets of each layer.
+
+    Bytecode stays apart, so that a pure wheel is the same layer for every Python.
+    """
     room = (MAX_LAYERS - len(base.diff_ids) - _OWN_LAYERS) // 2
     if room < 1:
         detail = f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125."
@@ -215,7 +226,7 @@ def _entries_of(file_sets: Sequence[FileSet]) -> list[Entry]:
 
 
 def _numeric_user(user: str, passwd: str) -> str:
-    """Kubernetes can tell that a user is not root only from a number."""
+    """Replaces a user's name by its id. Kubernetes can tell that a user is not root only from a number."""
     name, colon, group = user.partition(":")
     if name in ("", "root") and not colon:
         return "0"
@@ -251,7 +262,7 @@ def _configuration(base: Base, settings: Settings, facts: Facts) -> dict[str, An
 
 
 def _skeleton(facts: Facts, user: str, is_prebuilt: bool) -> list[Entry]:
-    """What makes the wheels an environment: the interpreter's links, the runner, the folders and the user's name."""
+    """Returns an environment without its packages: the interpreter's links, the runner, the folders and the user."""
     if is_prebuilt:
         entries = layout.tools_beside(facts["executable"])
     else:

@@ -25,14 +25,14 @@ class Image:
 
 
 class ToRegistry:
-    """All of a spec's images share one repository, and so their blobs."""
+    """Pushes images to a registry. All of a spec's images share one repository, and so their blobs."""
 
     def __init__(self, name: ImageName, bases: Bases, pool: Executor) -> None:
         self.bases, self.pool = bases, pool
         self.repository = Repository(name, push=True)
 
     def deliver(self, tag: str, make: Callable[[], Image]) -> str:
-        """The image's name by digest. Nothing is made where the registry has this tag."""
+        """Pushes the image, and returns its name by digest. Nothing is made where the registry has this tag."""
         found = self.repository.manifest(tag)
         return f"{self.repository.name.name}@{found[0] if found else self._push(tag, make())}"
 
@@ -54,7 +54,10 @@ class ToRegistry:
 
 
 def _manifest(config: bytes, layers: Sequence[Layer]) -> dict[str, object]:
-    """Docker's format, which every registry takes, unless the base has layers that only OCI's can name."""
+    """Returns the image's manifest.
+
+    It has Docker's format, which every registry takes, unless the base has layers that only OCI's can name.
+    """
     is_oci = any(layer.media_type != GZIP_LAYER for layer in layers)
     renamed = {GZIP_LAYER: "application/vnd.oci.image.layer.v1.tar+gzip"} if is_oci else {}
     config_type = (
@@ -89,7 +92,10 @@ class ToEngine:
         return name
 
     def _load(self, engine: Engine, name: str, image: Image) -> None:
-        """The classic image store reads no layer whose whole chain it has. The containerd store needs them all."""
+        """Loads the image, with as few layers as the engine needs.
+
+        The classic image store reads no layer whose whole chain it has. The containerd store needs them all.
+        """
         chain = [*image.base.diff_ids, *(layer.diff_id for layer in image.layers)]
         above = len(image.base.diff_ids)
         if image.base.engine_id and "containerd" not in str(engine.info.get("DriverStatus")):

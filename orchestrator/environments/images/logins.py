@@ -48,7 +48,7 @@ def login_for(host: str) -> Login | None:
 
 
 def certificates_for(host: str) -> tuple[str | bool, tuple[str, str] | None]:
-    """The authorities to trust, and the client's certificate and key."""
+    """Returns the authorities to trust, and the client's certificate and key."""
     homes = (Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker"), Path("/etc/docker"))
     folders = [home / "certs.d" / host for home in homes if os.access(home / "certs.d" / host, os.R_OK)]
     authority = next((str(path) for folder in folders for path in sorted(folder.glob("*.crt"))), None)

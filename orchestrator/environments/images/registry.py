@@ -65,7 +65,7 @@ class Repository:
         self._session.close()
 
     def manifest(self, version: str) -> tuple[str, dict[str, Any]] | None:
-        """Its digest and content."""
+        """Returns the digest and the content of a manifest, or None if there is none."""
         response = self._request("GET", f"manifests/{version}", (200, 404), headers=_ACCEPT)
         if response.status_code == 404:
             return None
@@ -212,13 +212,19 @@ class Repository:
 
 
 def _is_transient(response: "Response") -> bool:
-    """While another run uploads the same blob, Distribution rewrites its link, and for that moment does not know it."""
+    """Whether the same request may succeed when it is sent again.
+
+    While another run uploads the same blob, Distribution rewrites its link, and for that moment does not know it.
+    """
     is_race = response.status_code == 400 and re.search("BLOB_UNKNOWN|DIGEST_INVALID", response.text)
     return bool(is_race) or response.status_code in _TRANSIENT_STATUSES
 
 
 def _answers_without_tls(host: str) -> bool | None:
-    """None where nothing answers. It only shakes hands and trusts nothing, so it need not load the authorities."""
+    """Whether the host speaks plain HTTP, or None where nothing answers.
+
+    It only shakes hands and trusts nothing, so it need not load the authorities.
+    """
     import ssl
 
     context, address = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), urlsplit(f"//{host}")

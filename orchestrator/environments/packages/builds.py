@@ -97,7 +97,10 @@ class Builder:
     def project_wheel(
         self, source: BuildSource, request: Request, pins: Mapping[str, str], toolchain: Callable[[], Toolchain]
     ) -> Path:
-        """Built once on this machine if that gives a pure wheel, and else with the cell's Python and frameworks."""
+        """Returns the project's wheel.
+
+        It is built once on this machine if that gives a pure wheel, and else with the cell's Python and frameworks.
+        """
         request = _without_cutoff(request)
         failure: CellError | None = None
         try:
@@ -122,7 +125,10 @@ class Builder:
         toolchain: Toolchain,
         version: str | None = None,
     ) -> Path:
-        """`fetch` gets a scratch folder. `pins` are the cell's frameworks, which an extension is compiled against."""
+        """Builds a wheel, unless the cache has it.
+
+        `fetch` gets a scratch folder. `pins` are the cell's frameworks, which an extension is compiled against.
+        """
 
         def build(out: Path) -> None:
             with self.cache.scratch() as scratch:
@@ -228,7 +234,10 @@ class Builder:
         return [entry for package in packages for entry in self.unpacked(package, request).entries]
 
     def _resolved(self, request: Request) -> list[Package]:
-        """Remembered for a week, so that a change to the project's source needs no index."""
+        """Resolves the build requirements.
+
+        The result is cached for a week, so that a change to the project's source needs no index.
+        """
         places = [index.url for index in request.sources.indexes]
         entry = self.cache.entry("builds", digest_of(request.digest, astuple(request.target), places))
         known = self.cache.read_record(entry)
@@ -244,7 +253,10 @@ class Builder:
 
 
 def _without_cutoff(request: Request) -> Request:
-    """A date for the dependencies is not one for the project's own build tools."""
+    """Drops the spec's `resolve` options.
+
+    A cutoff date for the dependencies does not hold for the project's own build tools.
+    """
     return replace(request, options=Resolve())
 
 

@@ -64,7 +64,10 @@ class Contents:
         self._inputs = BuildInputs(self.builder, self._snapshots, spec.folder, self._own)
 
     def describe(self, folder: Path, sources: Sources) -> Metadata:
-        """There is no cell yet, so those of the spec's `files` that depend on one do not count."""
+        """Asks a folder's build back end for its metadata.
+
+        There is no cell yet, so those of the spec's `files` that depend on one do not count.
+        """
         request, keys = self.builder.metadata_request(sources), mapping_at(self.spec.document.data, "files")
         include, exclude = (
             [str(pattern) for pattern in as_list(keys.get(key)) if pattern and "${{" not in str(pattern)]
@@ -81,7 +84,7 @@ class Contents:
         )
 
     def _wheel(self, local: Local) -> Entry:
-        """The run's own copy of a wheel. It must be the one whose metadata the lock was made for."""
+        """Returns the run's own copy of a wheel. It must be the one whose metadata the lock was made for."""
 
         def copy() -> Entry:
             (wheel,) = self._snapshots.copies([Entry(local.path.name, local.path)])
@@ -92,7 +95,7 @@ class Contents:
         return self._once(("wheel", local.path), copy)
 
     def files(self, locked: Locked) -> SelectedFiles:
-        """The working directory."""
+        """Returns the files of the tests' working directory."""
         keys, folder = locked.settings.root.files, self.spec.folder
 
         def select() -> SelectedFiles:
@@ -109,7 +112,7 @@ class Contents:
         self.resources.close()
 
     def locals_of(self, locked: Locked) -> list[Local]:
-        """An existing environment keeps its own copy of a local package."""
+        """Returns the local packages to install. An existing environment keeps its own copy of a local package."""
         return [
             local
             for local in locked.request.locals
@@ -117,7 +120,10 @@ class Contents:
         ]
 
     def identity(self, locked: Locked) -> str:
-        """Changes whenever the contents would. It is known without fetching or compiling any of them."""
+        """Returns a digest that changes whenever the contents would.
+
+        It is known without fetching or compiling any of them.
+        """
         packages = [astuple(package) for package in locked.lock.packages]
         keys = [
             self._source(local.path, locked).key if local.path.is_dir() else self._wheel(local).sha256
@@ -126,7 +132,7 @@ class Contents:
         return digest_of(packages, keys, self.files(locked).digest)
 
     def source_digests(self, locked: Locked) -> list[str]:
-        """Of each local package, the project first: a wheel's SHA-256, or a digest of the files of its build."""
+        """Returns a digest of each local package, the project first: of its wheel, or of the files of its build."""
         return [
             self._source(local.path, locked).subject if local.path.is_dir() else self._wheel(local).sha256
             for local in self.locals_of(locked)
@@ -145,7 +151,10 @@ class Contents:
     def dependencies(
         self, locked: Locked, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
     ) -> list[Installed]:
-        """`toolchain` is called only for a build from source. Without a `compiler` there is no bytecode."""
+        """Fetches or builds the locked packages.
+
+        `toolchain` is called only for a build from source. Without a `compiler` there is no bytecode.
+        """
 
         def install(package: Package) -> Installed:
             file_set = (

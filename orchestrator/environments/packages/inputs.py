@@ -60,7 +60,10 @@ class BuildInputs:
         *,
         metadata_only: bool = False,
     ) -> BuildSource:
-        """`include` and `exclude` are the spec's. They settle what cannot be seen of a build that starts programs."""
+        """Returns a folder with the files that its build needs.
+
+        `include` and `exclude` are the spec's. They settle what cannot be seen of a build that starts programs.
+        """
         project = self._project(folder)
         if not project.optional and not project.nearby.crowded:
             return self._source_with(project, ())
@@ -150,7 +153,10 @@ class BuildInputs:
         return digests_by_path([*own, *self.snapshots.copies(map(project.file, project.optional.keys() & paths))])
 
     def _traced_build(self, project: _Project, request: Request, *, metadata_only: bool) -> BuildTrace:
-        """The larger files are empty at first. If the build opens one, it starts again with the real one."""
+        """Runs the build and records what it reads.
+
+        The larger files are empty at first. If the build opens one, it starts again with the real one.
+        """
         sizes, real, room = project.optional, set(), LARGE_BYTES
         for path in sorted(sizes, key=sizes.__getitem__):
             room -= sizes[path]

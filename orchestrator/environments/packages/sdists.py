@@ -17,15 +17,15 @@ from orchestrator.runner.evidence.bundle import BadBundle, unpack
 
 
 def direct_url(package: Package, request: Request) -> str:
-    """The URL as the user wrote it. The lock has it without its login."""
+    """Returns a package's URL as the user wrote it. The lock has it without its login."""
     lines = map(Requirement, (*request.options.overrides, *request.requirements, *request.constraints))
     return next((line.url for line in lines if line.url and canonicalize_name(line.name) == package.name), package.url)
 
 
 def fetch_source(package: Package, request: Request, listing: Listing, folder: Path) -> Path:
-    """Returns the folder that holds its pyproject.toml or setup.py."""
+    """Fetches a package's source, and returns the folder that holds its pyproject.toml or setup.py."""
     url, _, inside = direct_url(package, request).partition("#")
-    subfolder = next((part[13:] for part in inside.split("&") if part.startswith("subdirectory=")), "")
+    subfolder = next((part.partition("=")[2] for part in inside.split("&") if part.startswith("subdirectory=")), "")
     source = folder / "source"
     if package.file == "git":
         _clone(package, url, source)

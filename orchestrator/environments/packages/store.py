@@ -57,12 +57,15 @@ class FileSet:
         return tuple(file for file in self.files if is_shared(file[0]))
 
     def is_intact(self) -> bool:
-        """Local environments hold hard links to some files, so a test that writes to one changes the cache."""
+        """Whether the files are unchanged.
+
+        Local environments hold hard links to some files, so a test that writes to one changes the cache.
+        """
         return _stats_of(self.folder, self._shared_files) is not None
 
 
 def _stats_of(folder: Path, files: FileList) -> list[os.stat_result] | None:
-    """None unless each file has the size, the time and the mode that were recorded."""
+    """Returns the state of each file, or None unless all have the recorded size, time and mode."""
     stats = []
     with many_files_lock(), suppress(OSError), _opened(folder) as descriptor:
         for path, size, executable in files:
@@ -106,7 +109,7 @@ class Store:
         return not spoilt
 
     def wheel(self, name: str, sha256: str, install: Callable[[Path], None]) -> FileSet:
-        """`install` unpacks the wheel under a prefix. It is called only on a cache miss."""
+        """Returns an unpacked wheel. `install` unpacks the wheel under a prefix. It is called only on a cache miss."""
 
         def make(prefix: Path) -> None:
             install(prefix)
@@ -124,7 +127,7 @@ class Store:
         return self._compiled(file_set.name, file_set.key, sources, toolchain)
 
     def runner_bytecode(self, toolchain: Toolchain | None) -> FileSet | None:
-        """Without it, each task would begin by compiling the runner."""
+        """Returns the runner's bytecode. Without it, each task would begin by compiling the runner."""
 
         def sources() -> list[Entry]:
             return [entry for entry in layout.runner_entries() if entry.path.endswith(".py")]
@@ -155,7 +158,10 @@ class Store:
             return file_set
 
     def _stored(self, name: str, key: str) -> FileSet | None:
-        """Reads only the files that were touched since the last check, as all are in a cache that CI has restored."""
+        """Returns a file set from the cache, if it is there and intact.
+
+        It reads only the files that were touched since the last check, as all are in a cache that CI has restored.
+        """
         folder = self.cache.entry("wheels", key)
         record = self.cache.read_record(folder)
         if record is None:

@@ -30,7 +30,7 @@ class Checkout:
 
     @classmethod
     def around(cls, folder: Path) -> "Checkout | None":
-        """The checkout that holds this folder."""
+        """Returns the checkout that holds this folder."""
         top = Path((git(folder, "rev-parse", "--show-toplevel") or "").removesuffix("\n"))
         if not folder.is_relative_to(top):
             return None
@@ -50,11 +50,14 @@ class Checkout:
 
     @property
     def digest(self) -> str:
-        """Of what a build can learn from git: the commit, its names, the tracked files and whether any has changed."""
+        """A digest of what a build can ask git: the commit, its names, the tracked files and whether any changed."""
         return digest_of(self.commit, self.branch, self.tags, self.tracked, bool(self.status))
 
     def entries(self, files: Sequence[Entry], scratch: Path, *, for_tests: bool, standalone: bool) -> list[Entry]:
-        """The .git folders that go with `files`, its submodules' too. Unless `standalone`, they borrow its objects."""
+        """Makes the .git folders that go with `files`, its submodules' too.
+
+        Unless `standalone`, they borrow its objects.
+        """
         present = {entry.path for entry in files} | folders_of(files)
         entries = list(self._plain_files())
         write_folder(entries, scratch / ".git", link=False)
@@ -102,7 +105,9 @@ class Checkout:
         return "\n".join([*lines, ""])
 
     def _write_index(self, scratch: Path, present: Collection[str], *, for_tests: bool) -> None:
-        """The index has no times in it. Files that the copy lacks are marked, so that they do not show as deleted.
+        """Writes git's index, without file times.
+
+        Files that the copy lacks are marked, so that they do not show as deleted.
 
         A build's git takes the checkout's word for all files, so that it finds the tree as clean or dirty as it is.
         """
@@ -119,7 +124,10 @@ class Checkout:
         _git_with_input(scratch, ["update-index", "--skip-worktree", "-z", "--stdin"], _joined(absent))
 
     def _pack(self, scratch: Path) -> list[Entry]:
-        """The commit's history and the staged files. Its digest is of those, however git has stored them today."""
+        """Packs the commit's history and the staged files.
+
+        The pack's digest is of those, however git has stored them today.
+        """
         staged = [line.split()[1] for line in self.index if not line.startswith(_SUBMODULE)]
         wanted = sorted({self.commit, *(line.split()[0] for line in self.tags.splitlines()), *staged} - {""})
         command = [
@@ -140,7 +148,7 @@ class Checkout:
 
 
 def checkout_for_tests(folder: Path, files: Sequence[Entry], scratch: Path) -> list[Entry]:
-    """What `files.include: [.git]` adds to the working directory."""
+    """Returns what `files.include: [.git]` adds to the working directory."""
     checkout = Checkout.around(folder)
     if checkout is None or checkout.top != folder:
         advice = f"Move the spec to {checkout.top}" if checkout else "Run this in a checkout, with git installed"

@@ -21,7 +21,10 @@ _VERSION_VARIABLE = re.compile(r"PRETEND_(VERSION|METADATA)|_VERSIONING_|^PDM_BU
 
 @dataclass(frozen=True)
 class BuildSource:
-    """Builds work on a copy, so they leave nothing in the folder and pick up no stale output."""
+    """A folder to build, with exactly the files that its build is given.
+
+    Builds work on a copy, so they leave nothing in the folder and pick up no stale output.
+    """
 
     folder: Path
     entries: tuple[Entry, ...]  # by their paths from the folder, so those beside it start with ../
@@ -34,7 +37,7 @@ class BuildSource:
     build_constraints: tuple[str, ...] = ()  # those of its uv workspace
 
     @classmethod
-    def fetched(cls, folder: Path, top: Path, key: str) -> "Source":
+    def fetched(cls, folder: Path, top: Path, key: str) -> "BuildSource":
         """A package in an unpacked sdist or a fresh clone at `top`, all of which its build is given."""
         files = select_files(top, include=["**"]).entries
         entries = tuple(replace(entry, path=os.path.relpath(top / entry.path, folder)) for entry in files)

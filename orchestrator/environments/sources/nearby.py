@@ -23,7 +23,7 @@ _BACK_ENDS = ("uv.build-backend", "hatch.build", "setuptools", "maturin", "sciki
 
 @dataclass
 class Nearby:
-    """All paths are from the project's folder."""
+    """The files near a project that its build might read. All paths are from the project's folder."""
 
     sizes: dict[str, int] = field(default_factory=dict)  # of each file
     tracked: set[str] = field(default_factory=set)
@@ -63,7 +63,10 @@ def find_nearby(own: BuildSource, spec_folder: Path, without: Collection[Path]) 
 
 
 def _top_and_tracked(own: BuildSource, spec_folder: Path) -> tuple[Path, set[str]]:
-    """A repository that tracks nothing of the project, such as one for a home folder, is not the project's."""
+    """Returns the folder to search, and the files that git tracks there.
+
+    A repository that tracks nothing of the project, such as one for a home folder, is not the project's.
+    """
     if own.checkout:
         listed = git(own.checkout.top, "ls-files", "-z", "--recurse-submodules") or ""
         tracked = {f"{own.checkout.top}/{path}" for path in listed.split("\0") if path}
@@ -107,7 +110,7 @@ def _parts_of(own: BuildSource) -> tuple[str, ...]:
 
 
 def likely_inputs(own: BuildSource, nearby: Nearby) -> set[str]:
-    """For a build that cannot be watched: all tracked files, and those others that look like a part of the package."""
+    """Guesses what an untraceable build reads: all tracked files, and others that look like a part of the package."""
     parts = _parts_of(own)
     named_output = tuple(part for part in parts if _OUTPUT.search(part) or _OUTPUT.search(part[:-1]))
 

@@ -59,7 +59,7 @@ def variables_for_git() -> dict[str, str]:
 
 
 def git(folder: Path, *arguments: str) -> str | None:
-    """git's output, or None where it fails or is not installed."""
+    """Runs git and returns its output, or None where it fails or is not installed."""
     if not shutil.which("git"):
         return None
     result = processes.run(["git", "--no-optional-locks", "-C", folder, *arguments], env=variables_for_git())
@@ -69,7 +69,10 @@ def git(folder: Path, *arguments: str) -> str | None:
 def select_files(
     folder: Path, without: Collection[Path] = (), include: Sequence[str] = (), exclude: Sequence[str] = ()
 ) -> SelectedFiles:
-    """What git does not ignore, plus `include`, less `exclude`. `without` names files and folders of mlmatrix's own."""
+    """Selects what git does not ignore, plus `include`, less `exclude`.
+
+    `without` names files and folders of mlmatrix's own.
+    """
     skipped = Skipped(folder, without)
     paths = {path for path in _unignored(folder, skipped) if not skipped.holds(path)}
     paths.update(included_paths(folder, include))
@@ -149,7 +152,10 @@ def _unignored(folder: Path, skipped: Skipped, prefix: str = "") -> Iterator[str
 
 
 def _walk(folder: Path, prefix: str, rules: list[tuple[str, GitIgnoreSpec]] | None, skipped: Skipped) -> Iterator[str]:
-    """`rules` are the .gitignore files above this folder, and None within an sdist, where none holds."""
+    """Yields the files of a folder that are not ignored, without asking git.
+
+    `rules` are the .gitignore files above this folder, and None within an sdist, where none holds.
+    """
     if is_sdist(folder):
         rules = None
     elif rules is not None and (folder / ".gitignore").is_file():
@@ -163,7 +169,10 @@ def _walk(folder: Path, prefix: str, rules: list[tuple[str, GitIgnoreSpec]] | No
 
 
 def _entries(folder: Path, path: str) -> Iterator[Entry]:
-    """A link stays one while it points inside the folder. One that leads out of it becomes what it points to."""
+    """Yields the entries for one path.
+
+    A link stays one while it points inside the folder. One that leads out of it becomes what it points to.
+    """
     file = folder / path
     target = Path(os.path.realpath(file))
     if file.is_symlink() and target.is_relative_to(folder):

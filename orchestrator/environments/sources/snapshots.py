@@ -16,7 +16,7 @@ from orchestrator.support.operation import check_stop
 
 
 class Snapshots:
-    """The copies last until `close`."""
+    """Copies each of the user's files once. The copies last until `close`."""
 
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
@@ -33,7 +33,7 @@ class Snapshots:
             return Path(tempfile.mkdtemp(dir=self._home))
 
     def copies(self, entries: Iterable[Entry]) -> list[Entry]:
-        """The same entries, with their content in the copies and with its digest."""
+        """Returns the same entries, with their content in the copies and with its digest."""
         copied = []
         with self._guard:
             for entry in entries:

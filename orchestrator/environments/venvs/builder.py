@@ -73,7 +73,10 @@ class VirtualEnvironments:
         return environment
 
     def _file_sets(self, locked: Locked, facts: Facts | None) -> list[FileSet]:
-        """Without the cell's Python on this machine there is no bytecode, and only pure packages can be built."""
+        """Returns the file sets of a cell's environment.
+
+        Without the cell's Python on this machine there is no bytecode, and only pure packages can be built.
+        """
         compiler = HostToolchain(self.contents.cache, facts) if facts else None
 
         def toolchain() -> HostToolchain:
@@ -90,7 +93,10 @@ class VirtualEnvironments:
         return self._file_sets(locked, self.contents.pythons.find(locked.request.target.minor))
 
     def portable(self, locked: Locked) -> Files:
-        """For another machine, whose Python is known only once a task has been placed. Nothing is made until then."""
+        """Returns the files for another machine, whose Python is known only once a task has been placed.
+
+        Nothing is made until then.
+        """
 
         def files(root: str, facts: Facts | None) -> tuple[Sequence[Entry], Sequence[Entry]]:
             assert facts is not None

@@ -20,7 +20,10 @@ _STAMPS = ".copies.json"  # of each copied file: where it came from, and its sta
 
 
 class KeptFolder:
-    """Whatever an earlier task did to it, after `fill` it holds the entries and nothing else."""
+    """The folder of a reused virtual environment.
+
+    Whatever an earlier task did to it, after `fill` it holds the entries and nothing else.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -89,7 +92,10 @@ def _is_from_store(entry: Entry) -> bool:
 
 
 def _is_current(found: os.DirEntry[str], entry: Entry, stamps: dict[str, str]) -> bool:
-    """A hard link's content is the store's to check. The few files that are not the store's are written again."""
+    """Whether a file can stay as it is.
+
+    A hard link's content is the store's to check. The few files that are not the store's are written again.
+    """
     if not _is_from_store(entry):
         return False
     return found.inode() == entry.inode or stamps.get(entry.path) == _stamp(entry, found.stat(follow_symlinks=False))
@@ -100,5 +106,8 @@ def _origin(entry: Entry) -> str:
 
 
 def _stamp(entry: Entry, state: os.stat_result) -> str:
-    """A process can set a file's other times back, but not the time of its last change."""
+    """Describes a file's state so that any change shows.
+
+    A process can set a file's other times back, but not the time of its last change.
+    """
     return f"{_origin(entry)}{state.st_ino} {state.st_ctime_ns} {state.st_mtime_ns} {state.st_size} {state.st_mode}"
