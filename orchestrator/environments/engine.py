@@ -6,12 +6,12 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from orchestrator.environments.images.logins import HELPER_ADVICE, missing_credential_helper
 from orchestrator.errors import CellError
 from orchestrator.spec.axes import canonical
 from orchestrator.support import processes
@@ -33,7 +33,11 @@ class EngineError(CellError):
 
 @contextmanager
 def _translated(what: str, reason: str = "image") -> Iterator[None]:
-    """Timeouts and lost connections come from requests and urllib3, and not from the SDK."""
+    """Turns the SDK's errors into EngineError.
+
+    Timeouts and lost connections come from requests and urllib3, and not from the SDK.
+    """
+    import docker.credentials
     import docker.errors
     import requests
     import urllib3
@@ -42,19 +46,40 @@ def _translated(what: str, reason: str = "image") -> Iterator[None]:
         yield
     except docker.errors.APIError as error:
         raise EngineError(reason, f"the engine could not {what}: {error.explanation}", error.status_code) from None
+    except docker.credentials.StoreError as error:
+        raise EngineError(reason, f"the engine could not {what}: {error}. {HELPER_ADVICE}") from None
     except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise EngineError(reason, f"the engine could not {what}: {error}. Is it still running?") from None
 
 
-def _follow(events: Iterable[dict[str, Any]], what: str) -> list[dict[str, Any]]:
-    """A pull, build or load reports its failure inside a stream that began with 200."""
-    seen: list[dict[str, Any]] = []
-    for event in events:
-        if problem := event.get("errorDetail", {}).get("message") or event.get("error"):
-            output = last_lines("".join(each.get("stream", "") for each in seen))
-            raise EngineError("image", f"the engine could not {what}: {problem}\n{output}".strip())
-        seen.append(event)
-    return seen
+def _check_credential_helpers(host: str | None = None) -> None:
+    import docker.credentials
+
+    if problem := missing_credential_helper(host):
+        raise docker.credentials.StoreError(problem)
+
+
+def _follow(events: Generator[dict[str, Any], None, None], what: str) -> None:
+    """Reads the events of a pull, build or load, which reports its failure inside a stream that began with 200.
+
+    On a stop the stream is closed, which makes the engine give up the work.
+    """
+    output: list[str] = []
+    with closing(events):
+        for event in events:
+            check_stop()
+            if problem := event.get("errorDetail", {}).get("message") or event.get("error"):
+                detail = f"the engine could not {what}: {problem}\n{last_lines(''.join(output))}"
+                raise EngineError("image", detail.strip())
+            output.append(event.get("stream", ""))
+
+
+def _api_version() -> str:
+    """Asks the engine, with a timeout far shorter than its real work needs."""
+    import docker
+
+    with closing(docker.from_env(timeout=10)) as client:
+        return str(client.api.api_version)
 
 
 def docker_arch(arch: str) -> str:
@@ -64,23 +89,27 @@ def docker_arch(arch: str) -> str:
 class Engine:
     def __init__(self, api: Any) -> None:
         self._api = api
+        self._info: dict[str, Any] | None = None
 
     def close(self) -> None:
         self._api.close()
 
     @classmethod
     def connect(cls) -> "Engine":
-        """The engine that the docker command would use."""
+        """Connects to the engine that the docker command would use."""
         import docker
 
         with _translated("be reached"):
-            probe = interruptible(lambda: docker.from_env(timeout=10))
-            return cls(docker.from_env(version=probe.api.api_version, timeout=600, max_pool_size=256).api)
+            version = interruptible(_api_version)
+            return cls(docker.from_env(version=version, timeout=600, max_pool_size=256).api)
 
-    @cached_property
+    @property
     def info(self) -> dict[str, Any]:
-        with _translated("describe itself"):
-            return dict(self._api.info())
+        # Python 3.11's cached_property has one lock for all instances, so one hung engine would hold up every call.
+        if self._info is None:
+            with _translated("describe itself"):
+                self._info = dict(self._api.info())
+        return self._info
 
     @property
     def arch(self) -> str:
@@ -100,7 +129,7 @@ class Engine:
             raise
 
     def images(self) -> list[dict[str, Any]]:
-        """Those that mlmatrix made."""
+        """Lists the images that mlmatrix made."""
         with _translated("list its images"):
             return list(self._api.images(filters={"label": LABEL}))
 
@@ -109,8 +138,11 @@ class Engine:
             self._api.remove_image(name)
 
     def pull(self, name: str, arch: str) -> None:
+        import docker.auth
+
         what = f"pull {name}"
         with _translated(what):
+            _check_credential_helpers(docker.auth.resolve_repository_name(name)[0])
             options = {"stream": True, "decode": True, "platform": f"linux/{docker_arch(arch)}"}
             interruptible(lambda: _follow(self._api.pull(name, **options), what))
 
@@ -119,13 +151,16 @@ class Engine:
             interruptible(lambda: _follow(self._api.load_image(filter(None, archive)), "load the image"))
 
     def save(self, name: str, target: Path) -> None:
-        with _translated(f"export {name}"), target.open("wb") as sink:
-            for chunk in self._api.get_image(name):
+        with _translated(f"export {name}"), target.open("wb") as sink, closing(self._api.get_image(name)) as chunks:
+            for chunk in chunks:
                 check_stop()
                 sink.write(chunk)
 
     def build(self, dockerfile: Path, arguments: Mapping[str, str], tag: str, arch: str, *, with_context: bool) -> None:
-        """The SDK reaches only the classic builder, so a Dockerfile that needs BuildKit goes to the docker command."""
+        """Builds an image from a Dockerfile.
+
+        The SDK reaches only the classic builder, so a Dockerfile that needs BuildKit goes to the docker command.
+        """
         what = f"build {dockerfile.name}"
         arguments = {**{name: os.environ[name] for name in _PROXIES if name in os.environ}, **arguments}
         platform = f"linux/{docker_arch(arch)}" if arch != self.arch else None
@@ -142,6 +177,7 @@ class Engine:
         }
         options.update(source if with_context else {"fileobj": io.BytesIO(dockerfile.read_bytes())})
         with _translated(what):
+            _check_credential_helpers()
             interruptible(lambda: _follow(self._api.build(decode=True, **options), what))
         return None
 
@@ -150,19 +186,19 @@ class Engine:
             return list(self._api.containers(all=True, filters={"label": label}))
 
     def create(self, config: dict[str, Any], name: str | None = None) -> "Container":
-        """`config` is the body of the engine's create request."""
+        """Creates a container. `config` is the body of the engine's create request."""
         with _translated("create a container", "rejected"):
             return Container(self._api, self._api.create_container_from_config(config, name)["Id"])
 
     def create_network(self, config: dict[str, Any]) -> None:
-        """`config` is the body of the engine's request."""
+        """Creates a network. `config` is the body of the engine's request."""
         with _translated("create a network", "rejected"):
             options = {"internal": config["Internal"], "labels": config["Labels"], "check_duplicate": True}
             self._api.create_network(config["Name"], **options)
 
     def networks(self, label: str) -> list[str]:
         with _translated("list its networks", "lost"):
-            return [each["Id"] for each in self._api.networks(filters={"label": label})]
+            return [network["Id"] for network in self._api.networks(filters={"label": label})]
 
     def remove_network(self, name: str) -> None:
         with suppress(EngineError), _translated("remove the network", "lost"):
@@ -181,7 +217,7 @@ class Engine:
         environment: Mapping[str, str] | None = None,
         network: bool = True,
     ) -> Iterator["Container"]:
-        """A short-lived helper, which is removed afterwards whatever happens."""
+        """Yields a short-lived helper container, which is removed afterwards whatever happens."""
         config = {
             "Image": image,
             "Entrypoint": list(command),
@@ -234,7 +270,7 @@ class Container:
             return dict(self._api.inspect_container(self._name)["State"])
 
     def wait(self) -> dict[str, Any]:
-        """Its state once it has ended."""
+        """Waits for the container to end, and returns its state."""
         with _translated("wait for the container", "lost"):
             interruptible(lambda: self._api.wait(self._name))
         return self.state()

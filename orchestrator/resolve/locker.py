@@ -12,7 +12,7 @@ from orchestrator.resolve.lockfile import LockEntry, LockFile, read_lock_file
 from orchestrator.resolve.request import Request, Requests
 from orchestrator.resolve.solver import solve
 from orchestrator.resolve.target import Target
-from orchestrator.resolve.workspaces import way_out
+from orchestrator.resolve.workspaces import advice_to_use_published
 from orchestrator.runner.judging.proof import framework_of
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec
@@ -53,7 +53,7 @@ def installed_as(framework: Framework, installed: dict[str, str]) -> str | None:
 
 
 class Locker:
-    """`frozen` refuses to resolve anything. `upgrade` resolves everything afresh."""
+    """Gives each cell its lock. `frozen` refuses to resolve anything. `upgrade` resolves everything afresh."""
 
     def __init__(self, requests: Requests, *, frozen: bool = False, upgrade: bool = False) -> None:
         if frozen and upgrade:
@@ -68,7 +68,7 @@ class Locker:
         self._once = Once()
 
     def keep(self, locks: LockFile) -> None:
-        """Holds a resumed run to what it had resolved."""
+        """Makes a resumed run use the locks that it had resolved."""
         self._recorded = LockFile(
             [*locks.entries, *self._recorded.entries], {**self._recorded.releases, **locks.releases}
         )
@@ -114,10 +114,10 @@ class Locker:
     def lock(self, cell: Cell, target_of: TargetOf) -> Locked:
         locked = self._lock(self.spec.settle(cell), target_of)
         for package in locked.lock.packages:
-            if link := locked.request.unreached.get(package.name):
+            if origin := locked.request.unreached.get(package.name):
                 raise UsageError(
-                    f"{package.name} comes from {link}, says {link.file}, but in cell {cell.id} only a published "
-                    f"package asks for it. Add {package.name} to requirements. {way_out(package.name)}"
+                    f"{package.name} comes from {origin}, says {origin.file}, but in cell {cell.id} only a published "
+                    f"package asks for it. Add {package.name} to requirements. {advice_to_use_published(package.name)}"
                 )
         return locked
 
@@ -135,7 +135,7 @@ class Locker:
         locked = self._pinned(settings, first, lock, target_of)
         if locked.entry.input == first.digest and lock.fits(locked.request.target):
             return locked
-        pins = tuple(_exactly(each, lock) for each in locked.request.frameworks)
+        pins = tuple(_exactly(framework, lock) for framework in locked.request.frameworks)
         final = replace(self._solve(cell, replace(locked.request, frameworks=pins)), floating=lock.floating)
         return replace(locked, entry=replace(locked.entry, lock=final))
 
@@ -162,7 +162,7 @@ class Locker:
         return Locked(self.spec, settings.cell, self._shared(request), entry)
 
     def _shared(self, request: Request) -> Request:
-        """One object for the cells whose requests are equal."""
+        """Returns one shared object for the cells whose requests are equal."""
         first = self._once(("request", request.digest, request.target), lambda: request)
         return first if first == request else request
 
@@ -200,13 +200,17 @@ class Locker:
         if not locked.lock.infeasible or self.file is None:
             return False
         entry = self.file.for_cell(locked.cell.id, locked.entry.platform)
+        if entry:
+            return not entry.lock.infeasible
         similar = self.file.with_digest(locked.request.digest)
-        same_input = any(other.input == locked.entry.input and other.lock.infeasible for other in similar)
-        return not (entry.lock.infeasible if entry else same_input)
+        return not any(other.input == locked.entry.input and other.lock.infeasible for other in similar)
 
 
 def floating_of(framework: Framework, lock: Lock) -> Floating | None:
-    """A rule can change which build a cell gets after the version was chosen."""
+    """Returns what a framework's floating version resolved to.
+
+    A rule can change which build a cell gets after the version was chosen.
+    """
     names = [
         name
         for name in lock.floating
@@ -216,7 +220,11 @@ def floating_of(framework: Framework, lock: Lock) -> Floating | None:
 
 
 def _versions(settings: Settings, lock: Lock) -> dict[str, str]:
-    return {each.axis: floating.version for each in settings.frameworks if (floating := floating_of(each, lock))}
+    return {
+        framework.axis: floating.version
+        for framework in settings.frameworks
+        if (floating := floating_of(framework, lock))
+    }
 
 
 def _exactly(framework: Framework, lock: Lock) -> Framework:

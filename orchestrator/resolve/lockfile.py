@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ class LockFile:
 
 
 def merged(entries: Iterable[LockEntry]) -> list[LockEntry]:
-    """Cells with the same input share an entry."""
+    """Merges the entries, so that cells with the same input share one."""
     first: dict[tuple[str, str], LockEntry] = {}
     cells: dict[tuple[str, str], set[str]] = defaultdict(set)
     for entry in entries:
@@ -118,7 +118,10 @@ def read_lock_file(path: Path) -> LockFile | None:
 
 
 def _values(events: Iterator[yaml.Event]) -> Iterator[Any]:
-    """The values up to the end of a list or mapping. yaml.load would take six times the file's size in memory."""
+    """Yields the values up to the end of a list or mapping.
+
+    yaml.load would take six times the file's size in memory.
+    """
     for event in events:
         if isinstance(event, yaml.ScalarEvent):
             yield sys.intern(event.value)
@@ -143,7 +146,7 @@ def _entry(platform: str, keys: dict[str, Any]) -> LockEntry:
     return LockEntry(platform, keys["input"], tuple(keys["cells"]), lock)
 
 
-@cache  # most entries have the same packages
+@lru_cache(maxsize=8192)  # most entries have the same packages
 def _package(line: str) -> Package:
     pin, file, digest, *url = line.split()
     name, version = pin.split("==")

@@ -31,14 +31,16 @@ class Metadata:
 
     @property
     def claimed_pythons(self) -> list[str]:
-        """Those that classifiers name, the lowest that is allowed, and all that are where there is an upper bound."""
-        found = (re.fullmatch(r"Programming Language :: Python :: 3\.(\d+)", each) for each in self.classifiers)
+        """The Pythons that classifiers name, the lowest allowed one, and all allowed ones if there is a maximum."""
+        found = (
+            re.fullmatch(r"Programming Language :: Python :: 3\.(\d+)", classifier) for classifier in self.classifiers
+        )
         allowed = parse_specifier(self.requires_python) or SpecifierSet()
         minors = [minor for minor in range(50) if f"3.{minor}.0" in allowed or f"3.{minor}.99" in allowed]
         is_open_ended = 49 in minors
         bounded = minors[:1] if is_open_ended else minors
         bounds = bounded if lower_bound(allowed) else []
-        return [f"3.{minor}" for minor in sorted({*bounds, *(int(each[1]) for each in found if each)} & set(minors))]
+        return [f"3.{minor}" for minor in sorted({*bounds, *(int(match[1]) for match in found if match)} & set(minors))]
 
     @classmethod
     def parse(cls, text: str) -> "Metadata":
@@ -66,7 +68,7 @@ Describe = Callable[[Path, Sources], Metadata]  # asks a folder's build back end
 
 
 def lower_bound(specifier: SpecifierSet) -> Version | None:
-    texts = (each.version.removesuffix(".*") for each in specifier if each.operator in (">=", "~=", "==", ">"))
+    texts = (clause.version.removesuffix(".*") for clause in specifier if clause.operator in (">=", "~=", "==", ">"))
     return max(filter(None, map(parse_version, texts)), default=None)
 
 
@@ -78,7 +80,7 @@ def pyproject_of(folder: Path) -> dict[str, Any]:
 
 
 def is_installable(folder: Path) -> bool:
-    """A pyproject.toml that only configures tools does not make a package."""
+    """Whether a folder is a package. A pyproject.toml that only configures tools does not make a package."""
     pyproject = pyproject_of(folder)
     tools = pyproject.get("tool", {})
     if tools.get("uv", {}).get("package") is False or tools.get("poetry", {}).get("package-mode") is False:
@@ -105,7 +107,10 @@ def wheel_metadata(path: Path) -> Metadata:
 
 
 def read_metadata(path: Path, describe: Describe, sources: Sources) -> Metadata:
-    """Runs none of the project's code where pyproject.toml says enough."""
+    """Reads the metadata of a wheel or a folder.
+
+    It runs none of the project's code where pyproject.toml says enough.
+    """
     if path.is_file():
         return wheel_metadata(path)
     table = pyproject_of(path).get("project", {})

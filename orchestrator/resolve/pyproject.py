@@ -18,7 +18,7 @@ class Table(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, alias_generator=lambda name: name.replace("_", "-"))
 
 
-class Source(Table):
+class SourceTable(Table):
     model_config = ConfigDict(extra="forbid")
 
     workspace: bool | str | None = None  # or the folder of another workspace
@@ -95,7 +95,7 @@ class ToolUv(Table):
     managed: bool = True
     package: bool | None = None
     workspace: WorkspaceTable | None = None
-    sources: dict[Package, Listed[Source]] = {}
+    sources: dict[Package, Listed[SourceTable]] = {}
     no_sources: bool = False
     no_sources_package: list[Package] = []
     index: list[IndexTable] = []
@@ -136,7 +136,10 @@ T = TypeVar("T", bound=Table)
 
 
 def checked(table: type[T], keys: Any, file: Path, place: tuple[str, ...] = ()) -> T:
-    """`keys` as a table, or an error that names the first wrong key. `place` is where in the file they stand."""
+    """Returns `keys` as a table, or raises an error that names the first wrong key.
+
+    `place` is where in the file they stand.
+    """
     try:
         return table.model_validate(keys) if keys else cast(T, table.model_construct())
     except ValidationError as error:

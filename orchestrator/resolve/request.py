@@ -11,10 +11,10 @@ from orchestrator.errors import SpecError, UsageError
 from orchestrator.resolve.limits import Limits
 from orchestrator.resolve.needs import Needs
 from orchestrator.resolve.projects import Describe, Local, Metadata, is_installable, read_metadata
-from orchestrator.resolve.requirements import BadRequirement, Line, Requirements, one_spelling, parse_local
+from orchestrator.resolve.requirements import BadRequirement, Line, Requirements, canonical_requirement, parse_local
 from orchestrator.resolve.sources import Index, Sources, location, user_sources
 from orchestrator.resolve.target import Target
-from orchestrator.resolve.workspaces import Link, Project, Projects, name_in, way_out
+from orchestrator.resolve.workspaces import Origin, Project, Projects, advice_to_use_published, name_in
 from orchestrator.spec.load import Spec
 from orchestrator.spec.model import Resolve
 from orchestrator.spec.presets import PYTORCH_PACKAGES, build_of
@@ -44,22 +44,25 @@ class Request:
     build_python: str | None = None  # the cell's Python on this machine, for reading the metadata of sdists
     identity: tuple[object, ...] = ()  # what else decides the lock, free of this machine's paths and logins
     limits: Limits = field(default_factory=Limits)
-    unreached: Mapping[str, Link] = field(default_factory=dict)  # packages with a source that the cell does not follow
+    unreached: Mapping[str, Origin] = field(default_factory=dict)  # sources that the cell does not follow
 
     without_limits: bool = False  # for a matrix.lock whose digests leave the limits out
     as_spelt: bool = False  # for a matrix.lock whose digests are of the requirements' own spelling
 
     @cached_property
     def digest(self) -> str:
-        """Equal for equal input: on any machine, with any mirror, and for a project's folder as for its wheel."""
+        """A digest of the input. It is the same on any machine, with any mirror, and for a folder as for its wheel."""
         lines: list[Iterable[str]] = [self.requirements, self.constraints]
         pythons = [(local.metadata.name, local.metadata.requires_python) for local in self.locals]
         if not self.as_spelt:
-            lines = [set(map(one_spelling, each)) for each in lines]
+            lines = [set(map(canonical_requirement, listed)) for listed in lines]
             pythons = [(name, str(parse_specifier(text) or "")) for name, text in pythons]
         return digest_of(
-            [sorted(map(without_logins, each)) for each in lines],
-            [(each.distribution, each.extras, each.wanted.pick, each.wanted.specifier) for each in self.frameworks],
+            [sorted(map(without_logins, listed)) for listed in lines],
+            [
+                (framework.distribution, framework.extras, framework.wanted.pick, framework.wanted.specifier)
+                for framework in self.frameworks
+            ],
             without_logins(self.options.model_dump_json(exclude_defaults=True)),
             pythons,
             [self.prereleases, self.torch_for, self.target.installed, self.identity],
@@ -93,8 +96,10 @@ class Requests:
         if index and named:
             pins = dict.fromkeys(PYTORCH_PACKAGES, Index(location(index, self.spec.folder), torch_for))
             sources = replace(sources, pinned={**pins, **sources.pinned})
-        own_indexes = {name: link for name, link in needs.links.items() if link.index and name not in sources.pinned}
-        sources = _with_links(sources, {**needs.build_links, **own_indexes}, settings)
+        own_indexes = {
+            name: origin for name, origin in needs.origins.items() if origin.index and name not in sources.pinned
+        }
+        sources = _with_project_indexes(sources, {**needs.build_origins, **own_indexes}, settings)
         has_preset = not named and target.os == "linux" and not sources.is_mirror and "torch" not in own_indexes
         return Request(
             target=target,
@@ -111,16 +116,16 @@ class Requests:
             build_python=self.find_python(target.minor) if options.build else None,
             identity=(
                 settings.cell.python,
-                lines.typed_options,
+                lines.portable_options,
                 without_logins(index or "") if named else index is None,
-                *(f"{name} {link.typed}" for name, link in sorted(own_indexes.items())),
+                *(f"{name} {origin.typed}" for name, origin in sorted(own_indexes.items())),
             ),
             limits=needs.limits,
-            unreached={name: link for name, link in needs.unreached.items() if name not in sources.pinned},
+            unreached={name: origin for name, origin in needs.unreached.items() if name not in sources.pinned},
         )
 
     def _needs(self, settings: Settings, target: Target, sources: Sources) -> Needs:
-        """Gathered once for all the cells that ask the same."""
+        """Returns what a cell needs, which is gathered once for all the cells that ask the same."""
         keys, project = settings.keys, self._project(settings)
         axes = [framework.distribution for framework in settings.frameworks]
         names = sorted({*axes, *map(name_in, _device_builds(settings))})
@@ -140,8 +145,9 @@ class Requests:
     def _check_frameworks(self, settings: Settings, needs: Needs) -> None:
         for framework in settings.frameworks:
             name = framework.distribution
-            if (link := needs.links.get(name)) and not link.index:
-                message = f"{link.file} takes {name} from {link}, so its releases cannot be an axis. {way_out(name)}"
+            if (origin := needs.origins.get(name)) and not origin.index:
+                advice = advice_to_use_published(name)
+                message = f"{origin.file} takes {name} from {origin}, so its releases cannot be an axis. {advice}"
             elif name in needs.locals:
                 message = f"{name} is also a local package. Set project: false to test its releases."
             else:
@@ -181,9 +187,8 @@ class Requests:
                 UsageError(f"--project: {error}") if self.project else self._problem(("project",), text, error)
             ) from None
         if self.project and not extras:  # a wheel in place of the folder keeps the spec's extras
-            extras = tuple(
-                filter(None, (settings.root.project or "").partition("[")[2].rstrip("] ").replace(" ", "").split(","))
-            )
+            in_brackets = (settings.root.project or "").partition("[")[2].rstrip("] ")
+            extras = tuple(filter(None, in_brackets.replace(" ", "").split(",")))
         return path, tuple(map(canonicalize_name, extras))
 
     def read_lines(self, settings: Settings) -> Requirements:
@@ -239,7 +244,7 @@ class Requests:
 
 
 def _device_builds(settings: Settings) -> list[str]:
-    """For the frameworks under `on-device` that are no axis."""
+    """Returns the requirements for the frameworks under `on-device` that are not an axis."""
     cell, axes = settings.cell, {framework.distribution for framework in settings.frameworks}
     if cell.accelerator == "cpu" or settings.is_existing:
         return []
@@ -252,7 +257,7 @@ def _is_off(project: str) -> bool:
 
 def _options(typed: Resolve, needs: Needs) -> Resolve:
     """The keys under `resolve`, less those that `needs` has acted on. A source that needs a build allows it."""
-    from_source = [name for name, link in needs.links.items() if link.url and ".whl" not in link.url]
+    from_source = [name for name, origin in needs.origins.items() if origin.url and ".whl" not in origin.url]
     return typed.model_copy(
         update={
             "build": [*typed.build, *sorted(set(from_source) - set(typed.build))],
@@ -264,13 +269,13 @@ def _options(typed: Resolve, needs: Needs) -> Resolve:
     )
 
 
-def _with_links(sources: Sources, links: Mapping[str, Link], settings: Settings) -> Sources:
+def _with_project_indexes(sources: Sources, origins: Mapping[str, Origin], settings: Settings) -> Sources:
     """Adds the project's own indexes. One of the same name under resolve.indexes stands in, as a mirror would."""
     mirrors = {index.name: index for index in (*reversed(sources.extras), *sources.pinned.values())}
     given = settings.keys.resolve.indexes
     pins = {
         name: mirrors[index.name] if given.get(str(index.name)) else index
-        for name, link in links.items()
-        if (index := link.index)
+        for name, origin in origins.items()
+        if (index := origin.index)
     }
     return replace(sources, pinned={**pins, **sources.pinned})

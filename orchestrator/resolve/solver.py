@@ -16,7 +16,7 @@ from packaging.version import Version
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve import uv
 from orchestrator.resolve.explain import Infeasible, allows_python, diagnose, matching
-from orchestrator.resolve.integrity import check_all_hashed, check_hashes, compile_soundly
+from orchestrator.resolve.integrity import check_all_hashed, check_hashes, compile_checked
 from orchestrator.resolve.keeping import compile_keeping, pins_of
 from orchestrator.resolve.listing import File, Listing
 from orchestrator.resolve.lock import Floating, Lock, Package
@@ -32,7 +32,7 @@ Solution = dict[str, Package]
 
 
 def with_preset_index(request: Request, listing: Listing) -> Request:
-    """PyTorch's own index, unless the user's find-links already offer torch."""
+    """Adds PyTorch's own index to the request, unless the user's find-links already offer torch."""
     with suppress(CellError):
         if not request.preset_index or listing.linked("torch", request.sources):
             return request
@@ -41,22 +41,32 @@ def with_preset_index(request: Request, listing: Listing) -> Request:
 
 
 def solve(request: Request, listing: Listing, previous: Lock | None = None) -> Lock:
-    """`previous` is an outdated lock of the same cell. Its versions stay wherever they can."""
+    """Resolves a request to a lock.
+
+    `previous` is an outdated lock of the same cell. Its versions stay wherever they can.
+    """
     request = with_preset_index(request, listing)
     try:
         for local in request.locals:
             if not allows_python(local.metadata.requires_python, request.target):
                 raise Infeasible(f"{local.metadata.name} needs Python {local.metadata.requires_python}.")
         if request.target.installed is not None:
-            return _solve_beside(request, request.target.installed, listing, previous)
+            return _solve_for_existing(request, request.target.installed, listing, previous)
         return _Solver(request, listing, previous or Lock()).lock()
     except Infeasible as reason:
         return Lock(infeasible=str(reason))
 
 
-def _solve_beside(request: Request, installed: Mapping[str, str], listing: Listing, previous: Lock | None) -> Lock:
-    """What an existing environment lacks. Its packages stand in as empty wheels, so none is replaced or added to."""
-    frameworks = [name for each in request.frameworks for name in (each.distribution, each.stands_for) if name]
+def _solve_for_existing(
+    request: Request, installed: Mapping[str, str], listing: Listing, previous: Lock | None
+) -> Lock:
+    """Resolves what an existing environment lacks.
+
+    Its packages stand in as empty wheels, so none is replaced or added to.
+    """
+    frameworks = [
+        name for framework in request.frameworks for name in (framework.distribution, framework.stands_for) if name
+    ]
     omit = [*request.options.omit, *(name for name in frameworks if name not in installed)]
     with tempfile.TemporaryDirectory(prefix="mlmatrix-") as folder:
         stubs = [_stub(Path(folder), name, version) for name, version in installed.items() if parse_version(version)]
@@ -93,12 +103,12 @@ def _narrowed(specifiers: Specifiers, name: str, clause: str) -> Specifiers:
 class _Solver:
     def __init__(self, request: Request, listing: Listing, previous: Lock) -> None:
         self.request, self.listing, self.previous = request, listing, previous
-        self.caps: dict[str, str] = {}
+        self.upper_bounds: dict[str, str] = {}
         self.warnings: list[str] = []
 
     def lock(self) -> Lock:
         frameworks = self.request.frameworks
-        specifiers = {each.distribution: each.wanted.specifier for each in frameworks}
+        specifiers = {framework.distribution: framework.wanted.specifier for framework in frameworks}
         for framework in frameworks:
             if framework.wanted.pick == "oldest":
                 specifiers = self._oldest(framework.distribution, specifiers)
@@ -114,11 +124,15 @@ class _Solver:
             if framework.wanted.floats:  # so that settling the next one cannot move it
                 specifiers = {**specifiers, name: f"=={Version(solution[name].version).public}"}
         solution = self._right_torch(specifiers, solution)
-        twins = {each.stands_for for each in frameworks}
-        packages = tuple(self._wheel_if_any(package) for name, package in sorted(solution.items()) if name not in twins)
+        replaced = {framework.stands_for for framework in frameworks}
+        packages = tuple(
+            self._wheel_if_any(package) for name, package in sorted(solution.items()) if name not in replaced
+        )
         self.check_hashes(packages)
         floating = {
-            each.distribution: self._floating(solution[each.distribution]) for each in frameworks if each.wanted.floats
+            framework.distribution: self._floating(solution[framework.distribution])
+            for framework in frameworks
+            if framework.wanted.floats
         }
         return Lock(packages, floating, warnings=tuple(self.warnings))
 
@@ -141,34 +155,48 @@ class _Solver:
         earlier = self.previous.floating.get(package.name)
         if earlier and earlier.version == package.version:
             return earlier
-        return Floating(package.version, datetime.now(UTC).date().isoformat(), self.caps.get(package.name, ""))
+        return Floating(package.version, datetime.now(UTC).date().isoformat(), self.upper_bounds.get(package.name, ""))
 
     def resolve(self, specifiers: Specifiers, more_constraints: tuple[str, ...] = ()) -> Solution:
         frameworks = self.request.frameworks
-        pins = [f"{each.distribution}[{','.join(each.extras)}]{specifiers[each.distribution]}" for each in frameworks]
-        twins = [f"{each.stands_for}{specifiers[each.distribution]}" for each in frameworks if each.stands_for]
+        pins = [
+            f"{framework.distribution}[{','.join(framework.extras)}]{specifiers[framework.distribution]}"
+            for framework in frameworks
+        ]
+        replaced = [
+            f"{framework.stands_for}{specifiers[framework.distribution]}"
+            for framework in frameworks
+            if framework.stands_for
+        ]
         request = replace(
             self.request,
             requirements=(*pins, *self.request.requirements),
-            constraints=(*self.request.constraints, *twins, *more_constraints),
+            constraints=(*self.request.constraints, *replaced, *more_constraints),
         )
-        flags = [f"--prerelease-package={each.distribution}=allow" for each in frameworks if each.wanted.pick == "pre"]
+        flags = [
+            f"--prerelease-package={framework.distribution}=allow"
+            for framework in frameworks
+            if framework.wanted.pick == "pre"
+        ]
         solution = self._compile_axes(request, specifiers, flags)
-        for each in frameworks:
-            name = each.distribution
+        for framework in frameworks:
+            name = framework.distribution
             if name not in solution or not matches_specifier(solution[name].version, specifiers[name]):
                 raise UsageError(
-                    f"resolve.omit or resolve.overrides replaces {name}, which is the axis {each.axis}. Remove it "
+                    f"resolve.omit or resolve.overrides replaces {name}, which is the axis {framework.axis}. Remove it "
                     "there. If it is listed under [tool.uv] instead, name that list under resolve.ignore-uv."
                 )
             # Something depends on tensorflow where the cell has tensorflow-cpu: both must agree, and one is installed.
-            if each.stands_for in solution and solution[each.stands_for].version != solution[name].version:
-                lower = min(Version(solution[key].version) for key in (name, each.stands_for))
+            if framework.stands_for in solution and solution[framework.stands_for].version != solution[name].version:
+                lower = min(Version(solution[key].version) for key in (name, framework.stands_for))
                 return self.resolve(_narrowed(specifiers, name, f"<={lower}"), more_constraints)
         return solution
 
     def _compile_axes(self, request: Request, specifiers: Specifiers, flags: list[str]) -> Solution:
-        """An override replaces what a cell asks of its framework, so that is asked again as a constraint."""
+        """Resolves with the frameworks at their versions.
+
+        An override replaces what a cell asks of its framework, so that is asked again as a constraint.
+        """
         overridden = set(map(name_in, (*request.options.overrides, *request.limits.overrides)))
         if again := [f"{name}{specifier}" for name, specifier in specifiers.items() if name in overridden]:
             with suppress(Infeasible):
@@ -176,11 +204,16 @@ class _Solver:
         return self._compile(request, specifiers, flags)
 
     def _compile(self, request: Request, specifiers: Specifiers, flags: list[str]) -> Solution:
-        """uv gives an index of its own to a direct requirement only, so such packages become direct as they turn up."""
+        """Resolves with each package on its own index.
+
+        uv gives an index of its own to a direct requirement only, so such packages become direct as they turn up.
+        """
         direct = {canonicalize_name(Requirement(line).name) for line in request.requirements}
         indirect = request.sources.pinned.keys() - direct
         try:
-            solution = {each.name: each for each in compile_keeping(self.previous, request, self.listing, flags)}
+            solution = {
+                package.name: package for package in compile_keeping(self.previous, request, self.listing, flags)
+            }
             needed = indirect & solution.keys()
             if not needed:
                 return solution
@@ -197,7 +230,7 @@ class _Solver:
                 raise diagnose(output, request, specifiers, self.listing) from None
         return self._compile(replace(request, requirements=(*request.requirements, *sorted(needed))), specifiers, flags)
 
-    def _alone(self, line: str, **options: object) -> Package | None:
+    def _resolve_alone(self, line: str, **options: object) -> Package | None:
         """What a requirement resolves to without its dependencies, within all else that is asked of that package."""
         request = replace(
             self.request,
@@ -206,7 +239,7 @@ class _Solver:
             options=self.request.options.model_copy(update=options),
         )
         try:
-            return next(iter(compile_soundly(request, self.listing, ["--no-deps"])), None)
+            return next(iter(compile_checked(request, self.listing, ["--no-deps"])), None)
         except uv.UvFailed as failure:
             error = diagnose(str(failure), request, {}, self.listing)
             if isinstance(error, CellError):
@@ -222,7 +255,7 @@ class _Solver:
     def _oldest(self, name: str, specifiers: Specifiers) -> Specifiers:
         self._supported(specifiers)  # an impossible cell is explained once, and not by trying every release
         above = ""
-        while candidate := self._alone(f"{name}{above}", resolution="lowest"):
+        while candidate := self._resolve_alone(f"{name}{above}", resolution="lowest"):
             version = Version(candidate.version).public
             above = f">{version}"
             with suppress(Infeasible, UsageError):
@@ -231,13 +264,16 @@ class _Solver:
         raise Infeasible(f"no release of {name} installs here.")
 
     def _supported(self, specifiers: Specifiers) -> Solution:
-        """uv ignores an upper bound on Python. For a framework, such a release is not installable."""
+        """Resolves without the frameworks' releases that exclude the cell's Python.
+
+        uv ignores an upper bound on Python. For a framework, such a release is not installable.
+        """
         solution = self.resolve(specifiers)
         for name in specifiers:
             for file in self._files(name):
                 if file.name == solution[name].file and not allows_python(file.requires_python, self.request.target):
                     reason = f"{name} {file.version} needs Python {file.requires_python}."
-                    self.caps.setdefault(name, reason)
+                    self.upper_bounds.setdefault(name, reason)
                     try:
                         return self._supported(_narrowed(specifiers, name, f"!={file.version}"))
                     except Infeasible:
@@ -261,13 +297,16 @@ class _Solver:
                 return self._supported({**specifiers, name: f"=={newest}"})
             except (Infeasible, UsageError) as reason:
                 text = str(reason)
-                self.caps[name] = (
+                self.upper_bounds[name] = (
                     text if text.startswith(f"{name} {newest} ") else f"{name} {newest} does not install: {text}"
                 )
         return solution
 
     def _right_torch(self, specifiers: Specifiers, solution: Solution) -> Solution:
-        """A mirror can hold several builds of one release, and uv takes whichever label sorts last."""
+        """Makes sure that torch is the build for the cell's accelerator.
+
+        A mirror can hold several builds of one release, and uv takes whichever label sorts last.
+        """
         if "torch" not in solution or self.request.target.os != "linux" or "+" in specifiers.get("torch", ""):
             return solution
         wants_cpu = self.request.torch_for == "cpu"
@@ -297,10 +336,13 @@ class _Solver:
         return solution
 
     def _wheel_if_any(self, package: Package) -> Package:
-        """resolve.build allows a build. It does not ask for one."""
+        """Replaces an sdist by a wheel of the same release, if there is one.
+
+        resolve.build allows a build. It does not ask for one.
+        """
         if package.is_wheel or package.url:
             return package
-        wheel = self._alone(f"{package.name}=={package.version}", build=[])
+        wheel = self._resolve_alone(f"{package.name}=={package.version}", build=[])
         allows = self.request.limits.allows_file
         return (
             wheel

@@ -27,7 +27,7 @@ _TRANSPORT_KEYS = (
 
 @cache
 def public_index() -> str:
-    """The index that uv uses where nothing names one."""
+    """Returns uv's built-in default index. No setting changes it, so one answer serves the whole process."""
     command = ["pip", "compile", os.devnull, "--no-config", "--offline", "--no-header", "--emit-index-url"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
     output = processes.run([find_uv_bin(), *command, "--no-cache", f"--python={sys.executable}"], env=env)
@@ -86,7 +86,7 @@ def expand_variables(text: str) -> str:
 
 
 def user_sources(folders: Iterable[Path]) -> Sources:
-    """uv's configuration where it names any source, and otherwise pip's, which uv itself would ignore."""
+    """Reads the user's indexes from uv's configuration, or if that names none from pip's, which uv ignores."""
     configurations = [(_uv_variables(), Path.cwd()), *_uv_files(folders)]
     transport = {key: keys[key] for keys, _ in reversed(configurations) for key in _TRANSPORT_KEYS if key in keys}
     sources = _uv_sources(configurations)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -32,7 +32,7 @@ _KEPT_VARIABLES = (
 )
 
 
-_shared_package = cache(Package)  # most cells have the same packages
+_shared_package = lru_cache(maxsize=8192)(Package)  # most cells have the same packages
 
 
 class UvFailed(Exception):
@@ -68,7 +68,10 @@ def _pip(
     more_settings: Mapping[str, Any] | None = None,
     on_log: Callable[[str], None] | None = None,
 ) -> None:
-    """Sources go into a file in the private `folder`, since a command line would show their logins to everyone."""
+    """Runs `uv pip` for a target.
+
+    Sources go into a file in the private `folder`, since a command line would show their logins to everyone.
+    """
     settings = {
         **(more_settings or {}),
         **sources.transport,
@@ -112,7 +115,11 @@ def compile_packages(
     `on_log` gets uv's warnings, which alone tell of a release that it could not read and passed over.
     """
     options, pinned, limits = request.options, request.sources.pinned, request.limits
-    direct = {canonicalize_name(each.name) for each in map(Requirement, request.requirements) if not each.url}
+    direct = {
+        canonicalize_name(requirement.name)
+        for requirement in map(Requirement, request.requirements)
+        if not requirement.url
+    }
     pins = {name: index for name, index in pinned.items() if name in direct}
     project = {
         "project": {"name": "mlmatrix-cell", "version": "0", "dependencies": list(request.requirements)},
@@ -153,9 +160,12 @@ def compile_packages(
 
 
 def _wheel_flags(request: Request) -> list[str]:
-    """With "*", any package may be built but a framework. One that is named is taken from its source."""
+    """Returns the flags that say which packages uv may build.
+
+    With "*", any package may be built but a framework. One that is named is taken from its source.
+    """
     named = [name for name in request.options.build if name != "*"]
-    frameworks = [each.distribution for each in request.frameworks if each.distribution not in named]
+    frameworks = [framework.distribution for framework in request.frameworks if framework.distribution not in named]
     wheels_only = frameworks if "*" in request.options.build else [":all:"]
     return [*(f"--only-binary={name}" for name in wheels_only), *(f"--no-binary={name}" for name in named)]
 

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import stat
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,10 +12,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from orchestrator.support.disk import FULL
-
-# Held while thousands of files are visited. Threads that do so side by side pass the GIL on at every system call,
-# which takes several times as long as taking turns.
-MANY_FILES = threading.RLock()
 
 
 def digest_of(*values: Any) -> str:
@@ -56,7 +51,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """The value in a file, or None where the file is missing or damaged."""
+    """Returns the value in a file, or None where the file is missing or damaged."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -64,7 +59,7 @@ def read_json(path: Path) -> Any:
 
 
 def remove(path: Path) -> None:
-    """A file or a folder, if it is there."""
+    """Removes a file or a folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
         remove_tree(path)
     else:

@@ -6,6 +6,7 @@ import json
 import re
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,10 @@ class Bases:
     ) -> None:
         self.folder, self.layers, self.engine, self.registry = folder, layers, engine, registry
         self._once = Once()
+        self._connections = ExitStack()
+
+    def close(self) -> None:
+        self._connections.close()
 
     def needed_engine(self, purpose: str) -> Engine:
         engine = self.engine()
@@ -76,7 +81,7 @@ class Bases:
         return self._with_packages(base, image.apt, "image.apt") if with_apt and any(image.apt) else base
 
     def with_tools(self, base: Base, packages: Sequence[str]) -> Base:
-        """For builds only: the compiler and git are in no cell's image."""
+        """Returns the base with these apt packages, for builds only. The compiler and git are in no cell's image."""
         return self._with_packages(base, packages, "compiling") if packages else base
 
     def _dockerfile(self, name: str) -> Path:
@@ -136,10 +141,12 @@ class Bases:
         return Base(named, arch, details["Config"], tuple(details["RootFS"]["Layers"]), details["Id"], near)
 
     def _repository(self, name: ImageName) -> Repository:
-        same = self.registry is not None and self.registry.host == name.host and self.registry.plain_http
-        return self._once(
-            name.name, lambda: Repository(ImageName(name.host, name.repository, plain_http=same or name.plain_http))
-        )
+        def connect() -> Repository:
+            is_own_plain = self.registry is not None and self.registry.host == name.host and self.registry.plain_http
+            address = ImageName(name.host, name.repository, plain_http=is_own_plain or name.plain_http)
+            return self._connections.enter_context(closing(Repository(address)))
+
+        return self._once(name.name, connect)
 
     def _in_registry(self, name: ImageName, arch: str) -> Base:
         repository = self._repository(name)
@@ -182,7 +189,7 @@ class Bases:
         return self._fetched(base.origin, layer.digest) if base.origin else self.layers.blob(layer.digest)
 
     def layers_of(self, base: Base) -> Sequence[Layer]:
-        """As a registry has them where possible, so that they need not be sent at all."""
+        """Returns the base's layers: as a registry has them where possible, so that they need not be sent at all."""
         return base.remote_layers or self._once(
             ("layers", base.diff_ids), lambda: self._published(base) or self.exported(base)
         )
@@ -213,7 +220,7 @@ class Bases:
         entry = self.layers.cache.entry("bases", key)
 
         def find() -> Facts:
-            if known := self.layers.cache.read_note(entry):
+            if known := self.layers.cache.read_record(entry):
                 return dict(known)
             facts = self._ask(base, names) if base.engine_id else self._scan(base, names)
             if not facts:
@@ -221,7 +228,7 @@ class Bases:
                     "no-interpreter",
                     f"{base.name} has no Python 3.7 or newer on its PATH. Choose an image that has one.",
                 )
-            self.layers.cache.write_note(entry, facts)
+            self.layers.cache.write_record(entry, facts)
             return dict(facts)
 
         return self._once(key, find)
@@ -260,7 +267,10 @@ def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:
 
 
 def _plain_tar(stream: IO[bytes], diff_id: str) -> Iterator[bytes]:
-    """An engine exports its layers plain or compressed, depending on its image store."""
+    """Yields an exported layer as a plain tar archive.
+
+    An engine exports its layers plain or compressed, depending on its image store.
+    """
     is_compressed = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
     source = gzip.GzipFile(fileobj=stream) if is_compressed else stream

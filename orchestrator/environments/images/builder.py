@@ -15,10 +15,10 @@ from orchestrator.environments.images.delivery import Image, ToEngine, ToRegistr
 from orchestrator.environments.images.layers import MAX_LAYERS, Layer, Layers, arrange
 from orchestrator.environments.images.names import ImageName
 from orchestrator.environments.packages.contents import Contents, Installed
-from orchestrator.environments.packages.store import Tree
-from orchestrator.environments.packages.workshops import ContainerWorkshop, HostWorkshop, ToolCall, Workshop
+from orchestrator.environments.packages.store import FileSet
+from orchestrator.environments.packages.toolchains import ContainerToolchain, HostToolchain, ToolCall, Toolchain
 from orchestrator.environments.pythons import Facts, is_version
-from orchestrator.environments.sources.selection import SourceTree, wants_checkout
+from orchestrator.environments.sources.selection import SelectedFiles, wants_checkout
 from orchestrator.errors import CellError
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.target import Target
@@ -50,6 +50,9 @@ class Images:
         self._to_registry = ToRegistry(repository, self.bases, contents.pool) if repository else None
         self._to_engine = ToEngine(slug(contents.spec.name) or "mlmatrix", self.bases) if into_engine else None
         self._once = Once()
+        contents.resources.callback(self.bases.close)
+        if self._to_registry:
+            contents.resources.callback(self._to_registry.repository.close)
 
     def target_of(self, settings: Settings) -> Target:
         cell, image = settings.cell, settings.keys.image
@@ -85,13 +88,13 @@ class Images:
         facts = self._facts(settings, base)
         is_prebuilt = bool(settings.keys.image.prebuilt)
         config = _configuration(base, settings, facts)
-        frame = _frame(facts, config["User"], is_prebuilt)
+        skeleton = _skeleton(facts, config["User"], is_prebuilt)
         tag = digest_of(
-            RECIPE_VERSION, base.diff_ids, config, digest_of_entries(frame), self.contents.identity(locked)
+            RECIPE_VERSION, base.diff_ids, config, digest_of_entries(skeleton), self.contents.identity(locked)
         )[:24]
 
         def image() -> Image:
-            return self._once(("image", tag), lambda: self._assemble(locked, base, facts, config, frame))
+            return self._once(("image", tag), lambda: self._assemble(locked, base, facts, config, skeleton))
 
         names = [
             self._once((place, tag), partial(place.deliver, tag, image))
@@ -112,7 +115,7 @@ class Images:
     def _id_of(self, name: str) -> str:
         return str((self.bases.needed_engine("this image").inspect(name) or {}).get("Id", ""))
 
-    def _workshop(self, base: Base, facts: Facts) -> Workshop:
+    def _toolchain(self, base: Base, facts: Facts) -> Toolchain:
         engine = self.bases.needed_engine("a build from source with compiled code")
         if base.engine_id is None:
             raise CellError(
@@ -124,17 +127,19 @@ class Images:
             packages += ["git"] if call.needs_git and packages else []
             return str(self.bases.with_tools(base, packages).engine_id)
 
-        return ContainerWorkshop(engine, base.engine_id, facts, with_tools)
+        return ContainerToolchain(engine, base.engine_id, facts, with_tools)
 
-    def _assemble(self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], frame: list[Entry]) -> Image:
-        workshop = partial(self._workshop, base, facts)
+    def _assemble(
+        self, locked: Locked, base: Base, facts: Facts, config: dict[str, Any], skeleton: list[Entry]
+    ) -> Image:
+        toolchain = partial(self._toolchain, base, facts)
         compiler = self._compiler(locked, base, facts)
-        layers, scripts = self._dependency_layers(locked, base, workshop, compiler)
-        projects = self.contents.projects(locked, workshop, compiler)
+        layers, scripts = self._dependency_layers(locked, base, toolchain, compiler)
+        projects = self.contents.projects(locked, toolchain, compiler)
         taken = {f"{layout.ROOT[1:]}/env/{path}" for path in (*scripts, *_scripts_of(projects))}
-        layers.append(self._frame_layer([entry for entry in frame if entry.path not in taken], compiler))
+        layers.append(self._skeleton_layer([entry for entry in skeleton if entry.path not in taken], compiler))
         if projects:
-            layers.append(self._tree_layer([tree for each in projects for tree in each.trees]))
+            layers.append(self._layer_of([file_set for project in projects for file_set in project.file_sets]))
         layers += self._work_layers(self.contents.files(locked))
         document = {
             "architecture": docker_arch(base.arch),
@@ -145,72 +150,83 @@ class Images:
         }
         return Image(base, tuple(layers), json.dumps(document, sort_keys=True).encode())
 
-    def _work_layers(self, files: SourceTree) -> list[Layer]:
-        """A checkout's history has a layer of its own, so that a change to the source does not send it again."""
+    def _work_layers(self, files: SelectedFiles) -> list[Layer]:
+        """Returns the layers of the working directory.
+
+        A checkout's history has a layer of its own, so that a change to the source does not send it again.
+        """
         history = [entry for entry in files.entries if ".git" in entry.path.split("/")]
         others = [entry for entry in files.entries if ".git" not in entry.path.split("/")]
+        parts = [(history, [layout.GIT_TRUST])] if history else []
+        parts.append((others, []))
         layers = []
-        for entries, beside in [(history, [layout.GIT_TRUST]), (others, [])] if history else [(others, [])]:
+        for entries, beside in parts:
             work = under(layout.ROOT[1:], [*beside, Entry("work", for_all=True), *under("work", entries)])
             key = f"{RECIPE_VERSION} work {digest_of_entries(entries)}"
             layers.append(self.layers.layer(key, partial(tar_chunks, work)))
         return layers
 
-    def _compiler(self, locked: Locked, base: Base, facts: Facts) -> Workshop | None:
-        """Where bytecode is made: with this machine's Python of the cell's version, or else with the base's own."""
+    def _compiler(self, locked: Locked, base: Base, facts: Facts) -> Toolchain | None:
+        """Returns what compiles the bytecode: this machine's Python of the cell's version, or else the base's own."""
         if on_host := self.contents.pythons.find(locked.request.target.minor):
-            return HostWorkshop(self.contents.cache, on_host)
-        return self._workshop(base, facts) if base.engine_id else None
+            return HostToolchain(self.contents.cache, on_host)
+        return self._toolchain(base, facts) if base.engine_id else None
 
     def _dependency_layers(
-        self, locked: Locked, base: Base, workshop: Callable[[], Workshop], compiler: Workshop | None
+        self, locked: Locked, base: Base, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
     ) -> tuple[list[Layer], list[str]]:
-        """And the scripts in them. Both are remembered by the lock, so a change to the source looks at no wheel."""
-        packages, frameworks = locked.lock.packages, [each.distribution for each in locked.request.frameworks]
+        """Returns the layers of the locked packages, and the scripts in them.
+
+        Both are cached by the lock, so a change to the source looks at no wheel.
+        """
+        packages, frameworks = locked.lock.packages, [framework.distribution for framework in locked.request.frameworks]
         key = digest_of(RECIPE_VERSION, base.diff_ids, locked.request.target, packages, frameworks, bool(compiler))
         if known := self.layers.recall(key):
             return known
-        dependencies = self.contents.dependencies(locked, workshop, compiler)
+        dependencies = self.contents.dependencies(locked, toolchain, compiler)
         groups = _groups_of(dependencies, base)
-        layers, scripts = list(self.contents.pool.map(self._tree_layer, groups)), _scripts_of(dependencies)
+        layers, scripts = list(self.contents.pool.map(self._layer_of, groups)), _scripts_of(dependencies)
         self.layers.remember(key, list(map(_key_of, groups)), scripts)
         return layers, scripts
 
-    def _tree_layer(self, trees: Sequence[Tree]) -> Layer:
-        return self.layers.layer(_key_of(trees), lambda: tar_chunks(_entries_of(trees)))
+    def _layer_of(self, file_sets: Sequence[FileSet]) -> Layer:
+        return self.layers.layer(_key_of(file_sets), lambda: tar_chunks(_entries_of(file_sets)))
 
-    def _frame_layer(self, frame: list[Entry], compiler: Workshop | None) -> Layer:
+    def _skeleton_layer(self, skeleton: list[Entry], compiler: Toolchain | None) -> Layer:
         bytecode = list(filter(None, [self.contents.store.runner_bytecode(compiler)]))
-        key = " ".join([str(RECIPE_VERSION), digest_of_entries(frame), *(tree.key for tree in bytecode)])
-        return self.layers.layer(key, lambda: tar_chunks(frame + _entries_of(bytecode)))
+        key = " ".join([str(RECIPE_VERSION), digest_of_entries(skeleton), *(file_set.key for file_set in bytecode)])
+        return self.layers.layer(key, lambda: tar_chunks(skeleton + _entries_of(bytecode)))
 
 
-def _groups_of(dependencies: list[Installed], base: Base) -> list[list[Tree]]:
-    """The trees of each layer. Bytecode stays apart, so that a pure wheel is the same layer for every Python."""
+def _groups_of(dependencies: list[Installed], base: Base) -> list[list[FileSet]]:
+    """Returns the file sets of each layer.
+
+    Bytecode stays apart, so that a pure wheel is the same layer for every Python.
+    """
     room = (MAX_LAYERS - len(base.diff_ids) - _OWN_LAYERS) // 2
     if room < 1:
         detail = f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125."
         raise CellError("image", detail)
-    groups: list[list[Tree]] = []
-    for group in arrange(dependencies, lambda each: (each.wheel.name, each.wheel.size), room):
-        groups += [[each.wheel for each in group], [each.bytecode for each in group if each.bytecode]]
+    groups: list[list[FileSet]] = []
+    for group in arrange(dependencies, lambda package: (package.wheel.name, package.wheel.size), room):
+        groups += [[package.wheel for package in group], [package.bytecode for package in group if package.bytecode]]
     return [group for group in groups if group]
 
 
 def _scripts_of(installed: list[Installed]) -> list[str]:
-    return [path for each in installed for path, _, _ in each.wheel.files if path.startswith("bin/")]
+    return [path for package in installed for path, _, _ in package.wheel.files if path.startswith("bin/")]
 
 
-def _key_of(trees: Sequence[Tree]) -> str:
-    return " ".join([str(RECIPE_VERSION), *(tree.key for tree in trees)])
+def _key_of(file_sets: Sequence[FileSet]) -> str:
+    return " ".join([str(RECIPE_VERSION), *(file_set.key for file_set in file_sets)])
 
 
-def _entries_of(trees: Sequence[Tree]) -> list[Entry]:
-    return under(layout.ROOT[1:], (entry for tree in trees for entry in tree.entries))
+def _entries_of(file_sets: Sequence[FileSet]) -> list[Entry]:
+    return under(layout.ROOT[1:], (entry for file_set in file_sets for entry in file_set.entries))
 
 
 def _numeric_user(user: str, passwd: str) -> str:
-    """Kubernetes can tell that a user is not root only from a number."""
+    """Replaces a user's name by its id. Kubernetes can tell that a user is not root only from a number."""
     name, colon, group = user.partition(":")
     if name in ("", "root") and not colon:
         return "0"
@@ -245,8 +261,8 @@ def _configuration(base: Base, settings: Settings, facts: Facts) -> dict[str, An
     }
 
 
-def _frame(facts: Facts, user: str, is_prebuilt: bool) -> list[Entry]:
-    """What makes the wheels an environment: the interpreter's links, the runner, the folders and the user's name."""
+def _skeleton(facts: Facts, user: str, is_prebuilt: bool) -> list[Entry]:
+    """Returns an environment without its packages: the interpreter's links, the runner, the folders and the user."""
     if is_prebuilt:
         entries = layout.tools_beside(facts["executable"])
     else:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import json
 import re
 import socket
@@ -17,7 +18,7 @@ from orchestrator.environments.images.names import DOCKER_HUB, ImageName
 from orchestrator.errors import CellError
 from orchestrator.support.files import atomic_file
 from orchestrator.support.once import Once
-from orchestrator.support.operation import interruptible, pause
+from orchestrator.support.operation import check_stop, interruptible, pause
 from orchestrator.support.text import without_logins
 
 if TYPE_CHECKING:
@@ -27,13 +28,21 @@ DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 _INDEXES = ("application/vnd.docker.distribution.manifest.list.v2+json", "application/vnd.oci.image.index.v1+json")
 _ACCEPT = {"Accept": ", ".join([DOCKER_MANIFEST, OCI_MANIFEST, *_INDEXES])}
-_PASSING = (429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 _TIMEOUT = (10, 300)
 _PAUSES = (0.3, 1, 3)
 
 
 def sha256_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+class _Upload(io.FileIO):
+    """A file whose upload ends when the operation is stopped."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        check_stop()
+        return super().read(size)
 
 
 class Repository:
@@ -52,8 +61,11 @@ class Repository:
         self._is_plain: bool | None = None  # known once a registry on loopback has answered
         self._once = Once()
 
+    def close(self) -> None:
+        self._session.close()
+
     def manifest(self, version: str) -> tuple[str, dict[str, Any]] | None:
-        """Its digest and content."""
+        """Returns the digest and the content of a manifest, or None if there is none."""
         response = self._request("GET", f"manifests/{version}", (200, 404), headers=_ACCEPT)
         if response.status_code == 404:
             return None
@@ -77,6 +89,7 @@ class Repository:
             seen = hashlib.sha256()
             with self._request("GET", f"blobs/{digest}", (200,), stream=True) as response, atomic_file(target) as sink:
                 for chunk in response.iter_content(1 << 20):
+                    check_stop()
                     seen.update(chunk)
                     sink.write(chunk)
                 if f"sha256:{seen.hexdigest()}" != digest:
@@ -138,7 +151,7 @@ class Repository:
             else:
                 if response.status_code in expected:
                     return response
-                if not (_may_pass(response) and pauses):
+                if not (_is_transient(response) and pauses):
                     raise self._refusal(response)
             pause(pauses.pop(0))
 
@@ -153,7 +166,7 @@ class Repository:
             return request
 
         with ExitStack() as stack:
-            data = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
+            data = stack.enter_context(_Upload(body)) if isinstance(body, Path) else body
             return self._session.request(
                 method, url, data=data, auth=authorize, verify=self._verify, timeout=_TIMEOUT, **options
             )
@@ -198,14 +211,20 @@ class Repository:
         )
 
 
-def _may_pass(response: "Response") -> bool:
-    """While another run uploads the same blob, Distribution rewrites its link, and for that moment does not know it."""
+def _is_transient(response: "Response") -> bool:
+    """Whether the same request may succeed when it is sent again.
+
+    While another run uploads the same blob, Distribution rewrites its link, and for that moment does not know it.
+    """
     is_race = response.status_code == 400 and re.search("BLOB_UNKNOWN|DIGEST_INVALID", response.text)
-    return bool(is_race) or response.status_code in _PASSING
+    return bool(is_race) or response.status_code in _TRANSIENT_STATUSES
 
 
 def _answers_without_tls(host: str) -> bool | None:
-    """None where nothing answers. It only shakes hands and trusts nothing, so it need not load the authorities."""
+    """Whether the host speaks plain HTTP, or None where nothing answers.
+
+    It only shakes hands and trusts nothing, so it need not load the authorities.
+    """
     import ssl
 
     context, address = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), urlsplit(f"//{host}")

@@ -11,16 +11,15 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
 
 from orchestrator.environments import pythons
 from orchestrator.environments.entries import Entry
-from orchestrator.environments.packages.store import Tree
-from orchestrator.environments.packages.workshops import HostWorkshop, ToolCall, ToolFailed, Workshop
-from orchestrator.environments.sources.folder import Source
+from orchestrator.environments.packages.store import FileSet
+from orchestrator.environments.packages.toolchains import HostToolchain, ToolCall, Toolchain, ToolFailed
+from orchestrator.environments.sources.folder import BuildSource
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve.limits import Limits
 from orchestrator.resolve.listing import Listing
@@ -42,7 +41,7 @@ _LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.buil
 
 
 @dataclass(frozen=True)
-class Trace:
+class BuildTrace:
     """What a build on this machine did with the files that it was given."""
 
     read: frozenset[str]  # not those that it first wrote itself, such as a module with the version
@@ -54,37 +53,40 @@ class Trace:
 class Builder:
     """Builds each wheel once for its source, its Python and the frameworks that it is compiled against."""
 
-    def __init__(self, cache: Cache, listing: Listing, unpacked: Callable[[Package, Request], Tree]) -> None:
+    def __init__(self, cache: Cache, listing: Listing, unpacked: Callable[[Package, Request], FileSet]) -> None:
         self.cache, self.listing, self.unpacked = cache, listing, unpacked
         self._once = Once()
 
-    @cached_property
-    def host(self) -> HostWorkshop:
+    @property
+    def host(self) -> HostToolchain:
+        return self._once("host", self._describe_host)
+
+    def _describe_host(self) -> HostToolchain:
         facts = pythons.describe(sys.executable)
         assert facts is not None
-        return HostWorkshop(self.cache, facts)
+        return HostToolchain(self.cache, facts)
 
     def metadata_request(self, sources: Sources) -> Request:
         return Request(Target.observed(self.host.facts, existing=False), sources, ())
 
-    def trace(self, source: Source, request: Request, *, metadata_only: bool) -> Trace:
+    def trace(self, source: BuildSource, request: Request, *, metadata_only: bool) -> BuildTrace:
         """Builds on this machine, only to learn which files the build reads."""
         with self.cache.scratch() as scratch:
             log, out = scratch / "trace", scratch / "out"
             log.touch()
             with suppress(CellError):  # the real build will report it
-                self._call(source, _for_today(request), self.host, out, metadata_only=metadata_only, trace=log)
+                self._call(source, _without_cutoff(request), self.host, out, metadata_only=metadata_only, trace=log)
             events = [json.loads(line) for line in log.read_text().splitlines()]
             started_program = any(kind == "program" for kind, _ in events)
             first_uses = {path: kind for kind, path in reversed(events)}
-            return Trace(
+            return BuildTrace(
                 read=frozenset(path for path, kind in first_uses.items() if kind in ("read", "ran")),
                 ran=frozenset(path for kind, path in events if kind == "ran"),
                 started_program=started_program,
                 failed=not (started_program or _holds_result(out)),
             )
 
-    def metadata(self, source: Source, sources: Sources) -> Metadata:
+    def metadata(self, source: BuildSource, sources: Sources) -> Metadata:
         request = self.metadata_request(sources)
         out = self._cached(
             ("metadata", source.key), lambda out: self._call(source, request, self.host, out, metadata_only=True)
@@ -93,10 +95,13 @@ class Builder:
         return Metadata.parse(found.read_text("utf-8", "replace")) if found else wheel_metadata(_wheel_in(out))
 
     def project_wheel(
-        self, source: Source, request: Request, pins: Mapping[str, str], workshop: Callable[[], Workshop]
+        self, source: BuildSource, request: Request, pins: Mapping[str, str], toolchain: Callable[[], Toolchain]
     ) -> Path:
-        """Built once on this machine if that gives a pure wheel, and else with the cell's Python and frameworks."""
-        request = _for_today(request)
+        """Returns the project's wheel.
+
+        It is built once on this machine if that gives a pure wheel, and else with the cell's Python and frameworks.
+        """
+        request = _without_cutoff(request)
         failure: CellError | None = None
         try:
             wheel = self.wheel(source.key, lambda _: source, request, {}, self.host)
@@ -105,7 +110,7 @@ class Builder:
         except CellError as error:
             failure = error
         try:
-            own = workshop()
+            own = toolchain()
         except CellError as error:
             raise failure or error from None
         version = wheel_metadata(wheel).version if not failure else None
@@ -114,20 +119,23 @@ class Builder:
     def wheel(
         self,
         key: str,
-        fetch: Callable[[Path], Source],
+        fetch: Callable[[Path], BuildSource],
         request: Request,
         pins: Mapping[str, str],
-        workshop: Workshop,
+        toolchain: Toolchain,
         version: str | None = None,
     ) -> Path:
-        """`fetch` gets a scratch folder. `pins` are the cell's frameworks, which an extension is compiled against."""
+        """Builds a wheel, unless the cache has it.
+
+        `fetch` gets a scratch folder. `pins` are the cell's frameworks, which an extension is compiled against.
+        """
 
         def build(out: Path) -> None:
             with self.cache.scratch() as scratch:
                 constraints = tuple(f"{name}=={pinned}" for name, pinned in pins.items())
-                self._call(fetch(scratch), replace(request, constraints=constraints), workshop, out, version=version)
+                self._call(fetch(scratch), replace(request, constraints=constraints), toolchain, out, version=version)
 
-        return _wheel_in(self._cached(("wheel", key, workshop.identity, sorted(pins.items())), build))
+        return _wheel_in(self._cached(("wheel", key, toolchain.identity, sorted(pins.items())), build))
 
     def _cached(self, inputs: tuple[object, ...], make: Callable[[Path], None]) -> Path:
         key = digest_of(inputs)
@@ -135,7 +143,7 @@ class Builder:
 
         def ensure() -> Path:
             with self.cache.exclusive(key):
-                known = self.cache.read_note(folder)
+                known = self.cache.read_record(folder)
                 if known is not None and known != _digests_in(folder):
                     self.cache.discard(folder)
                     known = None
@@ -145,16 +153,16 @@ class Builder:
                         make(scratch / "out")
                         (scratch / "out").rename(folder)
                     if _holds_result(folder):
-                        self.cache.write_note(folder, _digests_in(folder))
+                        self.cache.write_record(folder, _digests_in(folder))
             return folder
 
         return self._once(key, ensure)
 
     def _call(
         self,
-        source: Source,
+        source: BuildSource,
         request: Request,
-        workshop: Workshop,
+        toolchain: Toolchain,
         out: Path,
         *,
         metadata_only: bool = False,
@@ -176,35 +184,37 @@ class Builder:
         compiles = any(entry.path.endswith(_COMPILED) for entry in source.entries)
         requires = list(system["requires"])
         with self.cache.scratch() as scratch:
-            files = source.laid_out(scratch, on_this_machine=isinstance(workshop, HostWorkshop))
+            files = source.laid_out(scratch, on_this_machine=isinstance(toolchain, HostToolchain))
             files.append(Entry(".mlmatrix-generated", json.dumps(sorted(source.generated)).encode()))
             for ask in (True, False):
-                packages = self._build_tools(source, requires, request, workshop)
+                packages = self._build_tools(source, requires, request, toolchain)
                 argument = json.dumps({**order, "ask": ask})
                 call = ToolCall("build_project", argument, files, packages, compiles, source.calls_git)
-                self._run(source, call, workshop, out)
+                self._run(source, call, toolchain, out)
                 if not (out / "requires.json").exists():
                     return
                 requires += read_json(out / "requires.json")
                 shutil.rmtree(out)
 
-    def _run(self, source: Source, call: ToolCall, workshop: Workshop, out: Path) -> None:
+    def _run(self, source: BuildSource, call: ToolCall, toolchain: Toolchain, out: Path) -> None:
         try:
-            workshop.run(call, out)
+            toolchain.run(call, out)
         except ToolFailed as failure:
             if not call.needs_compiler and re.search(r"\b(gcc|cc|g\+\+|c\+\+)\b", str(failure)):
                 remove_tree(out)
-                return self._run(source, replace(call, needs_compiler=True), workshop, out)
+                return self._run(source, replace(call, needs_compiler=True), toolchain, out)
             lines = [line for line in str(failure).splitlines() if not re.match(r'  File "|    \S|\s+[~^]+$', line)]
             text = last_lines("\n".join(lines))
-            detail = f"{source.folder.name} does not build with Python {workshop.facts['python']}:\n{text}"
+            detail = f"{source.folder.name} does not build with Python {toolchain.facts['python']}:\n{text}"
             if missed := source.left_out_in(text):
                 detail += f"\nThe build was not given {missed}. If it needs that, name it under files.include."
             raise CellError("install", detail) from None
         return None
 
-    def _build_tools(self, source: Source, requires: list[str], request: Request, workshop: Workshop) -> list[Entry]:
-        target = Target.observed(workshop.facts, existing=False)
+    def _build_tools(
+        self, source: BuildSource, requires: list[str], request: Request, toolchain: Toolchain
+    ) -> list[Entry]:
+        target = Target.observed(toolchain.facts, existing=False)
         try:
             lines = tuple(map(str, applicable(requires, target.markers)))
         except InvalidRequirement as error:
@@ -224,10 +234,13 @@ class Builder:
         return [entry for package in packages for entry in self.unpacked(package, request).entries]
 
     def _resolved(self, request: Request) -> list[Package]:
-        """Remembered for a week, so that a change to the project's source needs no index."""
+        """Resolves the build requirements.
+
+        The result is cached for a week, so that a change to the project's source needs no index.
+        """
         places = [index.url for index in request.sources.indexes]
         entry = self.cache.entry("builds", digest_of(request.digest, astuple(request.target), places))
-        known = self.cache.read_note(entry)
+        known = self.cache.read_record(entry)
         if known and time.time() - known["time"] < BUILD_TOOLS_KEPT_SECONDS:
             return [Package(*fields) for fields in known["packages"]]
         lock = solve(request, self.listing)
@@ -235,12 +248,15 @@ class Builder:
             lock = solve(replace(request, constraints=()), self.listing)
         if lock.infeasible:
             raise CellError("install", f"the build requirements cannot be installed: {lock.infeasible}")
-        self.cache.write_note(entry, {"time": time.time(), "packages": list(map(astuple, lock.packages))})
+        self.cache.write_record(entry, {"time": time.time(), "packages": list(map(astuple, lock.packages))})
         return list(lock.packages)
 
 
-def _for_today(request: Request) -> Request:
-    """A date for the dependencies is not one for the project's own build tools."""
+def _without_cutoff(request: Request) -> Request:
+    """Drops the spec's `resolve` options.
+
+    A cutoff date for the dependencies does not hold for the project's own build tools.
+    """
     return replace(request, options=Resolve())
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,12 @@ from orchestrator.environments.packages.builds import Builder, is_pure
 from orchestrator.environments.packages.downloads import install_file, install_locked
 from orchestrator.environments.packages.inputs import BuildInputs
 from orchestrator.environments.packages.sdists import direct_url, fetch_source
-from orchestrator.environments.packages.store import Store, Tree
-from orchestrator.environments.packages.workshops import Workshop
+from orchestrator.environments.packages.store import FileSet, Store
+from orchestrator.environments.packages.toolchains import Toolchain
 from orchestrator.environments.pythons import Pythons
 from orchestrator.environments.sources.checkouts import checkout_for_tests
-from orchestrator.environments.sources.folder import Source
-from orchestrator.environments.sources.selection import SourceTree, select_files, wants_checkout
+from orchestrator.environments.sources.folder import BuildSource
+from orchestrator.environments.sources.selection import SelectedFiles, select_files, wants_checkout
 from orchestrator.environments.sources.snapshots import Snapshots
 from orchestrator.errors import CellError, UsageError
 from orchestrator.resolve.listing import Listing
@@ -40,11 +41,11 @@ from orchestrator.support.processes import cpu_count
 class Installed:
     """One package, ready to go into an environment."""
 
-    wheel: Tree
-    bytecode: Tree | None
+    wheel: FileSet
+    bytecode: FileSet | None
 
     @property
-    def trees(self) -> list[Tree]:
+    def file_sets(self) -> list[FileSet]:
         return [self.wheel, *filter(None, [self.bytecode])]
 
 
@@ -56,13 +57,17 @@ class Contents:
         self.store, self.listing, self.pythons = Store(cache), Listing(), Pythons()
         self.builder = Builder(cache, self.listing, self._unpacked)
         self.pool = ThreadPool(cpu_count() + 2, "wheels")  # its work never waits for other work in it
+        self.resources = ExitStack()  # the builders' connections, which are closed with it
         self._once = Once()
         self._own = {spec.folder / spec.path.name, spec.folder / spec.lock_path.name, spec.durations_path, cache.root}
         self._snapshots = Snapshots(cache)
         self._inputs = BuildInputs(self.builder, self._snapshots, spec.folder, self._own)
 
     def describe(self, folder: Path, sources: Sources) -> Metadata:
-        """There is no cell yet, so those of the spec's `files` that depend on one do not count."""
+        """Asks a folder's build back end for its metadata.
+
+        There is no cell yet, so those of the spec's `files` that depend on one do not count.
+        """
         request, keys = self.builder.metadata_request(sources), mapping_at(self.spec.document.data, "files")
         include, exclude = (
             [str(pattern) for pattern in as_list(keys.get(key)) if pattern and "${{" not in str(pattern)]
@@ -71,7 +76,7 @@ class Contents:
         find_inputs = partial(self._inputs.source, folder, request, include, exclude, metadata_only=True)
         return self.builder.metadata(self._once(("metadata", folder), find_inputs), sources)
 
-    def _source(self, folder: Path, locked: Locked) -> Source:
+    def _source(self, folder: Path, locked: Locked) -> BuildSource:
         keys = locked.settings.root.files
         return self._once(
             ("source", folder, tuple(keys.include), tuple(keys.exclude)),
@@ -79,7 +84,7 @@ class Contents:
         )
 
     def _wheel(self, local: Local) -> Entry:
-        """The run's own copy of a wheel. It must be the one whose metadata the lock was made for."""
+        """Returns the run's own copy of a wheel. It must be the one whose metadata the lock was made for."""
 
         def copy() -> Entry:
             (wheel,) = self._snapshots.copies([Entry(local.path.name, local.path)])
@@ -89,24 +94,25 @@ class Contents:
 
         return self._once(("wheel", local.path), copy)
 
-    def files(self, locked: Locked) -> SourceTree:
-        """The working directory."""
+    def files(self, locked: Locked) -> SelectedFiles:
+        """Returns the files of the tests' working directory."""
         keys, folder = locked.settings.root.files, self.spec.folder
 
-        def select() -> SourceTree:
+        def select() -> SelectedFiles:
             entries = self._snapshots.copies(select_files(folder, self._own, keys.include, keys.exclude).entries)
             if wants_checkout(keys.include, keys.exclude):
                 entries += checkout_for_tests(folder, entries, self._snapshots.new_folder())
-            return SourceTree(tuple(entries))
+            return SelectedFiles(tuple(entries))
 
         return self._once(("files", tuple(keys.include), tuple(keys.exclude)), select)
 
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)
         self._snapshots.close()
+        self.resources.close()
 
     def locals_of(self, locked: Locked) -> list[Local]:
-        """An existing environment keeps its own copy of a local package."""
+        """Returns the local packages to install. An existing environment keeps its own copy of a local package."""
         return [
             local
             for local in locked.request.locals
@@ -114,7 +120,10 @@ class Contents:
         ]
 
     def identity(self, locked: Locked) -> str:
-        """Changes whenever the contents would. It is known without fetching or compiling any of them."""
+        """Returns a digest that changes whenever the contents would.
+
+        It is known without fetching or compiling any of them.
+        """
         packages = [astuple(package) for package in locked.lock.packages]
         keys = [
             self._source(local.path, locked).key if local.path.is_dir() else self._wheel(local).sha256
@@ -123,7 +132,7 @@ class Contents:
         return digest_of(packages, keys, self.files(locked).digest)
 
     def source_digests(self, locked: Locked) -> list[str]:
-        """Of each local package, the project first: a wheel's SHA-256, or a digest of the files of its build."""
+        """Returns a digest of each local package, the project first: of its wheel, or of the files of its build."""
         return [
             self._source(local.path, locked).subject if local.path.is_dir() else self._wheel(local).sha256
             for local in self.locals_of(locked)
@@ -140,32 +149,39 @@ class Contents:
         return digests
 
     def dependencies(
-        self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None
+        self, locked: Locked, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
     ) -> list[Installed]:
-        """`workshop` is called only for a build from source. Without a `compiler` there is no bytecode."""
+        """Fetches or builds the locked packages.
+
+        `toolchain` is called only for a build from source. Without a `compiler` there is no bytecode.
+        """
 
         def install(package: Package) -> Installed:
-            tree = (
-                self._unpacked(package, locked.request) if package.is_wheel else self._built(package, locked, workshop)
+            file_set = (
+                self._unpacked(package, locked.request) if package.is_wheel else self._built(package, locked, toolchain)
             )
-            return Installed(tree, self.store.bytecode(tree, compiler) if compiler else None)
+            return Installed(file_set, self.store.bytecode(file_set, compiler) if compiler else None)
 
         return list(self.pool.map(install, locked.lock.packages))
 
-    def projects(self, locked: Locked, workshop: Callable[[], Workshop], compiler: Workshop | None) -> list[Installed]:
+    def projects(
+        self, locked: Locked, toolchain: Callable[[], Toolchain], compiler: Toolchain | None
+    ) -> list[Installed]:
         installed = []
         for local in self.locals_of(locked):
             if local.path.is_dir():
                 source = self._source(local.path, locked)
-                wheel = self.builder.project_wheel(source, locked.request, _pins(locked), workshop)
-                tree = self._unpacked_file(local.metadata.name, wheel, locked.request)
+                wheel = self.builder.project_wheel(source, locked.request, _pins(locked), toolchain)
+                file_set = self._unpacked_file(local.metadata.name, wheel, locked.request)
             else:
                 copy = self._wheel(local)
-                tree = self._unpacked_file(local.metadata.name, Path(str(copy.content)), locked.request, copy.sha256)
-            installed.append(Installed(tree, self.store.bytecode(tree, compiler) if compiler else None))
+                file_set = self._unpacked_file(
+                    local.metadata.name, Path(str(copy.content)), locked.request, copy.sha256
+                )
+            installed.append(Installed(file_set, self.store.bytecode(file_set, compiler) if compiler else None))
         return installed
 
-    def _unpacked(self, package: Package, request: Request) -> Tree:
+    def _unpacked(self, package: Package, request: Request) -> FileSet:
         def install(prefix: Path) -> None:
             is_plain = "+" not in package.version  # the default index has it, and PyTorch's own may not
             sources = (request if is_plain else with_preset_index(request, self.listing)).sources.of(package.name)
@@ -174,7 +190,7 @@ class Contents:
 
         return self.store.wheel(package.name, package.sha256, install)
 
-    def _unpacked_file(self, name: str, wheel: Path, request: Request, sha256: str = "") -> Tree:
+    def _unpacked_file(self, name: str, wheel: Path, request: Request, sha256: str = "") -> FileSet:
         if request.target.rank(wheel.name) is None:
             raise CellError(
                 "install",
@@ -183,14 +199,14 @@ class Contents:
         sha256 = sha256 or file_digest(wheel)
         return self.store.wheel(name, sha256, partial(install_file, name, wheel, sha256, request.target))
 
-    def _built(self, package: Package, locked: Locked, workshop: Callable[[], Workshop]) -> Tree:
-        def fetch(scratch: Path) -> Source:
+    def _built(self, package: Package, locked: Locked, toolchain: Callable[[], Toolchain]) -> FileSet:
+        def fetch(scratch: Path) -> BuildSource:
             folder = fetch_source(package, locked.request, self.listing, scratch)
-            return Source.fetched(folder, scratch / "source", package.sha256)
+            return BuildSource.fetched(folder, scratch / "source", package.sha256)
 
         build = partial(self.builder.wheel, package.sha256, fetch, locked.request)
         try:
-            own = workshop()
+            own = toolchain()
         except CellError:  # no engine, which a pure package does not need
             wheel = build({}, self.builder.host)
             if not is_pure(wheel):
@@ -203,7 +219,7 @@ class Contents:
 def _pins(locked: Locked) -> dict[str, str]:
     versions = {**locked.lock.versions, **(locked.request.target.installed or {})}
     return {
-        each.distribution: versions[each.distribution]
-        for each in locked.request.frameworks
-        if each.distribution in versions
+        framework.distribution: versions[framework.distribution]
+        for framework in locked.request.frameworks
+        if framework.distribution in versions
     }

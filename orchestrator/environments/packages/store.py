@@ -15,10 +15,11 @@ from isal import isal_zlib
 
 from orchestrator.environments import layout
 from orchestrator.environments.entries import EPOCH, Entry, is_shared, mode_of
-from orchestrator.environments.packages.workshops import ToolCall, ToolFailed, Workshop
+from orchestrator.environments.packages.toolchains import ToolCall, Toolchain, ToolFailed
 from orchestrator.errors import CellError
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import MANY_FILES, remove
+from orchestrator.support.files import remove
+from orchestrator.support.operation import many_files_lock
 
 # uv writes the second form where the path of its Python is long or holds a space.
 _UV_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*python.*\n")
@@ -30,8 +31,8 @@ FileList = tuple[tuple[str, int, bool], ...]  # each file's path, its size, and 
 
 
 @dataclass(frozen=True)
-class Tree:
-    """The files of one wheel, or their bytecode."""
+class FileSet:
+    """The files of one unpacked wheel, or their bytecode, in the cache."""
 
     name: str
     key: str
@@ -47,7 +48,7 @@ class Tree:
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
         return tuple(
-            Entry(f"{self.home}/{path}", self.folder / path, executable=executable, inode=inode, tree=self.key)
+            Entry(f"{self.home}/{path}", self.folder / path, executable=executable, inode=inode, store_key=self.key)
             for (path, _, executable), inode in zip(self.files, self.inodes, strict=True)
         )
 
@@ -56,14 +57,17 @@ class Tree:
         return tuple(file for file in self.files if is_shared(file[0]))
 
     def is_intact(self) -> bool:
-        """Local environments hold hard links to some files, so a test that writes to one changes the cache."""
+        """Whether the files are unchanged.
+
+        Local environments hold hard links to some files, so a test that writes to one changes the cache.
+        """
         return _stats_of(self.folder, self._shared_files) is not None
 
 
 def _stats_of(folder: Path, files: FileList) -> list[os.stat_result] | None:
-    """None unless each file has the size, the time and the mode that the index has."""
+    """Returns the state of each file, or None unless all have the recorded size, time and mode."""
     stats = []
-    with MANY_FILES, suppress(OSError), _opened(folder) as descriptor:
+    with many_files_lock(), suppress(OSError), _opened(folder) as descriptor:
         for path, size, executable in files:
             stat = os.stat(path, dir_fd=descriptor)
             if (stat.st_size, stat.st_mtime, stat.st_mode & 0o7777) != (size, EPOCH, mode_of(executable)):
@@ -91,99 +95,102 @@ def _opened(folder: Path) -> Iterator[int]:
 
 
 class Store:
-    """Checks each tree against its index once, when a run first asks for it."""
+    """The cache's unpacked wheels. Checks each file set against its record once, when a run first asks for it."""
 
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
-        self._checked: dict[str, Tree] = {}  # by key
+        self._checked: dict[str, FileSet] = {}  # by key
 
-    def recheck(self, trees: Iterable[Tree]) -> bool:
+    def recheck(self, file_sets: Iterable[FileSet]) -> bool:
         """Whether all are still intact. One that is not is made again when it is next asked for."""
-        spoilt = [tree for tree in trees if not tree.is_intact()]
-        for tree in spoilt:
-            self._checked.pop(tree.key, None)
+        spoilt = [file_set for file_set in file_sets if not file_set.is_intact()]
+        for file_set in spoilt:
+            self._checked.pop(file_set.key, None)
         return not spoilt
 
-    def wheel(self, name: str, sha256: str, install: Callable[[Path], None]) -> Tree:
-        """`install` unpacks the wheel under a prefix. It is called only on a cache miss."""
+    def wheel(self, name: str, sha256: str, install: Callable[[Path], None]) -> FileSet:
+        """Returns an unpacked wheel. `install` unpacks the wheel under a prefix. It is called only on a cache miss."""
 
         def make(prefix: Path) -> None:
             install(prefix)
             _make_relocatable(prefix)
 
-        return self._tree(name, sha256, make)
+        return self._file_set(name, sha256, make)
 
-    def bytecode(self, tree: Tree, workshop: Workshop) -> Tree | None:
-        if not any(_is_module(path) for path, _, _ in tree.files):
+    def bytecode(self, file_set: FileSet, toolchain: Toolchain) -> FileSet | None:
+        if not any(_is_module(path) for path, _, _ in file_set.files):
             return None
 
         def sources() -> list[Entry]:
-            return [entry for entry in tree.entries if _is_module(entry.path.removeprefix("env/"))]
+            return [entry for entry in file_set.entries if _is_module(entry.path.removeprefix("env/"))]
 
-        return self._compiled(tree.name, tree.key, sources, workshop)
+        return self._compiled(file_set.name, file_set.key, sources, toolchain)
 
-    def runner_bytecode(self, workshop: Workshop | None) -> Tree | None:
-        """Without it, each task would begin by compiling the runner."""
+    def runner_bytecode(self, toolchain: Toolchain | None) -> FileSet | None:
+        """Returns the runner's bytecode. Without it, each task would begin by compiling the runner."""
 
         def sources() -> list[Entry]:
             return [entry for entry in layout.runner_entries() if entry.path.endswith(".py")]
 
-        if workshop is None:
+        if toolchain is None:
             return None
-        return replace(self._compiled("the runner", layout.runner_digest(), sources, workshop), home="runner")
+        return replace(self._compiled("the runner", layout.runner_digest(), sources, toolchain), home="runner")
 
-    def _compiled(self, name: str, key: str, sources: Callable[[], list[Entry]], workshop: Workshop) -> Tree:
+    def _compiled(self, name: str, key: str, sources: Callable[[], list[Entry]], toolchain: Toolchain) -> FileSet:
         def compile_into(folder: Path) -> None:
             entries, out = sources(), folder.with_name("out")
-            workshop.run(ToolCall("compile_sources", layout.ROOT, entries), out)
+            toolchain.run(ToolCall("compile_sources", layout.ROOT, entries), out)
             with suppress(FileNotFoundError):  # none of them compiles
                 (out / entries[0].path.partition("/")[0]).rename(folder)
 
-        minor = ".".join(workshop.facts["python"].split(".")[:2])
+        minor = ".".join(toolchain.facts["python"].split(".")[:2])
         try:
-            return self._tree(name, f"{key}-py{minor}", compile_into)
+            return self._file_set(name, f"{key}-py{minor}", compile_into)
         except ToolFailed as failure:
             raise CellError("install", f"Python {minor} could not compile {name}: {str(failure)[-500:]}") from None
 
-    def _tree(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
-        if tree := self._checked.get(key):
-            return tree
+    def _file_set(self, name: str, key: str, make: Callable[[Path], None]) -> FileSet:
+        if file_set := self._checked.get(key):
+            return file_set
         with self.cache.exclusive(key):
-            tree = self._checked.get(key) or self._stored(name, key) or self._made(name, key, make)
-            self._checked[key] = tree
-            return tree
+            file_set = self._checked.get(key) or self._stored(name, key) or self._made(name, key, make)
+            self._checked[key] = file_set
+            return file_set
 
-    def _stored(self, name: str, key: str) -> Tree | None:
-        """Reads only the files that were touched since the last check, as all are in a cache that CI has restored."""
+    def _stored(self, name: str, key: str) -> FileSet | None:
+        """Returns a file set from the cache, if it is there and intact.
+
+        It reads only the files that were touched since the last check, as all are in a cache that CI has restored.
+        """
         folder = self.cache.entry("wheels", key)
-        index = self.cache.read_note(folder)
-        if index is None:
+        record = self.cache.read_record(folder)
+        if record is None:
             return None
-        files = tuple(map(tuple, index["files"]))
+        files = tuple(map(tuple, record["files"]))
         stats = _stats_of(folder, files)
-        touched = [number for number, stat in enumerate(stats or ()) if stat.st_ctime_ns > index["checked"]]
-        with MANY_FILES:
-            is_altered = any(_checksum(f"{folder}/{files[n][0]}") != index["checksums"][n] for n in touched)
+        touched = [number for number, stat in enumerate(stats or ()) if stat.st_ctime_ns > record["checked"]]
+        with many_files_lock():
+            is_altered = any(_checksum(f"{folder}/{files[n][0]}") != record["checksums"][n] for n in touched)
         if stats is None or is_altered:
             self.cache.discard(folder)
             return None
         if touched:
-            self.cache.write_note(folder, {**index, "checked": max(stat.st_ctime_ns for stat in stats)})
-        return Tree(name, key, folder, files, tuple(stat.st_ino for stat in stats))
+            self.cache.write_record(folder, {**record, "checked": max(stat.st_ctime_ns for stat in stats)})
+        return FileSet(name, key, folder, files, tuple(stat.st_ino for stat in stats))
 
-    def _made(self, name: str, key: str, make: Callable[[Path], None]) -> Tree:
+    def _made(self, name: str, key: str, make: Callable[[Path], None]) -> FileSet:
         remove(folder := self.cache.entry("wheels", key))
         with self.cache.scratch() as scratch:
             (scratch / "tree").mkdir()
             make(scratch / "tree")
             (scratch / "tree").rename(folder)
-        with MANY_FILES:
+        with many_files_lock():
             files = _sealed(folder)
             stats = [os.stat(f"{folder}/{path}") for path, _, _ in files]
             checksums = [_checksum(f"{folder}/{path}") for path, _, _ in files]
         checked = max((stat.st_ctime_ns for stat in stats), default=0)
-        self.cache.write_note(folder, {"files": files, "checksums": checksums, "checked": checked})
-        return Tree(name, key, folder, files, tuple(stat.st_ino for stat in stats))
+        self.cache.write_record(folder, {"files": files, "checksums": checksums, "checked": checked})
+        return FileSet(name, key, folder, files, tuple(stat.st_ino for stat in stats))
 
 
 def _is_module(path: str) -> bool:
@@ -191,7 +198,7 @@ def _is_module(path: str) -> bool:
 
 
 def _sealed(folder: Path) -> FileList:
-    """Gives each file a time and a mode by which a later change shows, and returns their index."""
+    """Gives each file a time and a mode by which a later change shows, and returns the list of them."""
     paths = sorted(f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
     files = []
     for path in paths:

@@ -1,16 +1,16 @@
 """Makes a .git folder for a copy of a checkout: its commit, branch, tags and index, and none of its logins or hooks."""
 
 import re
-import subprocess
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.environments.entries import Entry, folders_of, under, write_folder
-from orchestrator.environments.sources.selection import git, without_git_places
+from orchestrator.environments.sources.selection import git, variables_for_git
 from orchestrator.errors import UsageError
+from orchestrator.support import processes
 from orchestrator.support.files import digest_of
-from orchestrator.support.operation import interruptible
 
 _SUBMODULE = "160000"
 _KEPT_SETTINGS = r"^(core\.(autocrlf|eol|filemode)|remote\..*\.url)$"
@@ -30,7 +30,7 @@ class Checkout:
 
     @classmethod
     def around(cls, folder: Path) -> "Checkout | None":
-        """The checkout that holds this folder."""
+        """Returns the checkout that holds this folder."""
         top = Path((git(folder, "rev-parse", "--show-toplevel") or "").removesuffix("\n"))
         if not folder.is_relative_to(top):
             return None
@@ -50,11 +50,14 @@ class Checkout:
 
     @property
     def digest(self) -> str:
-        """Of what a build can learn from git: the commit, its names, the tracked files and whether any has changed."""
+        """A digest of what a build can ask git: the commit, its names, the tracked files and whether any changed."""
         return digest_of(self.commit, self.branch, self.tags, self.tracked, bool(self.status))
 
     def entries(self, files: Sequence[Entry], scratch: Path, *, for_tests: bool, standalone: bool) -> list[Entry]:
-        """The .git folders that go with `files`, its submodules' too. Unless `standalone`, they borrow its objects."""
+        """Makes the .git folders that go with `files`, its submodules' too.
+
+        Unless `standalone`, they borrow its objects.
+        """
         present = {entry.path for entry in files} | folders_of(files)
         entries = list(self._plain_files())
         write_folder(entries, scratch / ".git", link=False)
@@ -63,7 +66,7 @@ class Checkout:
         if standalone:
             entries += self._pack(scratch)
         else:
-            entries.append(Entry("objects/info/alternates", bytes(self._place("objects"))))
+            entries.append(Entry("objects/info/alternates", bytes(self._git_path("objects"))))
         entries = under(".git", entries)
         for path in (line.partition("\t")[2] for line in self.index if line.startswith(_SUBMODULE)):
             inner = Checkout.around(self.top / path) if path in present else None
@@ -74,7 +77,7 @@ class Checkout:
                 )
         return entries
 
-    def _place(self, name: str) -> Path:
+    def _git_path(self, name: str) -> Path:
         """Where git keeps a file, which for a linked worktree is in another folder."""
         return self.top / (git(self.top, "rev-parse", "--git-path", name) or "").removesuffix("\n")
 
@@ -86,7 +89,7 @@ class Checkout:
         yield Entry("packed-refs", _bytes(self.tags))
         yield Entry("config", _bytes(self._configuration()))
         for name in ("shallow", "info/exclude"):
-            if (path := self._place(name)).is_file():
+            if (path := self._git_path(name)).is_file():
                 yield Entry(name, path.read_bytes())
 
     def _configuration(self) -> str:
@@ -102,12 +105,14 @@ class Checkout:
         return "\n".join([*lines, ""])
 
     def _write_index(self, scratch: Path, present: Collection[str], *, for_tests: bool) -> None:
-        """The index has no times in it. Files that the copy lacks are marked, so that they do not show as deleted.
+        """Writes git's index, without file times.
+
+        Files that the copy lacks are marked, so that they do not show as deleted.
 
         A build's git takes the checkout's word for all files, so that it finds the tree as clean or dirty as it is.
         """
-        _feed(scratch, ["read-tree", "--empty"], "")
-        _feed(scratch, ["update-index", "--index-version=2", "-z", "--index-info"], _joined(self.index))
+        _git_with_input(scratch, ["read-tree", "--empty"], "")
+        _git_with_input(scratch, ["update-index", "--index-version=2", "-z", "--index-info"], _joined(self.index))
         merged = [path for line, path in zip(self.index, self.tracked, strict=True) if " 0\t" in line]
         unedited = {path for path in merged if self.status.get(path, "  ")[1] == " "}
         if for_tests:
@@ -115,11 +120,14 @@ class Checkout:
         else:
             absent = sorted(unedited.difference(present))
             marked = _joined(sorted(unedited.intersection(present)))
-            _feed(scratch, ["update-index", "--assume-unchanged", "-z", "--stdin"], marked)
-        _feed(scratch, ["update-index", "--skip-worktree", "-z", "--stdin"], _joined(absent))
+            _git_with_input(scratch, ["update-index", "--assume-unchanged", "-z", "--stdin"], marked)
+        _git_with_input(scratch, ["update-index", "--skip-worktree", "-z", "--stdin"], _joined(absent))
 
     def _pack(self, scratch: Path) -> list[Entry]:
-        """The commit's history and the staged files. Its digest is of those, however git has stored them today."""
+        """Packs the commit's history and the staged files.
+
+        The pack's digest is of those, however git has stored them today.
+        """
         staged = [line.split()[1] for line in self.index if not line.startswith(_SUBMODULE)]
         wanted = sorted({self.commit, *(line.split()[0] for line in self.tags.splitlines()), *staged} - {""})
         command = [
@@ -132,7 +140,7 @@ class Checkout:
         ]
         lines = "".join(f"{name}\n" for name in wanted)
         base = scratch / ".git/objects/pack/pack"
-        name = _feed(self.top, [*command, str(base)], lines).strip()
+        name = _git_with_input(self.top, [*command, str(base)], lines).strip()
         return [
             Entry(f"objects/pack/pack-history.{kind}", Path(f"{base}-{name}.{kind}"), sha256=digest_of(wanted))
             for kind in ("pack", "idx")
@@ -140,7 +148,7 @@ class Checkout:
 
 
 def checkout_for_tests(folder: Path, files: Sequence[Entry], scratch: Path) -> list[Entry]:
-    """What `files.include: [.git]` adds to the working directory."""
+    """Returns what `files.include: [.git]` adds to the working directory."""
     checkout = Checkout.around(folder)
     if checkout is None or checkout.top != folder:
         advice = f"Move the spec to {checkout.top}" if checkout else "Run this in a checkout, with git installed"
@@ -148,17 +156,17 @@ def checkout_for_tests(folder: Path, files: Sequence[Entry], scratch: Path) -> l
     return checkout.entries(files, scratch, for_tests=True, standalone=True)
 
 
-def _feed(folder: Path, arguments: list[str], text: str) -> str:
+def _git_with_input(folder: Path, arguments: list[str], text: str) -> str:
     """Runs git with `text` as its input, and with none of the user's settings that would add to an index."""
     plain = ("core.splitIndex", "core.fsmonitor", "core.untrackedCache", "core.ignoreStat", "index.skipHash")
     command = ["git", "-C", str(folder), *(word for key in plain for word in ("-c", f"{key}=false")), *arguments]
-    result = interruptible(
-        lambda: subprocess.run(command, input=_bytes(text), capture_output=True, env=without_git_places())
-    )
+    with tempfile.TemporaryFile() as file:
+        file.write(_bytes(text))
+        file.seek(0)
+        result = processes.run(command, env=variables_for_git(), stdin=file)
     if result.returncode:
-        said = result.stderr.decode(errors="replace").strip()
-        raise UsageError(f"git cannot copy the checkout: {said}\nCheck it with `git fsck`.")
-    return result.stdout.decode()
+        raise UsageError(f"git cannot copy the checkout: {result.stderr.strip()}\nCheck it with `git fsck`.")
+    return result.stdout
 
 
 def _items(output: str | None) -> list[str]:

@@ -32,13 +32,20 @@ RUN_FILES = (
 )
 
 _NEVER = (".git", ".mlmatrix")
-_GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
+_GIT_LOCATION_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+)
 _TEST_FOLDERS = frozenset(("test", "tests", "testing"))
 _LEFTOVERS = (".nox", ".tox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
 @dataclass(frozen=True)
-class SourceTree:
+class SelectedFiles:
     entries: tuple[Entry, ...]
 
     @cached_property
@@ -46,29 +53,34 @@ class SourceTree:
         return digest_of_entries(self.entries)
 
 
-def without_git_places() -> dict[str, str]:
+def variables_for_git() -> dict[str, str]:
     """This process's variables, less those with which a git hook would point every git command at its repository."""
-    return {name: value for name, value in os.environ.items() if name not in _GIT_PLACES}
+    return {name: value for name, value in os.environ.items() if name not in _GIT_LOCATION_VARIABLES}
 
 
 def git(folder: Path, *arguments: str) -> str | None:
-    """git's output, or None where it fails or is not installed."""
+    """Runs git and returns its output, or None where it fails or is not installed."""
     if not shutil.which("git"):
         return None
-    result = processes.run(["git", "--no-optional-locks", "-C", folder, *arguments], env=without_git_places())
+    result = processes.run(["git", "--no-optional-locks", "-C", folder, *arguments], env=variables_for_git())
     return None if result.returncode else result.stdout
 
 
 def select_files(
     folder: Path, without: Collection[Path] = (), include: Sequence[str] = (), exclude: Sequence[str] = ()
-) -> SourceTree:
-    """What git does not ignore, plus `include`, less `exclude`. `without` names files and folders of mlmatrix's own."""
+) -> SelectedFiles:
+    """Selects what git does not ignore, plus `include`, less `exclude`.
+
+    `without` names files and folders of mlmatrix's own.
+    """
     skipped = Skipped(folder, without)
     paths = {path for path in _unignored(folder, skipped) if not skipped.holds(path)}
     paths.update(included_paths(folder, include))
     excluded = GitIgnoreSpec.from_lines(exclude)
     entries = (entry for path in sorted(paths) if not excluded.match_file(path) for entry in _entries(folder, path))
-    return SourceTree(tuple({entry.path: entry for entry in entries if not excluded.match_file(entry.path)}.values()))
+    return SelectedFiles(
+        tuple({entry.path: entry for entry in entries if not excluded.match_file(entry.path)}.values())
+    )
 
 
 def included_paths(folder: Path, include: Sequence[str]) -> Iterator[str]:
@@ -140,7 +152,10 @@ def _unignored(folder: Path, skipped: Skipped, prefix: str = "") -> Iterator[str
 
 
 def _walk(folder: Path, prefix: str, rules: list[tuple[str, GitIgnoreSpec]] | None, skipped: Skipped) -> Iterator[str]:
-    """`rules` are the .gitignore files above this folder, and None within an sdist, where none holds."""
+    """Yields the files of a folder that are not ignored, without asking git.
+
+    `rules` are the .gitignore files above this folder, and None within an sdist, where none holds.
+    """
     if is_sdist(folder):
         rules = None
     elif rules is not None and (folder / ".gitignore").is_file():
@@ -154,7 +169,10 @@ def _walk(folder: Path, prefix: str, rules: list[tuple[str, GitIgnoreSpec]] | No
 
 
 def _entries(folder: Path, path: str) -> Iterator[Entry]:
-    """A link stays one while it points inside the folder. One that leads out of it becomes what it points to."""
+    """Yields the entries for one path.
+
+    A link stays one while it points inside the folder. One that leads out of it becomes what it points to.
+    """
     file = folder / path
     target = Path(os.path.realpath(file))
     if file.is_symlink() and target.is_relative_to(folder):

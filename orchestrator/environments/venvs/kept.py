@@ -11,7 +11,8 @@ from pathlib import Path
 
 from orchestrator.environments.entries import Entry, folders_of, is_shared, write_folder
 from orchestrator.support.cache import report_damage
-from orchestrator.support.files import MANY_FILES, read_json, remove_tree
+from orchestrator.support.files import read_json, remove_tree
+from orchestrator.support.operation import many_files_lock
 
 Keeps = Callable[[os.DirEntry[str], Entry], bool]
 
@@ -19,7 +20,10 @@ _STAMPS = ".copies.json"  # of each copied file: where it came from, and its sta
 
 
 class KeptFolder:
-    """Whatever an earlier task did to it, after `fill` it holds the entries and nothing else."""
+    """The folder of a reused virtual environment.
+
+    Whatever an earlier task did to it, after `fill` it holds the entries and nothing else.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -27,7 +31,7 @@ class KeptFolder:
         self._folders: set[str] = set()
 
     def fill(self, entries: Sequence[Entry]) -> None:
-        with MANY_FILES:
+        with many_files_lock():
             self._files, self._folders = {entry.path: entry for entry in entries}, folders_of(entries)
             stamps = read_json(self.root / _STAMPS)
             is_damaged = not isinstance(stamps, dict) and os.path.lexists(self.root / _STAMPS)
@@ -52,7 +56,7 @@ class KeptFolder:
 
     def tidy(self) -> None:
         """Removes what the task has added, which may be large or secret."""
-        with MANY_FILES:
+        with many_files_lock():
             self._sweep(lambda *_: True)
 
     def _sweep(self, keeps: Keeps) -> set[str]:
@@ -88,16 +92,22 @@ def _is_from_store(entry: Entry) -> bool:
 
 
 def _is_current(found: os.DirEntry[str], entry: Entry, stamps: dict[str, str]) -> bool:
-    """A hard link's content is the store's to check. The few files that are not the store's are written again."""
+    """Whether a file can stay as it is.
+
+    A hard link's content is the store's to check. The few files that are not the store's are written again.
+    """
     if not _is_from_store(entry):
         return False
     return found.inode() == entry.inode or stamps.get(entry.path) == _stamp(entry, found.stat(follow_symlinks=False))
 
 
 def _origin(entry: Entry) -> str:
-    return f"{entry.tree[:16]}:{entry.inode} "
+    return f"{entry.store_key[:16]}:{entry.inode} "
 
 
 def _stamp(entry: Entry, state: os.stat_result) -> str:
-    """A process can set a file's other times back, but not the time of its last change."""
+    """Describes a file's state so that any change shows.
+
+    A process can set a file's other times back, but not the time of its last change.
+    """
     return f"{_origin(entry)}{state.st_ino} {state.st_ctime_ns} {state.st_mtime_ns} {state.st_size} {state.st_mode}"
