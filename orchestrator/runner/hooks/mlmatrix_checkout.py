@@ -9,12 +9,15 @@ import marshal
 import os
 import sys
 from importlib.util import spec_from_file_location
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..records.settings import CheckoutSettings
 
 
 def start(settings_file: str) -> None:
     with open(settings_file, "rb") as stream:
-        settings = marshal.load(stream)
+        settings: CheckoutSettings = marshal.load(stream)
     if settings["editable"] and os.path.realpath(sys.prefix) == settings["prefix"]:
         sys.meta_path.insert(0, _Editable(settings["editable"]))
         sys.path.extend(settings["roots"])
@@ -33,7 +36,10 @@ class _Editable:
 
 
 class _Reads:
-    """An audit hook. It holds the functions that it needs, since tests replace them in their modules."""
+    """An audit hook that logs each file that the project's code reads and its wheel lacks.
+
+    It holds the functions that it needs, since tests replace them in their modules.
+    """
 
     def __init__(self, unshipped: list[str], code: list[str], log: str) -> None:
         self.unshipped, self.code, self.log = set(unshipped), set(code), log

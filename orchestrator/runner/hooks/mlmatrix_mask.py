@@ -11,7 +11,7 @@ import json
 import os
 import re
 from itertools import compress, count
-from typing import Any, Iterable, Iterator, Tuple
+from typing import Any, Iterable, Iterator, Tuple, TypeVar
 from urllib.parse import quote, quote_plus
 
 HIDDEN = "***"
@@ -33,6 +33,7 @@ _LONGEST_MARK = len("[123456789 chars]")
 _UTF16 = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 
 Span = Tuple[int, int]
+_Value = TypeVar("_Value")
 
 
 def _escaped_forms(value: str) -> list[str]:
@@ -51,7 +52,7 @@ def _escaped_forms(value: str) -> list[str]:
 
 
 def _url_forms(raw: bytes) -> list[str]:
-    """As urllib, JavaScript and requests quote a value, also twice, with either case of hex digits."""
+    """The value as urllib, JavaScript and requests quote it, once or twice, with either case of hex digits."""
     forms = [encode(raw, safe) for encode in (quote, quote_plus) for safe in ("", "/", "!*'()", "!#$&'()*+,/:;=?@[]")]
     forms += [form.replace("~", "%7E") for form in forms]
     forms += [re.sub("%..", lambda escape: escape.group().lower(), form) for form in forms]
@@ -134,6 +135,8 @@ class _Unwrapped:
 
 
 class Mask:
+    """Hides the values of the environment variables that it is given the names of."""
+
     def __init__(self, names: Iterable[str]) -> None:
         values = filter(None, (os.environ.get(name, "").strip() for name in names))
         self._forms = tuple({form for value in values for form in _forms(value)})
@@ -147,14 +150,18 @@ class Mask:
         blocks = {head[offset : offset + 4] for head in self._parts for offset in range(4)}
         self._blocks = frozenset(memoryview(b"".join(blocks)).cast("I"))
 
-    def value(self, value: Any) -> Any:
-        """A copy of text, or of lists and mappings of text."""
+    def value(self, value: _Value) -> _Value:
+        """A masked copy of text, or of lists and mappings of text. A tuple comes back as a list."""
+        masked: _Value = self._masked(value)
+        return masked
+
+    def _masked(self, value: object) -> Any:
         if isinstance(value, str) and value and self._forms:
             return self.data(value.encode("utf-8", "surrogatepass")).decode("utf-8", "surrogatepass")
         if isinstance(value, (list, tuple)):
-            return [self.value(item) for item in value]
+            return [self._masked(item) for item in value]
         if isinstance(value, dict):
-            return {key: self.value(item) for key, item in value.items()}
+            return {key: self._masked(item) for key, item in value.items()}
         return value
 
     def data(self, data: bytes) -> bytes:
@@ -202,7 +209,7 @@ class Mask:
                 yield start, end
 
     def _find_parts(self, text: bytes) -> Iterator[Span]:
-        """Looks up the text four bytes at a time, which is as fast for many long secrets as for one."""
+        """Finds parts of secrets. It looks up four bytes at a time, which is as fast for many secrets as for one."""
         blocks = memoryview(text)[: len(text) // 4 * 4].cast("I")
         for hit in compress(count(0, 4), map(self._blocks.__contains__, blocks)):
             for start in range(max(0, hit - 3), hit + 1):
@@ -211,7 +218,10 @@ class Mask:
                         yield start, start + len(part)
 
     def _parts_beside_cuts(self, data: bytes) -> Iterator[Span]:
-        """Each span takes in the mark of the cut, so that a stream is never split between the two."""
+        """Finds what is left of a secret on either side of a cut such as "...".
+
+        Each span takes in the mark of the cut, so that a stream is never split between the two.
+        """
         for cut in _CUT.finditer(data) if b"..." in data or b" chars]" in data else ():
             start, end = cut.span()
             beside = (data[max(0, start - _PART_BESIDE_CUT) : start], data[end : end + _PART_BESIDE_CUT])
@@ -227,7 +237,7 @@ class Mask:
                 yield end - width, end + len(after)
 
     def _is_part(self, data: bytes) -> bool:
-        """A NUL, which no variable can hold, stands for the start or the end of a form."""
+        """Whether this occurs in a form of a secret. A NUL, which no variable can hold, stands for its start or end."""
         return data in self._all_forms
 
     def _longest_part(self, growing: Iterable[bytes]) -> bytes:

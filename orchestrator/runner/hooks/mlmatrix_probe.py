@@ -12,7 +12,10 @@ import platform
 import re
 import sys
 from contextlib import suppress
-from typing import Any, Iterable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterable, Iterator
+
+if TYPE_CHECKING:
+    from ..records.probe import Description, Devices, ImageDescription, ImportResult, InstalledFiles, Ownership, Survey
 
 MARK = "mlmatrix-probe "
 
@@ -48,7 +51,8 @@ def installed(paths: Iterable[str]) -> dict[str, str]:
     return versions
 
 
-def describe() -> dict[str, Any]:
+def describe() -> Description:
+    """Describes this Python, its machine and its installed packages."""
     release = ""
     with suppress(OSError), open("/etc/os-release", encoding="utf-8") as stream:
         release = "".join(re.findall(r'^PRETTY_NAME="?([^"\n]*)', stream.read(), re.MULTILINE))
@@ -70,8 +74,8 @@ def describe() -> dict[str, Any]:
     }
 
 
-def describe_image() -> dict[str, Any]:
-    """What a build needs to know of a base image as well."""
+def describe_image() -> ImageDescription:
+    """Describes this Python, and adds what a build needs to know of a base image."""
     passwd = ""
     with suppress(OSError), open("/etc/passwd", encoding="utf-8", errors="replace") as stream:
         passwd = stream.read()
@@ -90,12 +94,12 @@ def _record(folder: str) -> dict[str, str]:
     return {}
 
 
-def files(*wanted: str) -> dict[str, Any]:
+def files(*wanted: str) -> Ownership:
     """Which distributions overwrite each other, and the importable files of those that a `wanted` pattern matches."""
     is_wanted = re.compile("|".join(wanted)).fullmatch
     writers: dict[str, tuple[str, str]] = {}
     clashes: dict[tuple[str, str], list[str]] = {}
-    owned: dict[str, Any] = {}
+    owned: dict[str, InstalledFiles] = {}
     for name, _, folder in distributions(sys.path):
         home, record = os.path.dirname(folder), _record(folder)
         for path, digest in record.items():
@@ -105,15 +109,15 @@ def files(*wanted: str) -> dict[str, Any]:
         if is_wanted(name) and name not in owned:
             paths = [path for path in record if not re.search(r"^\.\.|\.dist-info/|__pycache__/", path)]
             owned[name] = {"home": home, "files": paths}
-    return {"clashes": [[*pair, paths] for pair, paths in clashes.items()], "owned": owned}
+    return {"clashes": [(first, second, paths) for (first, second), paths in clashes.items()], "owned": owned}
 
 
-def survey(*wanted: str) -> dict[str, Any]:
-    """Both answers from one process."""
+def survey(*wanted: str) -> Survey:
+    """Answers both `describe` and `files`, which saves starting a second process."""
     return {"observed": describe(), "path": sys.path, **files(*wanted)}
 
 
-def _torch(kind: str) -> tuple[list[str], Any]:
+def _torch(kind: str) -> tuple[list[str], Callable[[], float]]:
     import torch
 
     if kind in ("tpu", "neuron"):
@@ -127,11 +131,11 @@ def _torch(kind: str) -> tuple[list[str], Any]:
     return names, lambda: (torch.ones(1, 2, device="cuda") @ torch.ones(2, 1, device="cuda")).item()
 
 
-def _tensorflow(kind: str) -> tuple[list[str], Any]:
+def _tensorflow(kind: str) -> tuple[list[str], Callable[[], float]]:
     import tensorflow as tf
 
-    devices = [each for each in tf.config.experimental.list_physical_devices() if "CPU" not in each.device_type]
-    devices = [each for each in devices if not each.device_type.startswith("XLA_")]
+    devices = [device for device in tf.config.experimental.list_physical_devices() if "CPU" not in device.device_type]
+    devices = [device for device in devices if not device.device_type.startswith("XLA_")]
 
     def operate() -> float:
         tf.config.set_soft_device_placement(False)
@@ -141,29 +145,29 @@ def _tensorflow(kind: str) -> tuple[list[str], Any]:
             raise RuntimeError("the operation ran on the CPU")
         return float(result.numpy()[0, 0])
 
-    return [each.name for each in devices], operate
+    return [device.name for device in devices], operate
 
 
-def _jax(kind: str) -> tuple[list[str], Any]:
+def _jax(kind: str) -> tuple[list[str], Callable[[], float]]:
     import jax
 
-    devices = [each for each in jax.local_devices() if each.platform != "cpu"]
+    devices = [device for device in jax.local_devices() if device.platform != "cpu"]
 
     def operate() -> float:
         ones = jax.device_put(jax.numpy.ones(2), devices[0])
         return float(jax.numpy.dot(ones, ones))
 
-    return [each.device_kind for each in devices], operate
+    return [device.device_kind for device in devices], operate
 
 
-def _mxnet(kind: str) -> tuple[list[str], Any]:
+def _mxnet(kind: str) -> tuple[list[str], Callable[[], float]]:
     import mxnet as mx
 
     names = [f"gpu({index})" for index in range(mx.context.num_gpus())]
     return names, lambda: float(mx.nd.ones(2, ctx=mx.gpu(0)).sum().asscalar())
 
 
-def device(framework: str, kind: str) -> dict[str, Any]:
+def device(framework: str, kind: str) -> Devices:
     """The accelerators that a framework sees. Unless `kind` is cpu, it must also compute 1 + 1 on the first."""
     names: list[str] = []
     try:
@@ -175,7 +179,7 @@ def device(framework: str, kind: str) -> dict[str, Any]:
     return {"names": names, "error": None}
 
 
-def import_error(module: str) -> dict[str, Any]:
+def import_error(module: str) -> ImportResult:
     try:
         __import__(module)
     except BaseException as error:  # a module may call sys.exit
@@ -184,7 +188,7 @@ def import_error(module: str) -> dict[str, Any]:
 
 
 def without_devices(frameworks: Iterable[str]) -> dict[str, bool]:
-    """For those that this process has already started: whether they see no accelerator. It imports nothing."""
+    """Whether each framework that this process has already started sees no accelerator. It imports nothing."""
     started = [name for name in frameworks if name in sys.modules]
     # A JAX that has not computed yet would start its back ends, and may wait for its peers to do so too.
     if "jax" in started and not getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):

@@ -10,14 +10,23 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generator, Iterator
+from typing import TYPE_CHECKING, Any, Generator, Iterator
 
 import pytest
-from mlmatrix_recorder import Recorder
-from mlmatrix_scopes import Scopes
-from mlmatrix_select import Selection
-from mlmatrix_startup import PYTEST_VARIABLE, with_startup, without_startup
-from mlmatrix_writer import Writer, open_journals
+
+if TYPE_CHECKING:
+    from ..records.settings import PluginSettings
+    from .mlmatrix_recorder import Recorder
+    from .mlmatrix_scopes import Scopes
+    from .mlmatrix_select import Selection
+    from .mlmatrix_startup import PYTEST_VARIABLE, with_startup, without_startup
+    from .mlmatrix_writer import Writer, open_journals
+else:
+    from mlmatrix_recorder import Recorder
+    from mlmatrix_scopes import Scopes
+    from mlmatrix_select import Selection
+    from mlmatrix_startup import PYTEST_VARIABLE, with_startup, without_startup
+    from mlmatrix_writer import Writer, open_journals
 
 _CALL = "mlmatrix-call"
 _running: list[Call] = []  # one at most: any later call in this process is a test's
@@ -42,13 +51,13 @@ def _inherited_settings(ancestors: list[int]) -> str | None:
     return None
 
 
-def _settings(is_worker: bool) -> dict[str, Any] | None:
-    """None where this pytest is no part of the suite's command."""
+def _settings(is_worker: bool) -> PluginSettings | None:
+    """The plugin's settings, or None where this pytest is no part of the suite's command."""
     ancestors = _ancestors()
     text = os.environ.get(PYTEST_VARIABLE) or (None if is_worker else _inherited_settings(ancestors))
     if not text:
         return None
-    settings: dict[str, Any] = json.loads(text)
+    settings: PluginSettings = json.loads(text)
     running = open_journals(settings["folder"])
     controllers = 1 if is_worker else 0
     if sum(pid in running for pid in ancestors) > controllers:
@@ -58,7 +67,8 @@ def _settings(is_worker: bool) -> dict[str, Any] | None:
     return settings
 
 
-def _join(config: Any) -> Call | None:
+def _current_call(config: Any) -> Call | None:
+    """The plugin's record of this pytest call, which is made on first use. None where a test has made the call."""
     call: Call | None = config.pluginmanager.get_plugin(_CALL)
     if call or _running:
         return call
@@ -69,8 +79,8 @@ def _join(config: Any) -> Call | None:
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)  # an old pluggy skips the outer wrappers after an error
 def pytest_cmdline_parse(pluginmanager: Any) -> Generator[None, Any, None]:
-    """The first hook of all, so that even a plugin that fails to import is on record."""
-    call = _join(pluginmanager.get_plugin("pytestconfig"))
+    """Starts the journal in the first hook of all, so that even a plugin that fails to import is on record."""
+    call = _current_call(pluginmanager.get_plugin("pytestconfig"))
     outcome = yield
     if call and outcome.excinfo:
         call.end(outcome)
@@ -78,7 +88,7 @@ def pytest_cmdline_parse(pluginmanager: Any) -> Generator[None, Any, None]:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any, args: list[str], parser: Any) -> Iterator[None]:
-    call = _join(early_config)  # the workers of an old xdist have had no earlier hook
+    call = _current_call(early_config)  # the workers of an old xdist have had no earlier hook
     if call and call.settings["round"] > 1 and hasattr(early_config.known_args_namespace, "cov_append"):
         early_config.known_args_namespace.cov_append = True  # or --cov-fail-under would judge the retry alone
     if call and call.settings["args"]:
@@ -92,7 +102,7 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str], parser: An
 class Call:
     """One call of pytest, from its first hook to its exit code."""
 
-    def __init__(self, settings: dict[str, Any], config: Any, is_worker: bool) -> None:
+    def __init__(self, settings: PluginSettings, config: Any, is_worker: bool) -> None:
         self.settings, self.writer = settings, Writer(settings)
         self.recorder = Recorder(settings, self.writer, config, is_worker)
         self.hidden: dict[str, str] = {}
@@ -107,14 +117,14 @@ class Call:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> Iterator[None]:
-        """xdist's workers need the plugin too, whatever a conftest.py has made of PYTHONPATH."""
+        """Hands the plugin on to xdist's workers, whatever a conftest.py has made of PYTHONPATH."""
         if session.config.pluginmanager.has_plugin("dsession"):
             os.environ["PYTHONPATH"] = with_startup(os.environ)
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: Any) -> Iterator[None]:
-        """From here on the tests run, and they see the variables that the user has set."""
+        """Hides the plugin's own variables, so that the tests see those that the user has set."""
         if not session.config.pluginmanager.has_plugin("dsession"):
             names = [PYTEST_VARIABLE]
             if os.path.realpath(sys.prefix) != os.environ.get("MLMATRIX_PREFIX"):  # which finds its tools that way
@@ -137,9 +147,9 @@ class Call:
             os.environ.update(self.hidden)
             error = outcome.excinfo[1] if outcome.excinfo else None
             if isinstance(error, pytest.UsageError) and self.recorder.has_session:  # as for a path that is not there
-                self.writer.write("exit", status=int(pytest.ExitCode.USAGE_ERROR))
+                self.writer.write({"event": "exit", "status": int(pytest.ExitCode.USAGE_ERROR)})
             elif error:
                 self.recorder.note_error(error)
             else:
-                self.writer.write("exit", status=int(outcome.get_result() or 0))
+                self.writer.write({"event": "exit", "status": int(outcome.get_result() or 0)})
             self.writer.close()

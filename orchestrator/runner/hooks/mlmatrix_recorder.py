@@ -6,10 +6,19 @@ import os
 import sys
 import traceback
 import warnings
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Any, Iterator
 
 import pytest
-from mlmatrix_probe import describe, installed, without_devices
+
+if TYPE_CHECKING:
+    from typing import Literal
+
+    from ..records.events import Phase
+    from ..records.settings import PluginSettings
+    from .mlmatrix_probe import describe, installed, without_devices
+    from .mlmatrix_writer import Writer
+else:
+    from mlmatrix_probe import describe, installed, without_devices
 
 _LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow", "setuponly", "setupplan")
 
@@ -28,18 +37,24 @@ def _is_the_command(runner: int) -> bool:
 
 
 class Recorder:
-    def __init__(self, settings: dict[str, Any], writer: Any, config: Any, is_worker: bool) -> None:
+    def __init__(self, settings: PluginSettings, writer: Writer, config: Any, is_worker: bool) -> None:
         self.settings, self.writer, self.config, self.is_worker = settings, writer, config, is_worker
         self.paths = list(sys.path)  # before a library adds its vendored packages
         self.has_session = False
         writer.write(
-            "start",
-            pid=writer.pid,
-            worker=is_worker,
-            round=settings["round"],
-            is_command=_is_the_command(settings["runner"]),
-            observed=describe(),
+            {
+                "event": "start",
+                "pid": writer.pid,
+                "worker": is_worker,
+                "round": settings["round"],
+                "is_command": _is_the_command(settings["runner"]),
+                "observed": describe(),
+            }
         )
+
+    def _write_collect(self, nodeid: str, message: str, text: str, outcome: Literal["errored", "skipped"]) -> None:
+        texts = self.writer.texts(message, text)
+        self.writer.write({"event": "collect", "id": self.writer.name(nodeid), **texts, "outcome": outcome})
 
     def note_error(self, error: BaseException) -> None:
         """Records what has ended pytest outside any test, such as a broken conftest.py or a wrong option."""
@@ -49,10 +64,10 @@ class Recorder:
         name = "pytest::end" if self.has_session else "pytest::start"
         if is_import and hasattr(error, "path"):
             name = os.path.relpath(str(error.path))
-        self.writer.write_result("collect", name, f"{type(cause).__name__}: {cause}", text, outcome="errored")
+        self._write_collect(name, f"{type(cause).__name__}: {cause}", text, "errored")
 
     def pytest_sessionstart(self) -> None:
-        """pytest-timeout's thread method ends the process, and would leave no word of why."""
+        """Wraps pytest-timeout's thread method, which would end the process with no record of why."""
         self.has_session = True
         plugin: Any = sys.modules.get("pytest_timeout")
         if plugin is not None and hasattr(plugin, "timeout_timer"):
@@ -61,51 +76,56 @@ class Recorder:
             def timeout_timer(item: Any, limit: Any) -> None:
                 self.writer.dump_stacks()
                 seconds = float(getattr(limit, "timeout", limit))
-                self.writer.write("timeout", id=self.writer.name(item.nodeid), seconds=seconds)
+                self.writer.write({"event": "timeout", "id": self.writer.name(item.nodeid), "seconds": seconds})
                 original(item, limit)
 
             plugin.timeout_timer = timeout_timer
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed and not self.is_worker:
-            outcome = "errored" if report.failed else "skipped"
-            self.writer.write_result("collect", report.nodeid, _message(report), report.longreprtext, outcome=outcome)
+            self._write_collect(
+                report.nodeid, _message(report), report.longreprtext, "errored" if report.failed else "skipped"
+            )
 
     def pytest_internalerror(self, excrepr: Any) -> None:
         text = str(excrepr)
-        self.writer.write_result("collect", "pytest::internal", text.strip().split("\n")[-1], text, outcome="errored")
+        self._write_collect("pytest::internal", text.strip().split("\n")[-1], text, "errored")
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
-        """pytest calls this for `pytest.exit` too."""
-        self.writer.write("interrupt", message=self.writer.mask.value(str(excinfo.value))[:500])
+        """Records Ctrl-C, and `pytest.exit` too."""
+        self.writer.write({"event": "interrupt", "message": self.writer.mask.value(str(excinfo.value))[:500]})
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         if not self.is_worker and not only_lists(self.config.option):
-            self.writer.write("begin", id=self.writer.name(nodeid))
+            self.writer.write({"event": "begin", "id": self.writer.name(nodeid)})
 
     @pytest.hookimpl(trylast=True)  # the terminal's hook turns a test with failed subtests into a failure
     def pytest_runtest_logreport(self, report: Any) -> None:
         is_subtest = type(report).__name__.lower() == "subtestreport"
         if self.is_worker or (not report.failed and (is_subtest or only_lists(self.config.option))):
             return
-        facts = {"when": "subtest" if is_subtest else report.when, "outcome": str(report.outcome)}
         duration = getattr(report, "duration", 0)
         is_real = type(duration) is float and 0 < duration < 1e8  # a test may have mocked the clock
-        facts["time"] = round(duration, 6) if is_real else 0
+        phase: Phase = {
+            "when": "subtest" if is_subtest else report.when,
+            "outcome": str(report.outcome),
+            "time": round(duration, 6) if is_real else 0,
+        }
         if hasattr(report, "node") and hasattr(report.node, "gateway"):
-            facts["worker"] = report.node.gateway.id
+            phase["worker"] = report.node.gateway.id
         if report.when == "teardown" and report.user_properties:
             properties = [[str(key), str(value)] for key, value in report.user_properties]
-            facts["properties"] = self.writer.mask.value(properties)
+            phase["properties"] = self.writer.mask.value(properties)
         if report.passed:
-            self.writer.write("report", id=self.writer.name(report.nodeid), **facts)
+            self.writer.write({"event": "report", "id": self.writer.name(report.nodeid), **phase})
         else:
             output = "".join(f"--- {title} ---\n{text}\n" for title, text in report.sections) if report.failed else ""
-            self.writer.write_result("report", report.nodeid, _message(report), report.longreprtext, output, **facts)
+            texts = self.writer.texts(_message(report), report.longreprtext, output)
+            self.writer.write({"event": "report", "id": self.writer.name(report.nodeid), **texts, **phase})
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if not self.is_worker:
-            self.writer.write("end", id=self.writer.name(nodeid))
+            self.writer.write({"event": "end", "id": self.writer.name(nodeid)})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: Any) -> Iterator[None]:
@@ -114,13 +134,14 @@ class Recorder:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 deviceless = without_devices(self.settings["unasked"])
-            self.writer.write("imports", packages=installed(self.paths), modules=self._origins(), deviceless=deviceless)
+            packages, modules = installed(self.paths), self._origins()
+            self.writer.write({"event": "imports", "packages": packages, "modules": modules, "deviceless": deviceless})
             option = self.config.option
             xml = getattr(option, "xmlpath", None)
             if xml:  # a test may have left pytest in another folder
                 xml = os.path.realpath(os.path.join(self.config.invocation_params.dir, xml))
             collected = 0 if only_lists(option) or self.is_worker else session.testscollected
-            self.writer.write("finish", collected=collected, xml=xml)
+            self.writer.write({"event": "finish", "collected": collected, "xml": xml})
         yield
 
     def _origins(self) -> dict[str, str]:
@@ -131,6 +152,7 @@ class Recorder:
 
 
 def _message(report: Any) -> str:
+    """A short text that says why a test failed or was skipped."""
     if hasattr(report, "wasxfail"):
         return f"expected to fail: {report.wasxfail}"
     if isinstance(report.longrepr, (tuple, list)):

@@ -7,13 +7,16 @@ In a shard another test comes last, and its xfail mark must not excuse that fail
 from __future__ import annotations
 
 import traceback
-from typing import Any, Generator, Iterator
+from typing import TYPE_CHECKING, Any, Generator, Iterator
 
 import pytest
 
+if TYPE_CHECKING:
+    from .mlmatrix_writer import Writer
+
 
 class Scopes:
-    def __init__(self, writer: Any, *, is_part: bool) -> None:
+    def __init__(self, writer: Writer, *, is_part: bool) -> None:
         """`is_part` says that this process runs only some of the suite's tests."""
         self.writer, self.is_part = writer, is_part
         self.parameters: dict[str, tuple[Any, Any]] = {}  # of each wider fixture that has one, with its scope's node
@@ -26,7 +29,7 @@ class Scopes:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> Iterator[None]:
-        """A wider fixture is torn down when a test needs it with another parameter."""
+        """Records each wider fixture that is torn down because this test needs it with another parameter."""
         wanted = getattr(getattr(item, "callspec", None), "params", {})
         for name in getattr(item, "fixturenames", ()):
             if name in self.parameters and wanted.get(name) is not self.parameters[name][0]:
@@ -51,11 +54,12 @@ class Scopes:
             del report.wasxfail
 
     def _note(self, item: Any, when: str, node: Any) -> None:
-        self.writer.write("closes", id=self.writer.name(item.nodeid), when=when, scope=self.writer.name(node.nodeid))
+        test, scope = self.writer.name(item.nodeid), self.writer.name(node.nodeid)
+        self.writer.write({"event": "closes", "id": test, "when": when, "scope": scope})
 
 
 def _is_from_a_wider_teardown(error: BaseException) -> bool:
-    """pytest tears a fixture down in the `finish` method of its definition."""
+    """Whether a wider fixture raised this in its teardown, which pytest runs in `FixtureDef.finish`."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         definition = frame.f_locals.get("self") if frame.f_code.co_name == "finish" else None
         if type(definition).__name__ == "FixtureDef" and getattr(definition, "scope", None) != "function":

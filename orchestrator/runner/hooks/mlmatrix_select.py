@@ -6,25 +6,35 @@ import itertools
 import json
 import os
 from contextlib import suppress
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Any, Iterator
 
 import pytest
-from mlmatrix_groups import groups_of
-from mlmatrix_recorder import only_lists
-from mlmatrix_split import split
+
+if TYPE_CHECKING:
+    from ..records.events import Select
+    from ..records.settings import PluginSettings, SelectionSettings
+    from .mlmatrix_groups import groups_of
+    from .mlmatrix_recorder import only_lists
+    from .mlmatrix_split import split
+    from .mlmatrix_writer import Writer
+else:
+    from mlmatrix_groups import groups_of
+    from mlmatrix_recorder import only_lists
+    from mlmatrix_split import split
 
 
 class Selection:
     """Leaves out the tests of other shards, and those that an earlier round has settled."""
 
-    def __init__(self, settings: dict[str, Any], writer: Any, is_worker: bool) -> None:
+    def __init__(self, settings: PluginSettings, writer: Writer, is_worker: bool) -> None:
         self.settings, self.writer = settings, writer
         with open(settings["selection"], encoding="utf-8") as file:
-            self.selection = json.load(file)
+            self.selection: SelectionSettings = json.load(file)
         self.has_left_out = False
         self.call = 0 if is_worker else self._count_call()
 
     def _count_call(self) -> int:
+        """This call's number among the round's pytest calls. Making a folder claims a number atomically."""
         numbers = itertools.count(1)
         while True:
             number = next(numbers)
@@ -42,7 +52,7 @@ class Selection:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: Any) -> Iterator[None]:
-        """Runs after the command's own selection and every plugin's, and before xdist is told of the tests."""
+        """Chooses the tests, after the command's selection and every plugin's, and before xdist is told of them."""
         config, items = session.config, session.items
         worker = getattr(config, "workerinput", {})
         offered = [self.writer.name(item.nodeid) for item in items]
@@ -55,7 +65,10 @@ class Selection:
         yield
         if worker.get("workerid", "gw0") == "gw0" and not only_lists(config.option):
             selected = [self.writer.name(item.nodeid) for item in session.items]
-            self.writer.write("select", offered=offered, **({"selected": selected} if selected != offered else {}))
+            event: Select = {"event": "select", "offered": offered}
+            if selected != offered:
+                event["selected"] = selected
+            self.writer.write(event)
 
     def _choose(self, names: dict[Any, str], worker: dict[str, Any]) -> dict[Any, bool]:
         """The tests to run, each with whether it goes last. `names` has the id of each collected test."""
@@ -75,9 +88,9 @@ class Selection:
     def _for_retry(self, names: dict[Any, str], distribution: str) -> dict[Any, bool]:
         """The tests that are not settled, with those that could have had a part in their result."""
         items = list(names)
-        settled, again, spent, last, scopes = (
-            set(self.selection[key]) for key in ("settled", "again", "spent", "last", "scopes")
-        )
+        retry = self.selection
+        settled, again, spent = set(retry["settled"]), set(retry["again"]), set(retry["spent"])
+        last, scopes = set(retry["last"]), set(retry["scopes"])
         groups = dict(zip(items, groups_of(items, distribution)))
         sharing = dict(zip(items, groups_of(items, distribution, with_shared_state=True)))
         open_groups = {groups[item] for item in items if names[item] not in settled}

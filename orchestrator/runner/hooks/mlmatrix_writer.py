@@ -10,9 +10,14 @@ import signal
 import sys
 import time
 from contextlib import contextmanager
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Iterator
 
-from mlmatrix_mask import Mask
+if TYPE_CHECKING:
+    from ..records.events import Event, Texts
+    from ..records.settings import PluginSettings
+    from .mlmatrix_mask import Mask
+else:
+    from mlmatrix_mask import Mask
 
 MAX_TEXT = 1 << 15
 
@@ -35,9 +40,12 @@ def open_journals(folder: str) -> set[int]:
 
 
 class Writer:
-    """All that it calls is held in attributes, since tools such as pyfakefs also replace a module's own imports."""
+    """Appends events to this process's journal.
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    All that it calls is held in attributes, since tools such as pyfakefs also replace a module's own imports.
+    """
+
+    def __init__(self, settings: PluginSettings) -> None:
         self.pid, self._getpid = os.getpid(), os.getpid
         self._quote = json.encoder.encode_basestring_ascii
         self.mask = Mask(settings["secrets"])
@@ -56,28 +64,28 @@ class Writer:
     def name(self, nodeid: str) -> str:
         """A test's id as it is in every task: without secrets, and without the paths of this task's own folders."""
         if "/" in nodeid.partition("[")[2]:
-            for path, everywhere in self._places:
-                nodeid = nodeid.replace(path, everywhere)
+            for path, replacement in self._places:
+                nodeid = nodeid.replace(path, replacement)
         return str(self.mask.value(nodeid))
 
-    def write(self, event: str, **facts: Any) -> None:
-        """After a failed write the journal stays unfinished, which no task passes with."""
+    def write(self, event: Event) -> None:
+        """Appends one event. After a failed write the journal stays unfinished, so the task cannot pass."""
         if self.is_forked or self._file.closed:
             return
-        line = (self._encode({"event": event, **facts}) + "\n").encode()
+        line = (self._encode(event) + "\n").encode()
         try:
             while line:
                 line = line[self._file.write(line) :]
         except OSError:
             self._file.close()
 
-    def write_result(self, event: str, nodeid: str, message: str, text: str, output: str = "", **facts: Any) -> None:
+    def texts(self, message: str, text: str, output: str = "") -> Texts:
+        """Masks and shortens the texts of a result. Masking comes first, since a cut could split a secret."""
         message, text, output = self.mask.value([message, text, output])
-        texts = {"message": _shortened(message, 2000), "text": _shortened(text), "output": _shortened(output)}
-        self.write(event, id=self.name(nodeid), **texts, **facts)
+        return {"message": _shortened(message, 2000), "text": _shortened(text), "output": _shortened(output)}
 
-    def _encode(self, value: Any) -> str:
-        """JSON. Python's own encoder looks its parts up at each call, and so would meet the tests' mocks."""
+    def _encode(self, value: object) -> str:
+        """Encodes a value as JSON. Python's own encoder looks its parts up at each call, and would meet mocks."""
         if isinstance(value, str):
             return self._quote(value)
         if isinstance(value, dict):
@@ -92,7 +100,7 @@ class Writer:
         faulthandler.dump_traceback(file=self._stacks, all_threads=True)
 
     def close(self) -> None:
-        self.write("close")
+        self.write({"event": "close"})
         self._file.close()
         # A crash while the interpreter exits leaves its mark here, whatever hides the exit code.
         faulthandler.enable(file=os.open(f"{self._stem}.fatal", os.O_WRONLY | os.O_CREAT), all_threads=True)

@@ -1,0 +1,46 @@
+"""What the runner tells its hooks in the cell's own Pythons."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class PluginSettings(TypedDict):
+    """The pytest plugin's settings, which travel in an environment variable."""
+
+    folder: str  # for the journals
+    args: list[str]  # the user's own, from after --
+    secrets: list[str]  # names only
+    modules: list[str]  # those whose origin is recorded
+    unasked: list[str]  # the frameworks that have not yet been asked for their devices
+    round: int
+    retries: int
+    runner: int  # its pid
+    places: list[tuple[str, str]]  # each of this task's own folders, and the path that replaces it in a test's id
+    shard: tuple[int, int]  # this shard's number, and how many there are
+    selection: str  # the path of the SelectionSettings, which are too large for a variable
+
+
+class Retry(TypedDict, total=False):
+    """Which tests a later round runs. It is empty for the first round."""
+
+    settled: list[str]  # these need not run again
+    again: list[str]  # these have failed, and have retries left
+    spent: list[str]  # these have failed, and must not run again
+    scopes: list[str]  # all tests in these classes, modules or sessions run again
+    last: list[str]  # these have crashed. They go last, so that crashing again keeps no other test from running
+    calls: int  # how many of the command's pytest calls have run before. Any later call runs all its tests
+
+
+class SelectionSettings(Retry):
+    durations: str  # as mlmatrix_split packs them
+    only: str | None  # the one test to run
+
+
+class CheckoutSettings(TypedDict):
+    editable: dict[str, str]  # the source file of each editable module
+    roots: list[str]  # the folders that editable packages add to sys.path
+    unshipped: list[str]  # the data files that the project's source has and its wheel lacks
+    code: list[str]  # the project's own source files, which must not read those
+    prefix: str  # of the cell's own environment
+    reads: str  # the file in which such reads are logged
