@@ -30,6 +30,8 @@ class Plan:
 
 @dataclass
 class Service:
+    """A helper that runs beside the tests, such as a database."""
+
     name: str
     run: str | list[str] | None
     image: str | None  # with one, the back end starts it
@@ -42,6 +44,8 @@ class Service:
 
 @dataclass
 class Task:
+    """One shard of one suite in one cell."""
+
     suite: str
     run: str | list[str]  # a script, or arguments
     plan: Plan
@@ -74,5 +78,5 @@ class Task:
     @classmethod
     def from_json(cls, text: str) -> Task:
         keys = json.loads(text)
-        services = [Service(**each) for each in keys["services"]]
+        services = [Service(**service) for service in keys["services"]]
         return cls(**{**keys, "plan": Plan(**keys["plan"]), "services": services})

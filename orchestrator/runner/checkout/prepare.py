@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..hooks.mlmatrix_startup import CHECKOUT_VARIABLE
 from ..task import Plan
@@ -13,18 +13,29 @@ from .copies import Copy, complete, find_copies
 from .modules import is_for_developers, main_module_first, module_of
 from .omissions import Omissions
 
+if TYPE_CHECKING:
+    from ..records.probe import Survey
+    from ..records.settings import CheckoutSettings
+
 
 class Checkout:
     def __init__(self, plan: Plan, root: Path, scratch: Path) -> None:
         """`root` is the working directory. `scratch` takes what the cell's Pythons are told, and what they answer."""
         self.plan, self.root = plan, root
         self.settings_file, self.reads_file = scratch / "checkout", scratch / "unshipped-reads"
-        self.settings: dict[str, Any] = {"editable": {}, "roots": [], "unshipped": [], "code": []}
+        self.settings: CheckoutSettings = {
+            "editable": {},
+            "roots": [],
+            "unshipped": [],
+            "code": [],
+            "prefix": "",
+            "reads": str(self.reads_file),
+        }
         self.project_copies: list[str] = []  # where the project may be imported from
-        self.lacking: list[Path] = []
+        self.lacking: list[Path] = []  # the modules that the project's wheel should have
 
-    def prepare(self, survey: dict[str, Any]) -> dict[str, str]:
-        """Takes the probe's survey, and returns the variables that the commands need."""
+    def prepare(self, survey: Survey) -> dict[str, str]:
+        """Prepares each local package, and returns the variables that the commands need."""
         plan = self.plan
         folders = {plan.project: plan.project_folder} if plan.installed_project else {}
         for name, folder in {**folders, **plan.editable}.items():
@@ -32,11 +43,12 @@ class Checkout:
                 self._prepare_package(name, self.root / folder, survey)
         if not (self.settings["editable"] or self.settings["unshipped"]):
             return {}
-        settings = {**self.settings, "prefix": survey["observed"]["prefix"], "reads": str(self.reads_file)}
-        self.settings_file.write_bytes(marshal.dumps(settings, 2))  # the one format that needs no import to be read
+        self.settings["prefix"] = survey["observed"]["prefix"]
+        # marshal is the one format that needs no import to be read.
+        self.settings_file.write_bytes(marshal.dumps(dict(self.settings), 2))
         return {CHECKOUT_VARIABLE: str(self.settings_file)}
 
-    def _prepare_package(self, name: str, folder: Path, survey: dict[str, Any]) -> None:
+    def _prepare_package(self, name: str, folder: Path, survey: Survey) -> None:
         home, files = Path(survey["owned"][name]["home"]), survey["owned"][name]["files"]
         modules = main_module_first(name, files)
         others = [self.root] if is_for_developers(os.path.relpath(Path.cwd(), self.root)) else [self.root, Path.cwd()]
@@ -54,10 +66,12 @@ class Checkout:
             self._look_for_omissions(copies, Omissions(copies, home, folder, installed))
 
     def _import_from(self, copies: list[Copy], modules: set[str]) -> None:
+        """Has the cell's Pythons import an editable package's modules from their source."""
         for copy in copies:
             for file in copy.files:
-                if module_of(file) in modules and file.endswith(".py"):
-                    self.settings["editable"].setdefault(module_of(file), str(copy.source_of(file)))
+                module = module_of(file)
+                if module and module in modules and file.endswith(".py"):
+                    self.settings["editable"].setdefault(module, str(copy.source_of(file)))
             if copy.is_importable and str(copy.path.parent) not in self.settings["roots"]:
                 self.settings["roots"].append(str(copy.path.parent))
 

@@ -9,7 +9,12 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+    from ..records.state import State
 
 LOG_PART_BYTES = 32 << 20
 NOTE_PREFIX = "mlmatrix: "
@@ -33,14 +38,16 @@ class Evidence:
         # The start of the output, then the two most recent parts of it.
         self.log_parts = (folder / "output.0", folder / "output.1", folder / "output.2")
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
+        """What the runner has recorded. It is empty where the file is missing or damaged."""
         try:
-            state = json.loads(self.state_file.read_bytes())
+            state: State = json.loads(self.state_file.read_bytes())
         except (OSError, ValueError):
             return {}
         return state if isinstance(state, dict) else {}
 
-    def record(self, **facts: Any) -> None:
+    def record(self, **facts: Unpack[State]) -> None:
+        """Adds facts to the state. The file is replaced in one step, so a kill never leaves half of it."""
         partial = self.folder / "state.part"
         partial.write_text(json.dumps({**self.state(), **facts}))
         os.replace(partial, self.state_file)
@@ -56,6 +63,7 @@ class Evidence:
         return head + gap_notice(f"{size - len(head) - len(tail):,} bytes or more") + tail
 
     def last_output(self) -> str:
+        """The end of what the commands printed, without the runner's own notes."""
         lines = self._log_tail(1 << 16).decode(errors="replace").splitlines()
         return "\n".join(line for line in lines if not line.startswith(NOTE_PREFIX))
 

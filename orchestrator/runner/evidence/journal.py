@@ -5,9 +5,13 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .cases import Case
+
+if TYPE_CHECKING:
+    from ..records import events
+    from ..records.probe import Description
 
 
 @dataclass(eq=False)
@@ -18,9 +22,10 @@ class _Test:
     worker: str | None = None
     has_result: bool = False  # its body has passed, or it was skipped, or it has failed
     is_repeated: bool = False  # a plugin has set its failure aside, and is about to run it again
-    subtest_failures: list[dict[str, Any]] = field(default_factory=list)  # of this attempt
+    subtest_failures: list[events.Report] = field(default_factory=list)  # since the test was last repeated
 
-    def take(self, report: dict[str, Any]) -> None:
+    def take(self, report: events.Report) -> None:
+        """Adds the report of one phase or subtest."""
         case, outcome, when = self.case, report["outcome"], report["when"]
         case.time += report["time"]
         case.output = report.get("output") or case.output
@@ -53,13 +58,14 @@ class _Test:
         self.subtest_failures = []
 
     def conclude(self) -> None:
+        """Counts the failures that are still open: those of subtests, and one whose rerun never came."""
         self._count_subtests()
         if self.is_repeated and not self.has_result:
             self.case.absorb("failed", self.case.failures[-1]["message"], self.case.failures[-1]["text"])
             self.has_result = True
 
 
-def _is_worker_crash(report: dict[str, Any]) -> bool:
+def _is_worker_crash(report: events.Report) -> bool:
     return report["when"] == "???" and "crashed while running" in report.get("message", "")
 
 
@@ -74,7 +80,7 @@ class Session:
     round: int = 1
     offered: list[str] = field(default_factory=list)  # the tests that the command asked for
     selected: list[str] = field(default_factory=list)  # those of them that this shard and round are to run
-    observed: list[dict[str, Any]] = field(default_factory=list)  # the environment at the start and at the end
+    observed: list[Description] = field(default_factory=list)  # the environment at the start and at the end
     modules: dict[str, str] = field(default_factory=dict)  # where they were imported from
     deviceless: dict[str, bool] = field(default_factory=dict)  # whether each started framework saw no accelerator
     cases: list[Case] = field(default_factory=list)  # those with a result, and those that are running
@@ -91,13 +97,21 @@ class Session:
     closed: bool = False
     xml: str | None = None
 
-    def stacks(self, suffix: str = ".stacks") -> str:
+    def stacks(self) -> str:
+        """The stacks that the process dumped when it was asked to, before it was stopped."""
+        return self._dump(".stacks")
+
+    def crash_at_exit(self) -> str:
+        """The stacks of a crash after pytest had ended. Empty where there was none."""
+        return self._dump(".fatal")
+
+    def _dump(self, suffix: str) -> str:
         path = self.path.with_suffix(suffix)
         return path.read_bytes()[: 1 << 16].decode(errors="replace") if path.is_file() else ""
 
 
 class _Reader:
-    """Has a method for each kind of event."""
+    """Builds a Session from a journal. Each event goes to the method `on_<event>`."""
 
     def __init__(self, path: Path) -> None:
         self.session = Session(path)
@@ -110,13 +124,14 @@ class _Reader:
         with session.path.open("rb") as lines:
             try:
                 for line in lines:
-                    event = json.loads(line)
+                    event: events.Event = json.loads(line)
                     getattr(self, f"on_{event['event']}")(event)
             except (ValueError, LookupError, TypeError, AttributeError):
                 session.closed = False  # cut short or written over: what follows cannot be trusted
         running = {test for tests in self.running.values() for test in tests}
         for test in self.tests:
-            if test in running and not (test.has_result and session.closed and session.interruption is None):
+            has_ended = test.has_result and session.closed and session.interruption is None
+            if test in running and not has_ended:
                 session.running.append(test.case)
             else:
                 running.discard(test)
@@ -124,20 +139,20 @@ class _Reader:
         session.cases = [test.case for test in self.tests if test.has_result or test in running]
         return session
 
-    def on_start(self, event: dict[str, Any]) -> None:
+    def on_start(self, event: events.Start) -> None:
         session = self.session
         session.pid, session.is_worker, session.is_command = event["pid"], event["worker"], event["is_command"]
         session.round, session.observed = event["round"], [event["observed"]]
 
-    def on_select(self, event: dict[str, Any]) -> None:
+    def on_select(self, event: events.Select) -> None:
         self.session.offered, self.session.selected = event["offered"], event.get("selected", event["offered"])
 
-    def on_collect(self, event: dict[str, Any]) -> None:
+    def on_collect(self, event: events.Collect) -> None:
         case = Case.from_nodeid(event["id"])
         case.absorb(event["outcome"], event["message"], event["text"])
         self.tests.append(_Test(case, has_result=True))
 
-    def on_begin(self, event: dict[str, Any]) -> None:
+    def on_begin(self, event: events.Begin) -> None:
         test = self.latest.get(event["id"])
         running = self.running.setdefault(event["id"], [])
         if test is None or not test.is_repeated:
@@ -152,11 +167,12 @@ class _Reader:
         self.session.begun += 1
         return self.latest[nodeid]
 
-    def on_report(self, event: dict[str, Any]) -> None:
+    def on_report(self, event: events.Report) -> None:
         nodeid, worker = event["id"], event.get("worker")
         running = self.running.get(nodeid, [])
-        candidates = [test for test in running if test.worker == worker] or [t for t in running if t.worker is None]
-        test = next(iter(candidates), None) or self.latest.get(nodeid) or self._add(nodeid)
+        on_this_worker = [test for test in running if test.worker == worker]
+        candidates = on_this_worker or [test for test in running if test.worker is None]
+        test = candidates[0] if candidates else self.latest.get(nodeid) or self._add(nodeid)
         test.worker = worker
         test.take(event)
         if event["outcome"] == "failed" and event["when"] in ("setup", "teardown"):
@@ -167,37 +183,37 @@ class _Reader:
             if event["outcome"] == "failed":
                 self.session.crashed.append(test.case)
 
-    def on_end(self, event: dict[str, Any]) -> None:
+    def on_end(self, event: events.End) -> None:
         running = self.running.get(event["id"], [])
         if running:
             running.remove(next((test for test in running if test.has_result or test.is_repeated), running[0]))
 
-    def on_closes(self, event: dict[str, Any]) -> None:
+    def on_closes(self, event: events.Closes) -> None:
         self.session.closes.append((event["id"], event["when"], event["scope"]))
 
-    def on_timeout(self, event: dict[str, Any]) -> None:
+    def on_timeout(self, event: events.Timeout) -> None:
         self.session.timeouts[event["id"]] = event["seconds"]
 
-    def on_interrupt(self, event: dict[str, Any]) -> None:
+    def on_interrupt(self, event: events.Interrupt) -> None:
         self.session.interruption = event["message"]
 
-    def on_imports(self, event: dict[str, Any]) -> None:
+    def on_imports(self, event: events.Imports) -> None:
         session = self.session
         session.observed.append({**session.observed[0], "packages": event["packages"]})
         session.modules, session.deviceless = event["modules"], event["deviceless"]
 
-    def on_finish(self, event: dict[str, Any]) -> None:
+    def on_finish(self, event: events.Finish) -> None:
         self.session.has_session, self.session.collected, self.session.xml = True, event["collected"], event["xml"]
 
-    def on_exit(self, event: dict[str, Any]) -> None:
+    def on_exit(self, event: events.Exit) -> None:
         self.session.status = event["status"]
 
-    def on_close(self, event: dict[str, Any]) -> None:
+    def on_close(self, event: events.Close) -> None:
         self.session.closed = True
 
 
 def read_sessions(folder: Path) -> list[Session]:
-    """In the order of their start. A pytest that has replaced itself by exec before collecting is left out."""
+    """Reads the journals, oldest first. A pytest that replaced itself by exec before collecting is left out."""
     sessions = [_Reader(path).read() for path in sorted(folder.glob("*.jsonl"))]
     last = {(session.round, session.pid): session for session in sessions}
     return [

@@ -9,9 +9,8 @@ import shutil
 import signal
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..checkout.prepare import Checkout
 from ..evidence.cases import count
@@ -20,21 +19,32 @@ from ..evidence.journal import Session, read_sessions
 from ..hooks.mlmatrix_mask import Mask
 from ..hooks.mlmatrix_startup import PYTEST_VARIABLE
 from ..judging.judge import Judgement, judge
-from ..judging.proof import framework_of, objection
-from ..judging.tally import next_round
+from ..judging.proof import framework_of, wrong_environment
+from ..judging.retries import next_round
+from ..judging.tally import Tally
 from ..task import VARIABLE, Task
 from . import gather, processes
 from .environment import environment_of, places_of, with_launchers
 from .group import END, Group
 from .marks import Marks
-from .observe import PROBE_SECONDS, NoAnswer, Observer, facts_in, survey_question
+from .observe import PROBE_SECONDS, NoAnswer, Observer, facts_in
 from .output import Output
 from .services import NoService, Services
 from .supervise import Stopped, Supervisor
 
+if TYPE_CHECKING:
+    from ..records.peers import AttemptEnded, RoundEnded
+    from ..records.settings import PluginSettings, Retry, SelectionSettings
+    from ..records.state import State
+
+_END_SECONDS = 60  # for which a host that has ended waits for the others' verdicts
+
 
 def run(folder: str, parent: str = "", *temporary: str) -> int:
-    """Outside a container, `parent` is the orchestrator's pid. Should that die, the `temporary` folders are removed."""
+    """Runs the task, leaves its evidence in `folder`, and returns 0 if it has passed.
+
+    Outside a container, `parent` is the orchestrator's pid. Should that die, the `temporary` folders are removed.
+    """
     task = Task.from_json(os.environ.pop(VARIABLE))
     evidence = Evidence(Path(folder))
     evidence.journals.mkdir(parents=True, exist_ok=True)
@@ -48,21 +58,26 @@ def run(folder: str, parent: str = "", *temporary: str) -> int:
         for path in temporary:
             shutil.rmtree(path, ignore_errors=True)
         return 1
+    sys.stdout.buffer.write(f"mlmatrix: {_last_line(judgement, has_passed)}\n".encode(errors="replace"))
+    return 0 if has_passed else 1
+
+
+def _last_line(judgement: Judgement, has_passed: bool) -> str:
+    if not has_passed:
+        return f"failed ({judgement.reason}): {judgement.detail}" if judgement.reason else "failed on another host"
     counts = count(judgement.cases)
     summary = ", ".join(f"{number} {name}" for name, number in counts.items() if number and name != "total")
-    failure = f"failed ({judgement.reason}): {judgement.detail}" if judgement.reason else "failed on another host"
-    line = f"passed ({summary or 'no test here'})" if has_passed else failure
-    sys.stdout.buffer.write(f"mlmatrix: {line}\n".encode(errors="replace"))
-    return 0 if has_passed else 1
+    return f"passed ({summary or 'no test here'})"
 
 
 class _Attempt:
     def __init__(self, task: Task, evidence: Evidence, parent: int | None) -> None:
-        self.task, self.evidence, self.contained = task, evidence, parent is None
-        self.group, self.step = Group(), "ready"
+        self.task, self.evidence, self.is_in_container = task, evidence, parent is None
+        self.group = Group()
+        self.step = "ready"  # the point at which the hosts next wait for each other
         self.mask = Mask(task.secrets)
         self.output = Output(evidence.log_parts, self.mask)
-        self.supervisor = Supervisor(self.output, evidence, None if self.contained else task.memory, parent)
+        self.supervisor = Supervisor(self.output, evidence, None if self.is_in_container else task.memory, parent)
         self.supervisor.before_stopping = self._dump_stacks
         self.env = environment_of(task, self.group)
         self.observer = Observer(self.supervisor, self.env)
@@ -73,13 +88,16 @@ class _Attempt:
         self.unasked: list[str] = []  # the frameworks that are asked for their devices only after the first round
 
     def carry_out(self) -> None:
+        """Runs each stage, and records whatever ends the attempt early for the judge to explain."""
         self.evidence.record(began=time.time(), root=str(self.root), oom_kills=processes.oom_kills())
         try:
             if self._assemble() and self._set_up() and self._check():
-                self._exchange({})
+                self._wait_until_all_are_ready()
                 self._test()
         except Stopped as stop:
-            self.evidence.record(**{stop.cause: True})
+            facts: State = {}
+            facts[stop.cause] = True
+            self.evidence.record(**facts)
         except NoAnswer as error:
             self.evidence.record(broken=f"the cell's Python could not describe itself: {error}")
         except NoService as error:
@@ -97,19 +115,21 @@ class _Attempt:
         self.evidence.record(ended=time.time(), finished=not self.evidence.state().get("cancelled"))
 
     def conclude(self, judgement: Judgement) -> bool:
-        """Whether the whole task has passed. A host or a shard may have had nothing to run."""
-        mine = {"failed": bool(judgement.reason and not judgement.is_idle), "reason": judgement.reason}
-        with suppress(Stopped):
-            hosts = self.group.exchange(
-                END, mine, 0 if "incomplete" in self.evidence.state() else 60, self.supervisor.pause
-            )
-            if all(host and not host["failed"] for host in hosts):
-                enough = (None, "no-tests") if self.task.shards > 1 else (None,)
-                return any(host["reason"] in enough for host in hosts)
-        return False
+        """Exchanges verdicts with the other hosts, and returns whether the whole task has passed."""
+        mine: AttemptEnded = {"failed": judgement.has_failed, "reason": judgement.reason}
+        seconds = 0 if "incomplete" in self.evidence.state() else _END_SECONDS
+        try:
+            hosts = self.group.exchange(END, mine, seconds, self.supervisor.pause)
+        except Stopped:
+            return False
+        if any(not host or host["failed"] for host in hosts):
+            return False
+        # Some host must have passed a test, unless this is a shard, which may have had none to run.
+        reasons = [host["reason"] for host in hosts if host]
+        return None in reasons or (self.task.shards > 1 and "no-tests" in reasons)
 
     def _note_oom(self) -> None:
-        if self.contained and processes.oom_kills() > self.evidence.state().get("oom_kills", 0):
+        if self.is_in_container and processes.oom_kills() > self.evidence.state().get("oom_kills", 0):
             self.evidence.record(oom=True)
 
     def _assemble(self) -> bool:
@@ -118,30 +138,34 @@ class _Attempt:
             self.evidence.record(incomplete=missing)
         return not missing
 
-    def _exchange(self, value: dict[str, Any]) -> list[dict[str, Any]]:
-        """Waits for the other hosts to get as far."""
-        seconds = self.task.timeout + sum(each.timeout for each in self.task.services) + 4 * PROBE_SECONDS
-        values = self.group.exchange(self.step, value, seconds, self.supervisor.pause)
-        if None in values and self.step == "ready":
+    def _services_seconds(self) -> float:
+        return sum(service.timeout for service in self.task.services)
+
+    def _step_seconds(self) -> float:
+        """The longest that another host can take to get as far as this one."""
+        return self.task.timeout + self._services_seconds() + 4 * PROBE_SECONDS
+
+    def _wait_until_all_are_ready(self) -> None:
+        if self.group.meet(self.step, self._step_seconds(), self.supervisor.pause):
             raise Stopped("peer_failed")
-        return [value or {"is_final": True} for value in values]
 
     def _command(self, command: str | list[str], env: dict[str, str]) -> int:
-        """Setup, run and its retries share the suite's timeout. The checks between them are not charged to it."""
+        """Runs setup or a round. They share the suite's timeout, and the checks between them are not charged to it."""
         deadline = time.monotonic() + self.seconds_left
         try:
-            return self.supervisor.run(command, env, deadline, unless=lambda: self.group.has_failed(self.step))
+            return self.supervisor.run(command, env, deadline, has_peer_failed=lambda: self.group.has_failed(self.step))
         finally:
             self.seconds_left = deadline - time.monotonic()
 
     def _set_up(self) -> bool:
+        """Starts the services and runs the suite's setup. Returns whether that succeeded."""
         self.evidence.record(phase="setup")
         os.chdir(self.task.workdir)
         if not self.group.shares_localhost:
             for service in self.task.services:
                 self.services.start(service)
         if self.task.services:
-            self.group.exchange("services", {}, sum(each.timeout for each in self.task.services), self.supervisor.pause)
+            self.group.meet("services", self._services_seconds(), self.supervisor.pause)
         code = self._command(self.task.setup, self.env) if self.task.setup else 0
         if code:
             self.evidence.record(setup_exit=code)
@@ -149,14 +173,15 @@ class _Attempt:
         return not code
 
     def _check(self) -> bool:
+        """Records the environment and prepares the checkout. Returns whether the environment is the planned one."""
         plan = self.task.plan
         self.evidence.record(phase="check")
-        survey = self.observer.ask(*survey_question(plan))
+        survey = self.observer.survey(plan)
         facts = facts_in(survey)
         observed = facts["observed"]
         observed["host"] = os.environ.get("MLMATRIX_NODE") or observed["host"]  # a pod's own name says nothing
         self.evidence.record(**facts)
-        if objection(plan, self.evidence.state()):
+        if wrong_environment(plan, self.evidence.state()):
             return False
         frameworks = sorted(set(filter(None, map(framework_of, observed["packages"]))))
         if plan.accelerator == "cpu" and frameworks and not plan.check:
@@ -167,46 +192,65 @@ class _Attempt:
         self.output.note(f"Python {observed['python']}{versions}, {plan.accelerator}, on {observed['host']}")
         self.env.update(self.checkout.prepare(survey))
         self.evidence.record(project_copies=self.checkout.project_copies)
-        return not objection(plan, self.evidence.state())
+        return not wrong_environment(plan, self.evidence.state())
 
     def _test(self) -> None:
-        """After a crash, rounds go on beyond `retries` for as long as they reach tests that have not run."""
-        task, number = self.task, 1
-        env = with_launchers(self.env) if task.existing else self.env
-        selection: dict[str, Any] | None = {}
-        while selection is not None:
-            self._round(number, selection, env)
-            if not task.retries and task.hosts == 1:
-                return
-            judgement = judge(task, self.evidence, midway=True)
-            has_failed = bool(judgement.reason and not judgement.is_idle)
-            mine = {"failed": has_failed, "is_final": has_failed and not judgement.may_retry}
-            mine["goes_on"] = number <= task.retries or (judgement.has_new_crash and bool(task.retries))
-            hosts = self._exchange({**mine, **(judgement.tally.standing(task.retries) if task.retries else {})})
-            if any(host["is_final"] for host in hosts) or not any(host["goes_on"] for host in hosts):
-                return
-            selection, number = next_round(hosts), number + 1
-            if selection:
-                judgement.tally.write(self.evidence.earlier)
-                self.output.note(f"attempt {number}, for the tests that failed or were not reached")
+        """Runs the suite's command, and again for as long as there are tests to retry."""
+        env = with_launchers(self.env) if self.task.existing else self.env
+        number = 1
+        retry: Retry | None = {}
+        while retry is not None:
+            self._round(number, retry, env)
+            retry = self._plan_retry(number)
+            number += 1
 
-    def _round(self, number: int, selection: dict[str, Any], env: dict[str, str]) -> None:
-        task, self.step = self.task, f"round {number}"
-        self.evidence.selection.write_text(json.dumps({**selection, "durations": task.durations, "only": task.only}))
-        settings = {
+    def _plan_retry(self, number: int) -> Retry | None:
+        """Agrees with the other hosts on the tests to run after this round. Returns None if it was the last."""
+        task = self.task
+        if not task.retries and task.hosts == 1:
+            return None
+        judgement = judge(task, self.evidence, midway=True)
+        tally = judgement.tally if task.retries else Tally()  # without retries, no host needs the lists of tests
+        mine: RoundEnded = {
+            "failed": judgement.has_failed,
+            "is_final": judgement.has_failed and not judgement.may_retry,
+            # After a crash, rounds go on beyond `retries` for as long as they reach tests that have not run.
+            "goes_on": number <= task.retries or (judgement.has_new_crash and bool(task.retries)),
+            **tally.progress(task.retries),
+        }
+        answers = self.group.exchange(self.step, mine, self._step_seconds(), self.supervisor.pause)
+        hosts = [answer for answer in answers if answer]
+        has_lost_a_host = len(hosts) < len(answers)
+        if has_lost_a_host or any(host["is_final"] for host in hosts) or not any(host["goes_on"] for host in hosts):
+            return None
+        retry = next_round(hosts)
+        if retry:
+            judgement.tally.write(self.evidence.earlier)
+            self.output.note(f"attempt {number + 1}, for the tests that failed or were not reached")
+        return retry
+
+    def _plugin_settings(self, number: int) -> PluginSettings:
+        task, owned = self.task, self.evidence.state()["owned"]
+        return {
             "folder": str(self.evidence.journals),
             "args": task.pytest_args,
             "secrets": task.secrets,
-            "modules": [module for facts in self.evidence.state()["owned"].values() for module in facts["modules"]],
+            "modules": [module for installed in owned.values() for module in installed["modules"]],
             "unasked": self.unasked,
             "round": number,
             "retries": task.retries,
             "runner": os.getpid(),
             "places": places_of(self.root),
-            "shard": [task.shard, task.shards],
+            "shard": (task.shard, task.shards),
             "selection": str(self.evidence.selection),
         }
-        env = {**env, PYTEST_VARIABLE: json.dumps(settings), **self.marks.begin_round(task.hosts)}
+
+    def _round(self, number: int, retry: Retry, env: dict[str, str]) -> None:
+        """Calls the suite's command once, gathers what it wrote, and looks at the environment again."""
+        task, self.step = self.task, f"round {number}"
+        selection: SelectionSettings = {**retry, "durations": task.durations, "only": task.only}
+        self.evidence.selection.write_text(json.dumps(selection))
+        env = {**env, PYTEST_VARIABLE: json.dumps(self._plugin_settings(number)), **self.marks.begin_round(task.hosts)}
         coverage = gather.coverage_globs(self.env)
         before = gather.stamps([*(task.junit or []), *coverage])
         self.evidence.cases_file.write_text("[]")
@@ -215,19 +259,22 @@ class _Attempt:
         try:
             code = self._command(task.run, {**env, "MLMATRIX_ATTEMPT": str(number)})
             self.evidence.record(exit=code, seconds=time.monotonic() - started)
-            self.supervisor.end_all(spares=True)
+            self.supervisor.end_all(keep_spared=True)
         except Stopped as stop:
             if stop.cause != "peer_failed":
                 raise
             self.evidence.record(peer_failed=True)
         finally:
-            marks = self.marks.facts(names_reports=bool(task.junit))
-            self.evidence.record(omitted=self.checkout.omitted()[:100], **marks)
+            self.evidence.record(
+                omitted=self.checkout.omitted()[:100],
+                is_idle=self.marks.is_idle(names_reports=bool(task.junit)),
+                is_complete=self.marks.is_complete(),
+            )
             gather.gather_coverage(coverage, before, self.evidence)
             if task.junit:
                 self.evidence.record(**gather.gather_reports(task.junit, before, self.evidence, self.mask))
         self._note_oom()
-        self.evidence.record(after=self.observer.ask("describe"))
+        self.evidence.record(after=self.observer.describe())
         if number == 1:
             sessions = read_sessions(self.evidence.journals)
             if self.unasked:
@@ -235,32 +282,38 @@ class _Attempt:
             self._import_frameworks(sessions)
 
     def _ask_for_devices(self, sessions: list[Session]) -> None:
-        """A framework is imported again unless each pytest process that started it has cleared it."""
-        answers = {each for session in sessions for each in session.deviceless.items()}
+        """Asks a cpu cell's frameworks for their devices, except those that saw none in every pytest that used them."""
+        answers = {answer for session in sessions for answer in session.deviceless.items()}
         deviceless = {name for name, _ in answers if (name, False) not in answers}
         devices = self.observer.devices(self.task.plan, self.unasked, deviceless)
         self.evidence.record(devices=self.mask.value(devices))
         self.unasked = []
 
     def _import_frameworks(self, sessions: list[Session]) -> None:
-        """Tests skip without a framework that fails to import. So each is imported, unless that was seen to work."""
-        plan, state, errors = self.task.plan, self.evidence.state(), {}
-        used = {seen["executable"] for session in sessions for seen in session.observed}
-        for name, owned in state["owned"].items():
-            family = framework_of(name)
-            module = next(iter(owned["modules"]), family)
-            if not module or not (family or name in plan.frameworks) or any(module in s.modules for s in sessions):
+        """Imports each framework that was not yet seen to work, since tests skip where one fails to import."""
+        plan, state = self.task.plan, self.evidence.state()
+        used_pythons = {seen["executable"] for session in sessions for seen in session.observed}
+        imported = {module for session in sessions for module in session.modules}
+        errors = {}
+        for name, installed in state["owned"].items():
+            family, is_axis = framework_of(name), name in plan.frameworks
+            module = installed["modules"][0] if installed["modules"] else family
+            if not module or not (family or is_axis) or module in imported:
                 continue
             # An axis counts in the environments where pytest ran, which nox or tox may have made.
-            pythons = set(filter(os.path.exists, used if name in plan.frameworks else ())) or {sys.executable}
-            if state["devices"].get(family, {"error": True})["error"] is None:
-                pythons.discard(sys.executable)
-            errors[name] = self.observer.import_error(module, sorted(pythons))
-        self.evidence.record(unimportable=self.mask.value({name: text for name, text in errors.items() if text}))
+            pythons = {path for path in used_pythons if is_axis and os.path.exists(path)} or {sys.executable}
+            if family and family in state["devices"] and state["devices"][family]["error"] is None:
+                pythons.discard(sys.executable)  # it was imported there to be asked for its devices
+            error = self.observer.import_error(module, sorted(pythons))
+            if error:
+                errors[name] = error
+        self.evidence.record(unimportable=self.mask.value(errors))
 
     def _dump_stacks(self) -> None:
+        """Records which tests are running, and asks their processes for their stacks, before they are stopped."""
         current = self.evidence.state().get("round")
-        sessions = [each for each in read_sessions(self.evidence.journals) if each.round == current and not each.closed]
+        journals = read_sessions(self.evidence.journals)
+        sessions = [session for session in journals if session.round == current and not session.closed]
         self.evidence.record(stopped_in=[case.id for session in sessions for case in session.running])
         ours = processes.descendants()
         processes.send((session.pid for session in sessions if session.pid in ours), signal.SIGUSR2)

@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Tuple
+from typing import TYPE_CHECKING, Tuple
 
 from ..evidence.bundle import excess_of_artifacts
 from ..evidence.cases import Case
@@ -17,6 +17,9 @@ from ..evidence.folder import Evidence
 from ..evidence.journal import read_sessions
 from ..evidence.junit import UnreadableReport, read_report
 from ..hooks.mlmatrix_mask import Mask
+
+if TYPE_CHECKING:
+    from ..records.state import State
 
 MAX_COPIED_REPORT = 64 << 20
 
@@ -28,7 +31,7 @@ def _matches(pattern: str) -> list[str]:
 
 
 def stamps(patterns: list[str]) -> dict[str, Stamp]:
-    """Taken before the command, to tell the reports that it writes from those that were lying there."""
+    """Identifies the matching files as they are now, to tell those that a command writes from older ones."""
     stats = {path: os.stat(path) for pattern in patterns for path in _matches(pattern)}
     return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
 
@@ -37,19 +40,27 @@ def _changed(patterns: list[str], before: dict[str, Stamp]) -> list[str]:
     return [path for path, stamp in stamps(patterns).items() if before.get(path) != stamp]
 
 
-def gather_reports(patterns: list[str], before: dict[str, Stamp], evidence: Evidence, mask: Mask) -> dict[str, Any]:
-    fresh = {os.path.realpath(path): path for path in _changed(patterns, before)}
+def _missing_reports(patterns: list[str], fresh: dict[str, str]) -> list[str]:
+    """Describes each pattern that matches no fresh report. A wildcard may match none, if another pattern does."""
     problems = []
     for pattern in patterns:
         found = _matches(pattern)
-        if not any(os.path.realpath(path) in fresh for path in found) and not (fresh and glob.has_magic(pattern)):
+        has_fresh_match = any(os.path.realpath(path) in fresh for path in found)
+        if not has_fresh_match and not (fresh and glob.has_magic(pattern)):
             problems.append(f"{found[0]} is older than this attempt" if found else f"it wrote no {pattern}")
+    return problems
 
+
+def gather_reports(patterns: list[str], before: dict[str, Stamp], evidence: Evidence, mask: Mask) -> State:
+    """Copies the JUnit files that the command wrote, and keeps those of their cases that no journal has."""
+    fresh = {os.path.realpath(path): path for path in _changed(patterns, before)}
+    problems = _missing_reports(patterns, fresh)
     current = evidence.state()["round"]
     sessions = [session for session in read_sessions(evidence.journals) if session.round == current]
     journalled = {(case.classname, case.name, case.outcome) for session in sessions for case in session.cases}
     cases: list[Case] = []
-    for number, (real, path) in enumerate(fresh.items(), len(list(evidence.reports.glob("*"))) + 1):
+    already_copied = len(list(evidence.reports.glob("*")))  # in earlier rounds
+    for number, (real, path) in enumerate(fresh.items(), already_copied + 1):
         try:
             found_cases = read_report(Path(path))
         except (UnreadableReport, OSError) as error:
@@ -83,7 +94,7 @@ def _copy_report(path: str, target: Path, mask: Mask) -> None:
 
 
 def gather_artifacts(patterns: list[str], evidence: Evidence) -> list[str]:
-    """Copies files and whole folders. Returns warnings."""
+    """Copies the matching files and folders into the evidence. Returns warnings about those that it could not."""
     warnings = []
     sizes: dict[str, int] = {}  # of the files that are kept
     for pattern in patterns:

@@ -8,33 +8,37 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Any, Callable, Mapping, TypeVar
 
 VARIABLE, RANK = "MLMATRIX_GROUP", "MLMATRIX_RANK"
 FIRST_PORT = 29499  # so that MASTER_PORT is torchrun's usual one
 GRACE_SECONDS = 10  # in which a host may come to its own end after another has failed
-END = "end"
+END = "end"  # the last step. A host that has gone counts as having reached it
+
+_Message = TypeVar("_Message", bound=Mapping[str, object])
 
 
 def ports_needed(hosts: int) -> int:
-    """The runners', MASTER_PORT, JAX's coordinator, and one for each TensorFlow worker."""
+    """How many ports in a row a task needs: the runners', MASTER_PORT, JAX's, and one for each TensorFlow worker."""
     return 3 + hosts
 
 
 def describe(name: str, hosts: list[str], port: int = FIRST_PORT) -> str:
-    """The value of VARIABLE."""
+    """Describes a group to its runners, as the value of VARIABLE."""
     return json.dumps({"name": name, "hosts": hosts, "port": port})
 
 
 class Group:
+    """This host's connection to the others. Each host sends one message for each step, and all get every message."""
+
     def __init__(self) -> None:
         keys = json.loads(os.environ.pop(VARIABLE, describe("", ["127.0.0.1"])))
         self.name, self.hosts, self.port = keys["name"], keys["hosts"], keys["port"]
         self.rank = int(os.environ.pop(RANK, "0"))
         self._guard = threading.Lock()
         self._links: list[socket.socket] = []
-        self._history: list[bytes] = []
-        self._said: dict[tuple[str, int], Any] = {}
+        self._history: list[bytes] = []  # replayed to a host that connects late
+        self._said: dict[tuple[str, int], Any] = {}  # the messages, by step and rank
         self._failed_at: dict[tuple[str, int], float] = {}
 
     @property
@@ -43,7 +47,10 @@ class Group:
         return any(host == self.hosts[self.rank] or host.startswith("127.") for host in self.hosts[: self.rank])
 
     def environment(self, *, for_frameworks: bool) -> dict[str, str]:
-        """The frameworks' own variables change how they behave, so only a suite that sets `nodes` gets them."""
+        """The variables by which the tests find the other hosts.
+
+        The frameworks' own variables change how they behave, so only a suite that sets `nodes` gets them.
+        """
         first, count, rank = self.hosts[0], str(len(self.hosts)), str(self.rank)
         env = {"MASTER_ADDR": first, "MASTER_PORT": str(self.port + 1), "NNODES": count, "NODE_RANK": rank}
         if for_frameworks:
@@ -66,21 +73,29 @@ class Group:
             listener.bind((self.hosts[0] if self.hosts[0].startswith("127.") else "", self.port))
             listener.listen(len(self.hosts))
             threading.Thread(target=self._accept, args=[listener], daemon=True).start()
-        while not self._reach():
+        while not self._connect():
             if time.monotonic() > give_up:
                 return [rank for rank, host in enumerate(self.hosts) if not _resolves(host)] or [0]
             pause()
             time.sleep(0.2)
-        answers = self.exchange("up", {}, give_up - time.monotonic(), pause)
+        return self.meet("up", give_up - time.monotonic(), pause)
+
+    def meet(self, step: str, seconds: float, pause: Callable[[], None]) -> list[int]:
+        """Waits for all hosts to reach this step. Returns the ranks of those that have not."""
+        nothing: dict[str, object] = {}
+        answers = self.exchange(step, nothing, seconds, pause)
         return [rank for rank, answer in enumerate(answers) if answer is None]
 
-    def exchange(self, step: str, value: dict[str, Any], seconds: float, pause: Callable[[], None]) -> list[Any]:
-        """Each host's value for this step: None from one that has ended, or that is silent for too long."""
-        self._pass_on(json.dumps([step, self.rank, value]).encode() + b"\n")
-        give_up, ranks = time.monotonic() + seconds, range(len(self.hosts))
-        while time.monotonic() < give_up and not all({(step, r), (END, r)} & set(self._said.copy()) for r in ranks):
+    def exchange(self, step: str, mine: _Message, seconds: float, pause: Callable[[], None]) -> list[_Message | None]:
+        """Sends this host's message, and returns each host's: None from one that has ended or is silent too long."""
+        self._pass_on(json.dumps([step, self.rank, mine]).encode() + b"\n")
+        give_up = time.monotonic() + seconds
+        while time.monotonic() < give_up and not self._have_all_reached(step):
             pause()
-        return [self._said.get((step, rank)) for rank in ranks]
+        return [self._said.get((step, rank)) for rank in range(len(self.hosts))]
+
+    def _have_all_reached(self, step: str) -> bool:
+        return all((step, rank) in self._said or (END, rank) in self._said for rank in range(len(self.hosts)))
 
     def has_failed(self, step: str) -> bool:
         """Whether another host has failed in this step or has gone, and the grace is over."""
@@ -89,7 +104,8 @@ class Group:
             for (name, rank), since in self._failed_at.copy().items()
         )
 
-    def _reach(self) -> bool:
+    def _connect(self) -> bool:
+        """Connects to the first host, once every host's name resolves. Returns whether that has succeeded."""
         if not all(map(_resolves, self.hosts)):
             return False
         if self.rank:
@@ -108,6 +124,7 @@ class Group:
             threading.Thread(target=self._listen, args=[listener.accept()[0]], daemon=True).start()
 
     def _listen(self, link: socket.socket) -> None:
+        """Takes in one connection's messages. When it closes, the hosts behind it count as having ended."""
         gone = range(len(self.hosts)) if self.rank else range(0)  # without the first, nothing is heard of any
         take = self._note if self.rank else self._pass_on  # the first host relays
         with suppress(OSError, ValueError), link.makefile("rb") as lines:

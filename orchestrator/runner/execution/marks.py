@@ -20,7 +20,13 @@ class Marks:
         env = {"MLMATRIX_IDLE": str(self.idle), "MLMATRIX_COMPLETE": str(self.complete)}
         return {**env, MARK_VARIABLE: str(self.python)} if hosts > 1 else env
 
-    def facts(self, *, names_reports: bool) -> dict[str, bool]:
-        """Where the suite names no report, its tests are pytest's, and a host that started no Python has none."""
-        is_idle = self.idle.exists() or not (names_reports or self.python.exists())
-        return {"is_idle": is_idle, "is_complete": self.complete.exists()}
+    def is_idle(self, *, names_reports: bool) -> bool:
+        """Whether the command had no test to run.
+
+        Where the suite names no report, its tests are pytest's, and a host that started no Python has none.
+        """
+        return self.idle.exists() or not (names_reports or self.python.exists())
+
+    def is_complete(self) -> bool:
+        """Whether the command has said that it ran all its steps."""
+        return self.complete.exists()

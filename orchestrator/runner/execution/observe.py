@@ -8,13 +8,17 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Container, Iterable
+from typing import TYPE_CHECKING, Any, Container, Iterable
 
 from ..checkout.modules import main_module_first
 from ..hooks.mlmatrix_probe import MARK
 from ..judging.proof import FRAMEWORKS
 from ..task import Plan
 from .supervise import Stopped, Supervisor
+
+if TYPE_CHECKING:
+    from ..records.probe import Description, Devices, ImportResult, Survey
+    from ..records.state import InstalledModules, State
 
 HOOKS = Path(__file__).parents[1] / "hooks"
 PROBE_SECONDS = 300
@@ -28,24 +32,25 @@ _VENDOR_TOOLS = {
 
 
 class NoAnswer(Exception):
-    pass
+    """The probe or a vendor's tool could not start, failed or took too long."""
 
 
 def survey_question(plan: Plan) -> list[str]:
+    """The probe's arguments for a survey of the frameworks, the project and the editable packages."""
     names = [*plan.frameworks, plan.project, *plan.editable]
     return ["survey", *map(re.escape, names), *FRAMEWORKS.values()]
 
 
-def facts_in(survey: dict[str, Any]) -> dict[str, Any]:
-    """What the judge needs of a survey."""
-    owned = {
-        name: {"home": facts["home"], "modules": main_module_first(name, facts["files"])}
-        for name, facts in survey["owned"].items()
+def facts_in(survey: Survey) -> State:
+    """Cuts a survey down to what the judge needs, without its long lists of files."""
+    owned: dict[str, InstalledModules] = {
+        name: {"home": installed["home"], "modules": main_module_first(name, installed["files"])}
+        for name, installed in survey["owned"].items()
     }
     clashes = []
     for first, second, paths in survey["clashes"]:
-        samples = {path.split("/")[0]: path for path in reversed(paths)}
-        clashes.append([first, second, len(paths), sorted(samples.values())[:20]])
+        samples = {path.split("/")[0]: path for path in reversed(paths)}  # the first in each top-level folder
+        clashes.append((first, second, len(paths), sorted(samples.values())[:20]))
     return {"observed": survey["observed"], "owned": owned, "clashes": clashes}
 
 
@@ -69,24 +74,35 @@ class Observer:
             raise NoAnswer(f"exit code {code}. {text.strip()[-300:]}".strip())
         return text
 
-    def ask(self, *question: str, python: str = sys.executable) -> dict[str, Any]:
+    def _ask(self, *question: str, python: str = sys.executable) -> Any:
+        """Runs the probe, and returns what its function of that name has returned."""
         _, mark, answer = self._capture([python, str(HOOKS / "mlmatrix_probe.py"), *question]).rpartition(MARK)
         if not mark:
             raise NoAnswer("it ended without an answer")
-        return dict(json.loads(answer.split("\n")[0]))
+        return json.loads(answer.split("\n")[0])
+
+    def survey(self, plan: Plan) -> Survey:
+        survey: Survey = self._ask(*survey_question(plan))
+        return survey
+
+    def describe(self) -> Description:
+        description: Description = self._ask("describe")
+        return description
 
     def import_error(self, module: str, pythons: Iterable[str]) -> str | None:
-        """Why one of these Pythons cannot import the module."""
-        try:
-            return next(
-                filter(None, (self.ask("import_error", module, python=path)["error"] for path in pythons)), None
-            )
-        except NoAnswer as error:
-            return f"importing {module} ended Python: {error}"
+        """Why one of these Pythons cannot import the module, or None where all can."""
+        for python in pythons:
+            try:
+                result: ImportResult = self._ask("import_error", module, python=python)
+            except NoAnswer as error:
+                return f"importing {module} ended Python: {error}"
+            if result["error"]:
+                return result["error"]
+        return None
 
-    def devices(self, plan: Plan, frameworks: list[str], deviceless: Container[str] = ()) -> dict[str, dict[str, Any]]:
+    def devices(self, plan: Plan, frameworks: list[str], deviceless: Container[str] = ()) -> dict[str, Devices]:
         """What each framework or tool sees. The `deviceless` have answered already, in the tests' own process."""
-        seen = {
+        seen: dict[str, Devices] = {
             name: {"names": [], "error": None} if name in deviceless else self._framework(name, plan.accelerator)
             for name in frameworks
         }
@@ -94,19 +110,22 @@ class Observer:
             seen["check"] = self._tool(plan.check, r"\A\s*(.{1,200})")
         elif not seen and plan.accelerator in _VENDOR_TOOLS:
             command, pattern = _VENDOR_TOOLS[plan.accelerator]
-            seen[command[0]] = self._tool(command, pattern)
+            found = self._tool(command, pattern)
             visible = self.env.get("CUDA_VISIBLE_DEVICES")
             if plan.accelerator == "cuda" and visible is not None:  # which nvidia-smi does not obey
-                del seen[command[0]]["names"][len([each for each in visible.split(",") if each not in ("", "-1")]) :]
+                allowed = sum(device not in ("", "-1") for device in visible.split(","))
+                found["names"] = found["names"][:allowed]
+            seen[command[0]] = found
         return seen
 
-    def _framework(self, name: str, accelerator: str) -> dict[str, Any]:
+    def _framework(self, name: str, accelerator: str) -> Devices:
         try:
-            return self.ask("device", name, accelerator)
+            devices: Devices = self._ask("device", name, accelerator)
         except NoAnswer as error:
             return {"names": [], "error": f"importing it failed: {error}"}
+        return devices
 
-    def _tool(self, command: str | list[str], pattern: str) -> dict[str, Any]:
+    def _tool(self, command: str | list[str], pattern: str) -> Devices:
         try:
             return {"names": re.findall(pattern, self._capture(command), re.MULTILINE), "error": None}
         except NoAnswer as error:

@@ -8,23 +8,27 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
 from ..evidence.folder import Evidence
 from . import processes
 from .output import Output
 
+if TYPE_CHECKING:
+    from ..records.state import StopCause
+
 GRACE_SECONDS = ((signal.SIGINT, 5.0), (signal.SIGTERM, 3.0), (signal.SIGKILL, 10.0))
 
 
 class Stopped(Exception):
-    """A command was ended from outside. `cause` is timed_out, oom, peer_failed or cancelled."""
+    """A command was ended from outside."""
 
-    def __init__(self, cause: str) -> None:
+    def __init__(self, cause: StopCause) -> None:
         self.cause = cause
 
 
 def arguments(command: str | list[str]) -> list[str]:
+    """The arguments that run a command. A script goes to a shell that stops at its first failure."""
     if isinstance(command, list):
         return command
     bash = shutil.which("bash")
@@ -33,7 +37,7 @@ def arguments(command: str | list[str]) -> list[str]:
 
 class Supervisor:
     def __init__(self, output: Output, evidence: Evidence, memory: int | None, parent: int | None) -> None:
-        """Both are for where there is no container: `memory` is enforced here, and all ends when `parent` does."""
+        """Where there is no container to do it, this enforces `memory`, and ends everything when `parent` ends."""
         self.output, self.evidence, self.memory, self.parent = output, evidence, memory, parent
         self.before_stopping: Callable[[], None] = lambda: None
         self._children: dict[int, subprocess.Popen[bytes]] = {}
@@ -56,7 +60,7 @@ class Supervisor:
         self._cancelled = True
 
     def start(self, command: str | list[str], env: dict[str, str], stdout: int, stderr: int | None = None) -> int:
-        """The pid, which is also the id of its process group. Raises OSError if it cannot start."""
+        """Starts a command in a process group of its own, and returns its pid. Raises OSError if it cannot start."""
         process = subprocess.Popen(
             arguments(command),
             env=env,
@@ -75,36 +79,38 @@ class Supervisor:
         env: dict[str, str],
         deadline: float,
         stdout: int | None = None,
-        unless: Callable[[], bool] = lambda: False,
+        has_peer_failed: Callable[[], bool] = lambda: False,
     ) -> int:
-        """The exit code, negative for a signal. Raises Stopped if it is ended. `unless` says that a peer has failed."""
+        """Runs a command and returns its exit code, negative for a signal. Raises Stopped if it has to be ended."""
         pid = self.start(command, env, self.output.descriptor if stdout is None else stdout, self.output.descriptor)
         pause = 0.002
         while True:
             code = self.exit_code(pid)
             if code is not None:
                 return code
-            cause = self._reason_to_stop(deadline) or ("peer_failed" if unless() else None)
+            cause = self._cause_to_stop(deadline)
+            if not cause and has_peer_failed():
+                cause = "peer_failed"
             if cause:
                 if cause != "cancelled":
                     self.before_stopping()
-                self.end_all(GRACE_SECONDS[-1:] if cause in ("oom", "cancelled") else GRACE_SECONDS, spares=True)
+                self.end_all(GRACE_SECONDS[-1:] if cause in ("oom", "cancelled") else GRACE_SECONDS, keep_spared=True)
                 raise Stopped(cause)
             time.sleep(pause)
             pause = min(pause * 1.3, 0.05)
 
     def pause(self) -> None:
-        """For waiting on anything but a command."""
-        cause = self._reason_to_stop(float("inf"))
+        """Sleeps briefly, in a wait for anything but a command. Raises Stopped if the attempt must end."""
+        cause = self._cause_to_stop(float("inf"))
         if cause:
             raise Stopped(cause)
         time.sleep(0.05)
 
     def spare_running(self) -> None:
-        """What runs now, such as a service, lasts from one round of tests to the next."""
+        """Lets what runs now, such as a service, last from one round of tests to the next."""
         self._spared = set(processes.descendants(self._groups))
 
-    def _reason_to_stop(self, deadline: float) -> str | None:
+    def _cause_to_stop(self, deadline: float) -> StopCause | None:
         now = time.monotonic()
         if self._cancelled or self.is_abandoned:
             return "cancelled"
@@ -115,7 +121,7 @@ class Supervisor:
         return "timed_out" if now > deadline else None
 
     def exit_code(self, wanted: int) -> int | None:
-        """Collects every child that has ended, as the first process of a container must."""
+        """A child's exit code, if it has ended. This reaps all children, as a container's first process must."""
         with suppress(ChildProcessError):
             for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
                 if pid in self._children:
@@ -124,14 +130,15 @@ class Supervisor:
         return self._children[wanted].returncode if wanted in self._children else None
 
     def end_all(
-        self, steps: tuple[tuple[signal.Signals, float], ...] = GRACE_SECONDS[1:], *, spares: bool = False
+        self, steps: tuple[tuple[signal.Signals, float], ...] = GRACE_SECONDS[1:], *, keep_spared: bool = False
     ) -> None:
+        """Ends all that was started. Each step is a signal, and the seconds to wait before the next."""
         for number, grace in steps:
             give_up = time.monotonic() + grace
             signalled: set[int] = set()
             while time.monotonic() < give_up and not (self._cancelled and number != signal.SIGKILL):
                 self.exit_code(0)
-                left = processes.descendants(self._groups, self._spared if spares else ()).keys()
+                left = processes.descendants(self._groups, self._spared if keep_spared else ()).keys()
                 if not left:
                     return
                 processes.send(left - signalled, number)

@@ -3,77 +3,95 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from ..evidence.journal import Session
 from ..task import Task
 from . import proof
+from .failure import Failure, listed
+
+if TYPE_CHECKING:
+    from ..records.observed import Observed, Project
+    from ..records.state import State
 
 
 class Findings:
-    def __init__(self, task: Task, state: dict[str, Any], processes: Sequence[Session]) -> None:
+    def __init__(self, task: Task, state: State, processes: Sequence[Session]) -> None:
         self.task, self.plan, self.state, self.processes = task, task.plan, state, processes
 
-    def mismatch(self) -> tuple[str, str] | None:
-        """The reason and the detail, where the environment was not the planned one."""
+    def mismatch(self) -> Failure | None:
+        """Finds an environment that was not the planned one, before, during or after the tests."""
         if "broken" in self.state:
-            return "mismatch" if "observed" in self.state else "install", self.state["broken"]
+            return Failure("mismatch" if "observed" in self.state else "install", self.state["broken"])
         if "observed" not in self.state:
             return None
-        objection = proof.objection(self.plan, self.state)
-        if objection:
-            return objection
-        wrong = self._differences()
-        is_only_shadowed = all(text.startswith("the tests imported") for text in wrong)
+        return proof.wrong_environment(self.plan, self.state) or self._changed_environment()
+
+    def _changed_environment(self) -> Failure | None:
+        changes = self._changes()
+        if not changes:
+            return None
+        is_only_shadowed = all(text.startswith(proof.SHADOWED) for text in changes)
         advice = "" if is_only_shadowed else ". Does the suite's command install packages?"
-        return ("mismatch", proof.listed(wrong) + advice) if wrong else None
+        return Failure("mismatch", listed(changes) + advice)
 
-    def _differences(self) -> list[str]:
-        plan, wrong = self.plan, []
+    def _changes(self) -> list[str]:
+        """How the environment differed from the plan in each pytest process, or else after the command."""
+        plan, before = self.plan, self.state["observed"]
         if self.task.existing:  # all of it is under test, so none of it may change
-            plan = replace(plan, packages={**self.state["observed"]["packages"], **plan.packages})
-        for session in self.processes:
-            for seen in session.observed:
-                own = seen["prefix"] == self.state["observed"]["prefix"]
-                where = "in pytest" if own else f"in {seen['prefix']}, where pytest ran,"
-                wrong += [f"{where} {text}" for text in proof.differences(plan, seen, own_environment=own)]
-                if own:
-                    wrong += proof.shadowed(plan, self.state, session.modules)
-        if not wrong and self.state.get("after"):
-            wrong = [f"after the command {text}" for text in proof.differences(plan, self.state["after"])]
-        return wrong
+            plan = replace(plan, packages={**before["packages"], **plan.packages})
+        changes = []
+        for process in self.processes:
+            for seen in process.observed:
+                is_own = seen["prefix"] == before["prefix"]
+                where = "in pytest" if is_own else f"in {seen['prefix']}, where pytest ran,"
+                changes += [f"{where} {text}" for text in proof.differences(plan, seen, own_environment=is_own)]
+                if is_own:
+                    changes += proof.shadowed(plan, self.state, process.modules)
+        if not changes and self.state.get("after"):
+            changes = [f"after the command {text}" for text in proof.differences(plan, self.state["after"])]
+        return changes
 
-    def packaging_fault(self) -> tuple[str, str] | None:
+    def packaging_fault(self) -> Failure | None:
         omitted = self.state.get("omitted")
         if not omitted:
             return None
-        return "install", (
-            f"packaging fault: the wheel of {self.plan.project} lacks what its source has: {proof.listed(omitted)}\n"
+        return Failure(
+            "install",
+            f"packaging fault: the wheel of {self.plan.project} lacks what its source has: {listed(omitted)}\n"
             "Add that to the build. If it is left out on purpose, list it under files.exclude, "
-            "or test the source itself with the requirement `-e .`."
+            "or test the source itself with the requirement `-e .`.",
         )
 
     def import_errors(self) -> list[str]:
         errors = self.state.get("unimportable", {})
         return [f"{name} is installed, but cannot be imported: {error}" for name, error in errors.items()]
 
-    def observed(self) -> dict[str, Any] | None:
-        """What results.json tells of the environment."""
+    def observed(self) -> Observed | None:
+        """The environment as results.json reports it, or None where the runner did not get to look."""
         if "observed" not in self.state:
             return None
-        private = ("prefix", "executable", "base_executable")
-        observed = {key: value for key, value in self.state["observed"].items() if key not in private}
-        asked = self.state.get("devices", {})
-        observed["devices"] = [
-            {"seen_by": tool, "name": name} for tool, seen in asked.items() for name in seen["names"]
-        ]
-        observed["asked_for_devices"] = list(asked)
+        before, devices = self.state["observed"], self.state.get("devices", {})
+        observed: Observed = {
+            "python": before["python"],
+            "implementation": before["implementation"],
+            "os": before["os"],
+            "os_release": before["os_release"],
+            "libc": before["libc"],
+            "arch": before["arch"],
+            "host": before["host"],
+            "packages": before["packages"],
+            "devices": [{"seen_by": tool, "name": name} for tool, seen in devices.items() for name in seen["names"]],
+            "asked_for_devices": list(devices),
+        }
         if self.plan.project:
-            owned = self.state.get("owned", {}).get(self.plan.project, {})
-            origins = (session.modules.get(name) for session in self.processes for name in owned.get("modules", []))
-            observed["project"] = {
-                "name": self.plan.project,
-                "installed_in": owned.get("home"),
-                "imported_from": next(filter(None, origins), None),
-            }
+            observed["project"] = self._project()
         return observed
+
+    def _project(self) -> Project:
+        name = self.plan.project
+        installed = self.state.get("owned", {}).get(name)
+        if not installed:
+            return {"name": name, "installed_in": None, "imported_from": None}
+        origins = (process.modules.get(module) for process in self.processes for module in installed["modules"])
+        return {"name": name, "installed_in": installed["home"], "imported_from": next(filter(None, origins), None)}

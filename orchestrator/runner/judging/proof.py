@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Iterator, NamedTuple
 
 from ..task import Plan
+from .failure import Failure, listed
+
+if TYPE_CHECKING:
+    from ..records.probe import Description, Devices
+    from ..records.state import State
+
+SHADOWED = "the tests imported"  # how each message of `shadowed` starts
 
 FRAMEWORKS = {
     "torch": r"torch",
@@ -21,8 +28,22 @@ def framework_of(distribution: str) -> str | None:
     return next((name for name, pattern in FRAMEWORKS.items() if re.fullmatch(pattern, distribution)), None)
 
 
-def _spelling(version: str) -> str:
-    """Old wheels spell their version one way in their name and another in their metadata."""
+def wrong_environment(plan: Plan, state: State) -> Failure | None:
+    """Holds the environment before the tests to the plan, and its devices too once they are recorded."""
+    observed = state["observed"]
+    problems = [*plan.unmet, *differences(plan, observed), *overwritten(plan, state).in_frameworks]
+    if plan.accelerator == "cpu":
+        problems += _cpu_problems(state.get("devices", {}))
+    if problems:
+        return Failure("mismatch", listed(problems))
+    if plan.accelerator == "cpu" or "devices" not in state:
+        return None
+    problem = _device_problem(plan, state["devices"], observed["host"])
+    return Failure("no-accelerator", problem) if problem else None
+
+
+def _normalised(version: str) -> str:
+    """One spelling for a version. Old wheels spell it one way in their name and another in their metadata."""
     text = version.lower().lstrip("v")
     for long, short in (("alpha", "a"), ("beta", "b"), ("preview", "rc"), ("pre", "rc")):
         text = text.replace(long, short)
@@ -31,57 +52,69 @@ def _spelling(version: str) -> str:
     return re.sub(r"(\.0)+(?=$|\.[a-z])", "", ".".join(parts))
 
 
-def differences(plan: Plan, observed: dict[str, Any], *, own_environment: bool = True) -> Iterator[str]:
-    """In an environment that nox or tox made, only Python and the frameworks are held to the plan."""
+def differences(plan: Plan, observed: Description, *, own_environment: bool = True) -> Iterator[str]:
+    """Lists how an environment differs from the plan.
+
+    In one that nox or tox made, and so is not the cell's own, only Python and the frameworks are held to the plan.
+    """
     python = observed["python"]
     if plan.python and not re.match(re.escape(plan.python) + r"(?!\d)", python):
         yield f"Python is {python}, not {plan.python}"
     elif plan.python and observed["implementation"] != "cpython":
         yield f"Python is {observed['implementation']}, not CPython"
-    for key in ("os", "arch"):
-        if getattr(plan, key) and observed[key] != getattr(plan, key):
-            yield f"the {key} is {observed[key]}, not {getattr(plan, key)}"
-    for name, planned in sorted(plan.packages.items(), key=lambda item: item[0] not in plan.frameworks):
-        actual = observed["packages"].get(name)
-        if (own_environment or name in plan.frameworks) and _spelling(actual or "missing") != _spelling(planned):
+    if plan.os and observed["os"] != plan.os:
+        yield f"the os is {observed['os']}, not {plan.os}"
+    if plan.arch and observed["arch"] != plan.arch:
+        yield f"the arch is {observed['arch']}, not {plan.arch}"
+    frameworks_first = sorted(plan.packages, key=lambda name: name not in plan.frameworks)
+    for name in frameworks_first:
+        planned, actual = plan.packages[name], observed["packages"].get(name)
+        if (own_environment or name in plan.frameworks) and _normalised(actual or "missing") != _normalised(planned):
             yield f"{name} is {actual or 'not installed'}, not {planned}"
 
 
-def _main_module(owned: dict[str, Any], distribution: str) -> str | None:
-    return next(iter(owned.get(distribution, {}).get("modules", [])), None)
+def _main_module(state: State, distribution: str) -> str:
+    """The module that stands for a distribution. It is empty where none is known."""
+    installed = state.get("owned", {}).get(distribution)
+    return installed["modules"][0] if installed and installed["modules"] else ""
 
 
-def overwritten(plan: Plan, state: dict[str, Any]) -> tuple[list[str], list[str]]:
-    """Distributions that write different contents to one file: where that file is a framework's code, and elsewhere."""
-    serious: list[str] = []
-    harmless: list[str] = []
+class Overwritten(NamedTuple):
+    in_frameworks: list[str]  # these fail the task
+    elsewhere: list[str]  # these are warnings
+
+
+def overwritten(plan: Plan, state: State) -> Overwritten:
+    """Describes each pair of distributions that write different contents to one file."""
+    found = Overwritten([], [])
     for first, second, count, paths in state.get("clashes", []):
-        mains = (_main_module(state["owned"], name) for name in (first, second) if name in plan.frameworks)
-        modules = {main.split(".")[0] for main in mains if main}
-        hit = [path for path in paths if path.split("/")[0].split(".")[0] in modules]
+        main_modules = [_main_module(state, name) for name in (first, second) if name in plan.frameworks]
+        top_levels = {module.split(".")[0] for module in main_modules if module}
+        in_framework = [path for path in paths if path.split("/")[0].split(".")[0] in top_levels]
+        example = (in_framework or paths)[0]
         more = f" and {count - 1} more" if count > 1 else ""
-        text = (
-            f"{first} and {second} write different contents to {(hit or paths)[0]}{more}. "
-            "Leave one out with resolve.omit"
-        )
-        (serious if hit else harmless).append(text)
-    return serious, harmless
+        text = f"{first} and {second} write different contents to {example}{more}. Leave one out with resolve.omit"
+        (found.in_frameworks if in_framework else found.elsewhere).append(text)
+    return found
 
 
-def shadowed(plan: Plan, state: dict[str, Any], modules: dict[str, str]) -> Iterator[str]:
-    """Frameworks that the tests imported from somewhere else than the installed distribution."""
+def shadowed(plan: Plan, state: State, origins: dict[str, str]) -> Iterator[str]:
+    """Lists the frameworks, and the project, that the tests imported from outside the installed distribution."""
     for name in plan.frameworks:
-        path = modules.get(_main_module(state.get("owned", {}), name) or "")
+        path = origins.get(_main_module(state, name))
         if path and not path.startswith(state["owned"][name]["home"] + os.sep):
-            yield f"the tests imported {name} from {path}, and not the installed one"
-    path = modules.get(_main_module(state.get("owned", {}), plan.project) or "")
+            yield f"{SHADOWED} {name} from {path}, and not the installed one"
+    path = origins.get(_main_module(state, plan.project))
     copies = tuple(copy + os.sep for copy in state.get("project_copies", []))
     if path and plan.installed_project and not (path + os.sep).startswith(copies):
-        yield f"the tests imported {plan.project} from {path}, not the installed one. Leave it out with files.exclude"
+        yield f"{SHADOWED} {plan.project} from {path}, not the installed one. Leave it out with files.exclude"
 
 
-def device_problem(plan: Plan, devices: dict[str, dict[str, Any]], host: str) -> str | None:
-    """`devices` holds, for each framework or tool that was asked, the names that it sees and any error."""
+def _device_problem(plan: Plan, devices: dict[str, Devices], host: str) -> str | None:
+    """Says why the cell has no proof of its accelerator.
+
+    Each framework under on-device must see it, and so must the accelerator's check. Without either, any one will do.
+    """
     required = [name for name in map(framework_of, plan.on_device) if name]
     problems = {name: _shortfall(plan, name, seen, host) for name, seen in devices.items()}
     for name in required:
@@ -89,23 +122,22 @@ def device_problem(plan: Plan, devices: dict[str, dict[str, Any]], host: str) ->
     if "check" in problems:
         required.append("check")
     if required:
-        return next(filter(None, (problems[name] for name in required)), None)
+        return next((problems[name] for name in required if problems[name]), None)
     if not problems:
         return (
             f"nothing in this cell can prove that it has a {plan.accelerator} device. "
             f"Set accelerators.{plan.accelerator}.check"
         )
-    if all(problems.values()):
-        name, problem = next(iter(problems.items()))
-        return (
-            f"{problem} To give {name} its {plan.accelerator} build, list it under on-device."
-            if name in FRAMEWORKS
-            else problem
-        )
-    return None
+    if not all(problems.values()):
+        return None
+    name, problem = next(iter(problems.items()))
+    if name in FRAMEWORKS:
+        return f"{problem} To give {name} its {plan.accelerator} build, list it under on-device."
+    return problem
 
 
-def _shortfall(plan: Plan, name: str, seen: dict[str, Any], host: str) -> str | None:
+def _shortfall(plan: Plan, name: str, seen: Devices, host: str) -> str | None:
+    """Says how what one framework or tool sees falls short of the plan."""
     if seen["error"]:
         return f"{name} could not use the {plan.accelerator} device on {host}: {seen['error']}"
     if name == "check" or len(seen["names"]) >= max(plan.devices, 1):
@@ -116,29 +148,10 @@ def _shortfall(plan: Plan, name: str, seen: dict[str, Any], host: str) -> str | 
     return f"{name} sees only the CPU on {host}. Is the {runtime} runtime installed there?"
 
 
-def _cpu_problems(devices: dict[str, dict[str, Any]]) -> Iterator[str]:
-    """No framework may see a device. A check, as for an instruction set, must succeed whatever it prints."""
+def _cpu_problems(devices: dict[str, Devices]) -> Iterator[str]:
+    """Lists what is wrong with a cpu cell: a framework that sees a device, or a failed check of the CPU."""
     for name, seen in devices.items():
         if name == "check" and seen["error"]:
             yield f"accelerators.cpu.check failed: {seen['error']}"
         elif name != "check" and seen["names"]:
             yield f"{name} sees {seen['names'][0]} in a cpu cell"
-
-
-def objection(plan: Plan, state: dict[str, Any]) -> tuple[str, str] | None:
-    """The reason and detail with which the checks of the environment fail the task."""
-    observed = state["observed"]
-    wrong = [*plan.unmet, *differences(plan, observed), *overwritten(plan, state)[0]]
-    if plan.accelerator == "cpu":
-        wrong += _cpu_problems(state.get("devices", {}))
-    if wrong:
-        return "mismatch", listed(wrong)
-    if plan.accelerator == "cpu" or "devices" not in state:
-        return None
-    problem = device_problem(plan, state["devices"], observed["host"])
-    return ("no-accelerator", problem) if problem else None
-
-
-def listed(problems: list[str]) -> str:
-    unique = list(dict.fromkeys(problems))
-    return "; ".join(unique[:5]) + (f"; and {len(unique) - 5} more" if len(unique) > 5 else "")

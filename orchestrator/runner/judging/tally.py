@@ -1,4 +1,4 @@
-"""A task's tests over the rounds that `retries` allows, and which of them the next round runs."""
+"""A task's tests over the rounds that `retries` allows."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Iterable
+from typing import TYPE_CHECKING, Iterable
 
 from ..evidence.cases import Case
+from .failure import Failure
+
+if TYPE_CHECKING:
+    from ..records.peers import Progress
 
 PLUGIN_TIMEOUT = "pytest-timeout ended pytest"
 
 
 def by_occurrence(cases: Iterable[Case]) -> dict[tuple[str, int], Case]:
-    """Several calls in one command can run the same test."""
+    """Keys each case by its id and its number among those with that id, since a command can run a test twice."""
     seen: Counter[str] = Counter()
     keyed = {}
     for case in cases:
@@ -43,7 +47,7 @@ class Tally:
         path.write_text(json.dumps(asdict(self)))
 
     def then(self, later: Tally, retries: int) -> Tally:
-        """Only a pass within its retries clears a test's failure. A skip or an absence does not."""
+        """Adds a later round. Only a pass within its retries clears a test's failure: a skip or an absence does not."""
         cases, retried = by_occurrence(self.cases), dict(self.retried)
         for key, case in by_occurrence(later.cases).items():
             old = cases.get(key)
@@ -67,21 +71,24 @@ class Tally:
             retried,
         )
 
-    def failure(self) -> tuple[str, str] | None:
+    def failure(self) -> Failure | None:
+        """The first crash, or else the failed tests, or else the tests that were never reached."""
         bad = [case for case in self.cases if case.is_bad]
         for case in bad:
             if case.crashed:
                 detail = case.message.replace("did not finish: ", "", 1)
-                return "timeout" if detail.startswith(PLUGIN_TIMEOUT) else "crash", detail
+                return Failure("timeout" if detail.startswith(PLUGIN_TIMEOUT) else "crash", detail)
         if bad:
-            first = f"{bad[0].id}: {(bad[0].message.strip() or bad[0].outcome).splitlines()[0]}"
-            return "tests", first if len(bad) == 1 else f"{len(bad)} tests failed, first {first}"
+            message = bad[0].message.strip() or bad[0].outcome
+            first = f"{bad[0].id}: {message.splitlines()[0]}"
+            return Failure("tests", first if len(bad) == 1 else f"{len(bad)} tests failed, first {first}")
         if self.unreached:
-            return "crash", f"pytest never reached {len(self.unreached)} of its tests, first {self.unreached[0]}"
+            detail = f"pytest never reached {len(self.unreached)} of its tests, first {self.unreached[0]}"
+            return Failure("crash", detail)
         return None
 
-    def standing(self, retries: int) -> dict[str, Any]:
-        """What the hosts of a task tell each other, so that all choose the same tests."""
+    def progress(self, retries: int) -> Progress:
+        """What the hosts of a task tell each other, so that all choose the same tests for the next round."""
         bad = [case for case in self.cases if case.is_bad]
         return {
             "ran": sorted({case.id for case in self.cases}),
@@ -92,21 +99,3 @@ class Tally:
             "scopes": self.scopes,
             "calls": self.calls,
         }
-
-
-def next_round(standings: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """The pytest plugin's selection, or None where no test is left to run."""
-    ran, again, spent, crashed, unreached, scopes = (
-        {test for standing in standings for test in standing[key]}
-        for key in ("ran", "again", "spent", "crashed", "unreached", "scopes")
-    )
-    wanted = (again | unreached) - spent
-    selection = {
-        "settled": sorted((ran | spent) - wanted),
-        "again": sorted(again),
-        "spent": sorted(spent),
-        "scopes": sorted(scopes),
-        "last": sorted(crashed),  # so that crashing again keeps no other test from running
-        "calls": min(standing["calls"] for standing in standings),  # any later call has not run anything yet
-    }
-    return selection if wanted else None
