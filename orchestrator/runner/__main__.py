@@ -4,8 +4,12 @@ import importlib
 import os
 import sys
 
+# The module in execution/ that has each command's function.
+_COMMANDS = {"run": "attempt", "send": "send", "stream": "send", "enter": "enter"}
+
 if __name__ == "__main__":
+    command, *arguments = sys.argv[1:]
     parent, package = os.path.split(os.path.dirname(os.path.abspath(__file__)))
     sys.path.insert(0, parent)
-    module = {"run": "attempt", "send": "send", "stream": "send", "enter": "enter"}[sys.argv[1]]
-    sys.exit(getattr(importlib.import_module(f"{package}.execution.{module}"), sys.argv[1])(*sys.argv[2:]))
+    module = importlib.import_module(f"{package}.execution.{_COMMANDS[command]}")
+    sys.exit(getattr(module, command)(*arguments))

@@ -27,7 +27,7 @@ class Copy:
 
     @property
     def is_importable(self) -> bool:
-        """Not where the build gives the folder another name."""
+        """Whether it has its installed name, which it lacks where the build renames the folder."""
         return self.path.name == self.top
 
     def source_of(self, name: str) -> Path:
@@ -36,7 +36,10 @@ class Copy:
 
 
 def find_copies(home: Path, files: Sequence[str], tops: set[str], project: Path, others: Sequence[Path]) -> list[Copy]:
-    """`files` were installed in `home`. `tops` names the modules to look for, in `project` and right in `others`."""
+    """Finds the source of the top-level modules `tops`, anywhere in `project` or directly in one of `others`.
+
+    `files` are those that the wheel installed in `home`.
+    """
     by_top: dict[str, list[str]] = {}
     for name in files:
         if name.split("/")[0].partition(".")[0] in tops and (name.endswith(".py") or "/" in name):
@@ -51,7 +54,10 @@ def find_copies(home: Path, files: Sequence[str], tops: set[str], project: Path,
 
 
 def _search(home: Path, top: str, sources: list[str], project: Path) -> list[Path]:
-    """The place with most of a package's files, as in lib/ or python/. Under another name they must be equal."""
+    """Finds the one place, if any, with most of a package's files, as in lib/ or python/.
+
+    In a folder of another name, only the files with the installed contents count.
+    """
     by_name: dict[str, list[str]] = {}
     for name in sources:
         by_name.setdefault(name.rpartition("/")[2], []).append(name)

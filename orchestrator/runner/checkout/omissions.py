@@ -24,7 +24,7 @@ class Omissions:
         self.copies, self.home, self.project, self.search_path = copies, home, project, list(search_path)
         names = {name for copy in copies for name in copy.files}
         self.shipped = set(filter(None, map(module_of, names)))
-        self.code = sorted(name for name in names if name.endswith(".py") and not _is_inner_extra(name))
+        self.code = sorted(name for name in names if name.endswith(".py") and not _is_developers_file(name))
         self.unshipped = {
             path: name for copy in copies for path, name in self._files_of(copy) if not (home / name).exists()
         }
@@ -40,13 +40,13 @@ class Omissions:
 
     def modules(self) -> list[Path]:
         """The modules that belong in the wheel: all but the developers' own, and any that the wheel's code imports."""
-        lacking, spare = [], {}
+        lacking, optional = [], {}  # the optional ones are lacking only if the wheel's code imports them
         for path, name in self.unshipped.items():
             module = module_of(name)
             if not module or not name.endswith(".py") or module in self.shipped or self._only_joins_a_namespace(path):
                 continue
-            if _is_inner_extra(name):
-                spare[module] = path
+            if _is_developers_file(name):
+                optional[module] = path
             else:
                 lacking.append(path)
         for module, path in self._neighbours():
@@ -54,8 +54,8 @@ class Omissions:
             if is_in_source_folder and self.project in path.parents and not is_for_developers(module):
                 lacking.append(path)
             else:
-                spare[module] = path
-        return sorted({*lacking, *(spare[module] for module in self._imported(set(spare)))})
+                optional[module] = path
+        return sorted({*lacking, *(optional[module] for module in self._imported(set(optional)))})
 
     def _only_joins_a_namespace(self, path: Path) -> bool:
         is_shipped_around = (self.home / self.unshipped[path]).parent.is_dir()
@@ -92,20 +92,25 @@ class Omissions:
 
     def data(self) -> list[Path]:
         """The other files that the wheel's code may mean to read, since it names them or their folder."""
-        files = {path: name for path, name in self.unshipped.items() if not (module_of(name) or _is_inner_extra(name))}
-        code = b"".join((self.home / name).read_bytes() for name in self.code) if files else b""
+        files = {
+            path: name for path, name in self.unshipped.items() if not (module_of(name) or _is_developers_file(name))
+        }
+        if not files:
+            return []
+        code = b"".join((self.home / name).read_bytes() for name in self.code)
         words = {path: [path.stem, f"*{path.suffix}", *name.split("/")[1:-1]] for path, name in files.items()}
-        named = {word for word in {word for some in words.values() for word in some} if os.fsencode(word) in code}
-        return [path for path in files if named.intersection(words[path])]
+        all_words = {word for of_one_file in words.values() for word in of_one_file}
+        in_code = {word for word in all_words if os.fsencode(word) in code}
+        return [path for path in files if in_code.intersection(words[path])]
 
 
-def _is_inner_extra(name: str) -> bool:
-    """A package's own name does not count: it may well have "test" in it."""
+def _is_developers_file(name: str) -> bool:
+    """Whether a file in a package is only for its developers. The package's own name may well have "test" in it."""
     return is_for_developers(name.partition("/")[2])
 
 
 def _is_standard(module: str) -> bool:
-    """The runner itself sees nothing but the standard library."""
+    """Whether a module is in the standard library, which is all that the runner itself can import."""
     with suppress(ValueError):
         return importlib.util.find_spec(module) is not None
     return True  # such as __main__

@@ -31,7 +31,7 @@ _LONGEST_ABRIDGED_LINE = 32 << 20  # a longer one is more than the results conta
 
 
 class BadBundle(Exception):
-    pass
+    """The evidence that came back is damaged, unsafe or too large."""
 
 
 class TooLarge(Exception):
@@ -48,7 +48,7 @@ class Budget(NamedTuple):
 
 
 class _Capped(io.BytesIO):
-    """Raises only once, since gzip writes again as it is closed."""
+    """A buffer that raises TooLarge beyond a log's size. It does so only once, since gzip writes again on closing."""
 
     def write(self, data: Any) -> int:
         before = self.tell()
@@ -59,6 +59,8 @@ class _Capped(io.BytesIO):
 
 
 def _abridged_line(line: bytes, limit: int) -> bytes:
+    """Keeps only the last `limit` characters of each text in a line of JSON."""
+
     def cut(keys: dict[str, object]) -> dict[str, object]:
         texts = {key: keys.get(key) for key in _TEXT_KEYS}
         return {**keys, **{key: text[-limit:] for key, text in texts.items() if isinstance(text, str)}}
@@ -89,7 +91,7 @@ def _add_written(archive: tarfile.TarFile, name: str, content: IO[bytes]) -> Non
 
 
 def add_evidence(evidence: Evidence, archive: tarfile.TarFile, budget: Budget) -> None:
-    """No file is read into memory whole, since the results container has little."""
+    """Adds what the budget allows. No file is read into memory whole, since the results container has little."""
     results = [evidence.state_file, evidence.cases_file, evidence.earlier, *sorted(evidence.journals.glob("*"))]
     paths = [
         *(results if budget.with_results else ()),
@@ -107,7 +109,7 @@ def add_evidence(evidence: Evidence, archive: tarfile.TarFile, budget: Budget) -
 
 
 def pack(evidence: Evidence, budget: Budget) -> bytes:
-    """Raises TooLarge as soon as the archive is beyond what a log holds."""
+    """Makes a compressed archive of the evidence. Raises TooLarge as soon as it is beyond what a log holds."""
     buffer = _Capped()
     # Pax headers would add a block with its own time to each file.
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=6, format=tarfile.GNU_FORMAT) as archive:
@@ -137,7 +139,9 @@ def unpack(stream: IO[bytes], folder: Path, *, strip: int = 0) -> None:
                 name = PurePosixPath(member.name)
                 if name.is_absolute() or ".." in name.parts:
                     raise BadBundle(f"it holds the path {member.name!r}, which leaves its folder")
-                total, files, parts = total + member.size, files + (not member.isdir()), name.parts[strip:]
+                total += member.size
+                files += not member.isdir()
+                parts = name.parts[strip:]
                 if member.size > MAX_ARTIFACT_BYTES or total > MAX_UNPACKED_BYTES or files > MAX_FILES:
                     raise BadBundle(
                         f"it is beyond the limits of {MAX_ARTIFACT_BYTES >> 30} GiB and {MAX_ARTIFACTS:,} files"
@@ -155,7 +159,7 @@ def unpack(stream: IO[bytes], folder: Path, *, strip: int = 0) -> None:
 
 
 def frame(data: bytes, held: Sequence[str]) -> Iterator[bytes]:
-    """`held` is what was left out, and what the sender stays for."""
+    """Turns an archive into lines of a log. `held` names what was left out of it, and stays in the pod."""
     header = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest(), "held": list(held)}
     yield _START + json.dumps(header).encode() + b"\n"
     for start in range(0, len(data), _LINE_BYTES):
@@ -164,7 +168,7 @@ def frame(data: bytes, held: Sequence[str]) -> Iterator[bytes]:
 
 
 def unframe(lines: Iterable[bytes]) -> tuple[bytes, list[str]]:
-    """The archive, and what the pod holds besides. It reads no further than the bundle's last line."""
+    """Finds the archive in a log, and the names of what stayed in the pod. It stops at the bundle's last line."""
     header, data = None, bytearray()
     try:
         for line in lines:

@@ -21,12 +21,12 @@ class Case:
     flaky: bool = False
     doubtful: bool = False  # counted as passed, but no proof that a test ran
     crashed: bool = False  # its process ended under it
-    failures: Sequence[dict[str, str]] = ()  # of its earlier attempts
+    failures: Sequence[dict[str, str]] = ()  # from the times that it ran before
     properties: Sequence[list[str]] = ()
 
     @classmethod
     def from_nodeid(cls, nodeid: str) -> Case:
-        """With the class name and name that pytest's own JUnit report would give it."""
+        """Makes the case of a pytest test, with the class name and name that pytest's JUnit report would give it."""
         path, bracket, parameters = nodeid.partition("[")
         names = [name for name in path.split("::") if name != "()"]
         names[0] = (names[0][:-3] if names[0].endswith(".py") else names[0]).replace("/", ".")
@@ -49,7 +49,7 @@ class Case:
         return {"outcome": self.outcome, "message": self.message, "text": self.text}
 
     def note_failure(self, outcome: str, message: str, text: str) -> None:
-        """Of an attempt that the suite's own runner has repeated."""
+        """Keeps a failure after which the suite's own test runner ran the test again."""
         self.flaky = True
         self.failures = [*self.failures, {"outcome": outcome, "message": message, "text": text}]
 
@@ -62,6 +62,7 @@ class Case:
 
 
 def count(cases: Iterable[Case]) -> dict[str, int]:
+    """Counts the cases by outcome. A flaky one also counts as passed."""
     counts = dict.fromkeys(("passed", "failed", "errored", "skipped"), 0)
     flaky = 0
     for case in cases:

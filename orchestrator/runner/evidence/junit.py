@@ -27,7 +27,7 @@ _ILLEGAL = re.compile(
 
 
 class UnreadableReport(Exception):
-    pass
+    """A file is not a JUnit report that can be trusted. The message says why."""
 
 
 def read_report(path: Path) -> list[Case]:
@@ -49,8 +49,11 @@ def read_report(path: Path) -> list[Case]:
 
 
 def _seconds(text: str) -> float:
+    """Reads a duration. A comma separates thousands where there is a point too, and is the decimal mark otherwise."""
+    if "," in text:
+        text = text.replace(",", "" if "." in text else ".")
     try:
-        seconds = float(text.replace(",", "" if "." in text else ".") if "," in text else text)
+        seconds = float(text)
     except ValueError:
         return 0.0
     return seconds if 0 < seconds < math.inf else 0.0
@@ -118,7 +121,7 @@ class _Reader:
         stack.append(case)
 
     def _pytest_case(self, case: Case) -> Case:
-        """pytest repeats a case for a rerun, and for a teardown error after a failure."""
+        """The first case with this id. pytest repeats a case for a rerun, and for a teardown error after a failure."""
         if not case.name:
             case.absorb("errored", "pytest was interrupted during this test")
             return case

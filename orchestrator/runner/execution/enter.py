@@ -19,6 +19,7 @@ from .observe import HOOKS, survey_question
 
 
 def enter(*command: str) -> int:
+    """Replaces this process with the command, or with a shell. It returns only if that cannot start."""
     task, root = Task.from_json(os.environ.pop(VARIABLE)), Path.cwd()
     env = environment_of(task, Group())
     words = command or (shutil.which("bash") or "/bin/sh",)
@@ -30,8 +31,6 @@ def enter(*command: str) -> int:
             env.update(Checkout(task.plan, root, Path(tempfile.mkdtemp())).prepare(survey))
         os.execvpe(words[0], words, env)
     except OSError as error:
-        print(
-            f"mlmatrix: {words[0] if os.path.isdir(root / task.workdir) else task.workdir}: {error.strerror}",
-            file=sys.stderr,
-        )
+        culprit = words[0] if os.path.isdir(root / task.workdir) else task.workdir
+        print(f"mlmatrix: {culprit}: {error.strerror}", file=sys.stderr)
     return 127

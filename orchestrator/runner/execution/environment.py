@@ -19,7 +19,7 @@ HASH_SEED = "1"
 _IN_AN_IMAGE = {"work": "/mlmatrix/work", "env": "/mlmatrix/env", "HOME": "/mlmatrix/home", "TMPDIR": "/tmp"}
 
 
-def joined(separator: str, *parts: object) -> str:
+def _joined(separator: str, *parts: object) -> str:
     return separator.join(str(part) for part in parts if part)
 
 
@@ -37,14 +37,14 @@ def environment_of(task: Task, group: Group) -> dict[str, str]:
     env["PYTHONPATH"] = with_startup(env)
     if not task.existing:
         env["VIRTUAL_ENV"] = str(ENVIRONMENT)
-        env["PATH"] = joined(os.pathsep, ENVIRONMENT / "bin", env.get("PATH", os.defpath))
+        env["PATH"] = _joined(os.pathsep, ENVIRONMENT / "bin", env.get("PATH", os.defpath))
     return env
 
 
 def with_launchers(env: dict[str, str]) -> dict[str, str]:
-    """For an existing environment, which has only PYTHONPATH to bring it the plugin and the added tools.
+    """Puts launchers for Python and its test tools first on PATH, which restore mlmatrix's entry in PYTHONPATH.
 
-    Scripts of the same names come first on PATH, and put the entry back where a command has set its own PYTHONPATH.
+    An existing environment has only that entry to bring it the plugin and the added tools, and a command may drop it.
     """
     if not os.path.exists("/bin/sh"):
         return env
@@ -58,7 +58,7 @@ def with_launchers(env: dict[str, str]) -> dict[str, str]:
                 f'exec {shlex.quote(os.path.abspath(program))} "$@"\n'
             )
             (folder / name).chmod(0o755)
-    return {**env, "PATH": joined(os.pathsep, folder, env.get("PATH", os.defpath))}
+    return {**env, "PATH": _joined(os.pathsep, folder, env.get("PATH", os.defpath))}
 
 
 def places_of(root: Path) -> list[tuple[str, str]]:

@@ -25,6 +25,7 @@ class Output:
         self._pump.start()
 
     def note(self, text: str) -> None:
+        """Adds the runner's own words to the output."""
         lines = "".join(f"{NOTE_PREFIX}{line}\n" for line in text.splitlines())
         os.write(self.descriptor, lines.encode(errors="replace"))
 
@@ -54,6 +55,7 @@ class Output:
             self._log.write(data)
 
     def _rotate(self) -> None:
+        """Starts a new part. The one before the previous is dropped, and the first part ends with a notice of that."""
         first, previous, current = self._parts
         if previous.exists():  # about to be dropped
             with first.open("r+b") as stream:

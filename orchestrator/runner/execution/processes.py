@@ -8,7 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -22,21 +22,35 @@ def adopt_orphans() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _table() -> list[tuple[int, int, int, int]]:
-    """The pid, parent, process group and resident bytes of each live process."""
+class _Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    resident_bytes: int
+
+
+def _processes_from_ps() -> list[_Process]:
+    ps = subprocess.Popen(["ps", "-Ao", "pid=,ppid=,pgid=,rss=,stat="], stdout=subprocess.PIPE, text=True)
+    processes = []
+    for line in ps.communicate()[0].splitlines():
+        pid, parent, group, kibibytes, status = line.split()[:5]
+        if not status.startswith("Z") and int(pid) != ps.pid:
+            processes.append(_Process(int(pid), int(parent), int(group), int(kibibytes) << 10))
+    return processes
+
+
+def _live_processes() -> list[_Process]:
+    """All of the machine's processes but the zombies."""
     if not os.path.exists("/proc/self/stat"):
-        ps = subprocess.Popen(["ps", "-Ao", "pid=,ppid=,pgid=,rss=,stat="], stdout=subprocess.PIPE, text=True)
-        rows = (line.split() for line in ps.communicate()[0].splitlines())
-        return [
-            (int(r[0]), int(r[1]), int(r[2]), int(r[3]) << 10) for r in rows if r[4][0] != "Z" and int(r[0]) != ps.pid
-        ]
-    table = []
+        return _processes_from_ps()
+    processes = []
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError):
             fields = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
-            if fields[0] != b"Z":
-                table.append((int(name), int(fields[1]), int(fields[2]), int(fields[21]) * os.sysconf("SC_PAGE_SIZE")))
-    return table
+            status, parent, group, pages = fields[0], fields[1], fields[2], fields[21]
+            if status != b"Z":
+                processes.append(_Process(int(name), int(parent), int(group), int(pages) * os.sysconf("SC_PAGE_SIZE")))
+    return processes
 
 
 def descendants(groups: Iterable[int] = (), spared: Iterable[int] = ()) -> dict[int, int]:
@@ -45,15 +59,15 @@ def descendants(groups: Iterable[int] = (), spared: Iterable[int] = ()) -> dict[
     The `spared` processes are left out, with their descendants.
     """
     spared = set(spared)
-    table = _table()
-    groups = set(groups) - {group for pid, _, group, _ in table if pid in spared}
-    table = [row for row in table if row[0] not in spared]
+    live = _live_processes()
+    groups = set(groups) - {process.group for process in live if process.pid in spared}
+    candidates = [process for process in live if process.pid not in spared]
     found: dict[int, int] = {}
     while True:
         more = {
-            pid: size
-            for pid, parent, group, size in table
-            if parent in found or parent == os.getpid() or group in groups
+            process.pid: process.resident_bytes
+            for process in candidates
+            if process.parent in found or process.parent == os.getpid() or process.group in groups
         }
         if len(more) == len(found):
             return found
@@ -67,19 +81,21 @@ def send(pids: Iterable[int], number: int) -> None:
 
 
 def exceeds(sizes: dict[int, int], limit: int) -> bool:
-    """Resident sizes count mapped libraries and shared pages many times, so a sum over the limit is looked into."""
+    """Whether these processes, given with their resident bytes, together use more memory than the limit."""
+    # Resident sizes count mapped libraries and shared pages many times, but are much quicker to get.
     if sum(sizes.values()) <= limit:
         return False
-    total = 0
-    for pid, size in sizes.items():
-        try:
-            shares = re.findall(
-                r"^Pss_(?:Anon|Shmem): +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE
-            )
-        except OSError:
-            shares = []
-        total += sum(map(int, shares)) << 10 if shares else size
-    return total > limit
+    return sum(_own_share(pid, resident_bytes) for pid, resident_bytes in sizes.items()) > limit
+
+
+def _own_share(pid: int, resident_bytes: int) -> int:
+    """A process's share of the memory that no file backs, or its resident bytes where the system does not tell."""
+    try:
+        summary = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    except OSError:
+        return resident_bytes
+    kibibytes = re.findall(r"^Pss_(?:Anon|Shmem): +(\d+)", summary, re.MULTILINE)
+    return sum(map(int, kibibytes)) << 10 if kibibytes else resident_bytes
 
 
 def oom_kills() -> int:

@@ -28,7 +28,10 @@ _NO_RESULTS = bundle.Budget(with_files=False, log_bytes=1 << 16, with_results=Fa
 
 
 def send(folder: str, start_seconds: str, hold_seconds: str, results_hold_seconds: str) -> int:
-    """Stays while the pod holds something that the log lacks, and for `results_hold_seconds` if that is the results."""
+    """Waits for the runner to end, and prints the bundle.
+
+    If something did not fit, it stays for the host to fetch that: for `results_hold_seconds` if it is the results.
+    """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # the first process of a container has no default handler
     evidence = Evidence(Path(folder))
     give_up = time.monotonic() + float(start_seconds)
@@ -78,7 +81,10 @@ class _Chunks(io.RawIOBase):
 
 
 def stream(folder: str) -> int:
-    """Run by exec: all of the evidence as a tar in chunks, each after a line with its size, then 0 and a checksum."""
+    """Prints all of the evidence as a tar, for the host to read by exec.
+
+    Each chunk follows a line with its size. The last line has 0 and a checksum.
+    """
     output = _Chunks()
     with tarfile.open(fileobj=output, mode="w|", bufsize=1 << 16) as archive:
         bundle.add_evidence(Evidence(Path(folder)), archive, bundle.Budget())

@@ -15,7 +15,7 @@ from .supervise import Stopped, Supervisor
 
 
 class NoService(Exception):
-    pass
+    """A service did not start, or did not answer in time."""
 
 
 def _port_answers(port: int) -> bool:
@@ -40,7 +40,7 @@ class Services:
         self._started: dict[str, tuple[int, Output]] = {}
 
     def start(self, service: Service) -> None:
-        """In the order of the spec, each once the last answers, so that one can build on another."""
+        """Starts a service, unless the back end does, and waits until it answers, so that the next can build on it."""
         if service.run and not service.image:
             if service.port and _port_answers(service.port):
                 raise NoService(f"port {service.port} of service {service.name} is in use. Stop what holds it.")
@@ -69,16 +69,18 @@ class Services:
             return False
         if isinstance(service.ready, str) and service.ready.startswith(("http://", "https://")):
             return _url_answers(service.ready)
+        if not service.ready:
+            return True
         with open(os.devnull, "wb") as quiet:
             try:
-                return not (service.ready and self.supervisor.run(service.ready, self.env, give_up, quiet.fileno()))
+                return self.supervisor.run(service.ready, self.env, give_up, quiet.fileno()) == 0
             except Stopped as stop:
                 if stop.cause != "timed_out":
                     raise
                 return False
 
     def _exit_code(self, name: str) -> int | None:
-        """0 may be a daemon's parent."""
+        """The exit code of a service's command. 0 is no failure, since the command may have started a daemon."""
         return self.supervisor.exit_code(self._started[name][0]) if name in self._started else None
 
     def _failure(self, name: str, what: str) -> NoService:
@@ -94,6 +96,6 @@ class Services:
         return [f"service {name} exited with code {code} before the end" for name, code in codes.items() if code]
 
     def close(self) -> None:
-        """Once their processes have ended."""
+        """Closes the services' logs. Their processes must have ended."""
         for _, output in self._started.values():
             output.close()

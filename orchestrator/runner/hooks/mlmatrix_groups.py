@@ -41,6 +41,7 @@ def _file(item: Any) -> str:
 
 
 def _own_keys(item: Any, distribution: str) -> Iterator[Hashable]:
+    """What ties a test to others. Tests with a key in common are one group."""
     yield "id", item.nodeid
     is_example = not isinstance(item, pytest.Function)  # a document's examples share their variables
     if is_example or distribution == "loadfile":
@@ -65,6 +66,7 @@ def _is_named_by_position(item: Any) -> bool:
 
 
 def _shared_state(item: Any) -> Iterator[Hashable]:
+    """A key for a test's unittest class, and for each class or module fixture that it uses."""
     if isinstance(getattr(item, "cls", None), type) and issubclass(item.cls, unittest.TestCase):
         yield "parent", item.parent.nodeid
     for name, definitions in getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).items():

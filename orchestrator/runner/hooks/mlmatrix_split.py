@@ -17,7 +17,10 @@ def _key(nodeid: str) -> str:
 
 
 def pack(durations: Mapping[str, float]) -> str:
-    """Milliseconds in hexadecimal: those of a test that is not listed, then KEY:TIME for each that is."""
+    """Packs the tests' durations into a short text, as milliseconds in hexadecimal.
+
+    The time of any test that is not listed comes first, and then KEY:TIME for each that is.
+    """
     times = sorted(((max(1, round(seconds * 1000)), _key(test)) for test, seconds in durations.items()), reverse=True)
     rest = times[MAX_LISTED:] or times
     if not rest:
@@ -75,7 +78,7 @@ def _units(groups: list[list[str]], times: Mapping[str, int], longest_whole: flo
 
 
 def _by_neighbours(units: list[list[str]], count: int, shards: int) -> list[list[str]]:
-    """Without durations, each shard gets a run of neighbours."""
+    """Gives each shard an equal stretch of neighbouring tests, for where no durations are known."""
     parts: list[list[str]] = [[] for _ in range(shards)]
     before = 0
     for unit in units:
@@ -85,6 +88,7 @@ def _by_neighbours(units: list[list[str]], count: int, shards: int) -> list[list
 
 
 def _by_time(units: list[list[str]], times: Mapping[str, int], shards: int) -> list[list[str]]:
+    """Gives each unit, the longest first, to the shard with the least work, and then evens the shards out."""
     by_name = {unit[0]: unit for unit in units}
     groups: list[list[tuple[int, str]]] = [[] for _ in range(shards)]
     loads = [(0, number) for number in range(shards)]
@@ -99,7 +103,10 @@ def _by_time(units: list[list[str]], times: Mapping[str, int], shards: int) -> l
 
 
 def _shorten_longest(groups: list[list[tuple[int, str]]]) -> bool:
-    """Longest first can miss the best by a third. This makes the one move or swap that helps most."""
+    """Makes the move or swap that shortens the longest shard most, and returns whether there was one.
+
+    Dealing the longest first can miss the best split by a third.
+    """
     loads = [sum(time for time, _ in group) for group in groups]
     longest = groups[loads.index(max(loads))]
     best_gain, best = max(loads) // 100, None

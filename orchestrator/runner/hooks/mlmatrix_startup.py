@@ -29,12 +29,12 @@ def without_startup(env: "Mapping[str, str]") -> "list[str]":
 
 
 def _add_plugin(config: "Any") -> None:
-    """PYTEST_PLUGINS and entry points are the user's to replace or turn off. pytest's own plugins are not."""
+    """Adds the plugin to pytest's own, since users can replace or turn off PYTEST_PLUGINS and entry points."""
     config.default_plugins = (*config.default_plugins, "mlmatrix_pytest")
 
 
 def _hand_on_through_nox(module: "Any") -> None:
-    """A session's commands run in another environment, with whatever PYTHONPATH the session gives them."""
+    """Hands this module on to a nox session's commands, which have their own environment and PYTHONPATH."""
     original = module.popen
 
     def popen(*arguments: "Any", **keys: "Any") -> "Any":

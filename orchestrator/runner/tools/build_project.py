@@ -47,7 +47,7 @@ class Tracer:
             self.note_program(arguments[_STARTS[event]])
 
     def stat(self, path: Any, **keys: Any) -> os.stat_result:
-        """Asking whether a file exists counts as reading it where the project's own script asks, and not a back end."""
+        """Stands in for os.stat. It counts as a read where the project's own script calls it, and not a back end."""
         files = (frame.f_globals.get("__file__") or "" for frame, _ in traceback.walk_stack(sys._getframe(1)))
         caller = next((file for file in files if file and not file.startswith(_LIBRARY)), "/")
         if os.path.abspath(caller).startswith(self.root):
