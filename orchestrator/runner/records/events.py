@@ -61,12 +61,14 @@ class Phase(_RequiredPhase, total=False):
     properties: list[list[str]]
 
 
-class _PassedReport(Phase):
+class PassedReport(Phase):
+    """A phase of a test has passed."""
+
     event: Literal["report"]
     id: str
 
 
-class Report(_PassedReport, total=False):
+class Report(PassedReport, total=False):
     """A phase of a test has ended. The texts are there unless it passed."""
 
     message: str
@@ -131,4 +133,6 @@ class Close(TypedDict):
     event: Literal["close"]
 
 
-Event = Union[Start, Select, Collect, Begin, Report, End, Closes, Timeout, Interrupt, Imports, Finish, Exit, Close]
+Event = Union[
+    Start, Select, Collect, Begin, PassedReport, Report, End, Closes, Timeout, Interrupt, Imports, Finish, Exit, Close
+]
