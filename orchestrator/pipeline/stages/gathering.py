@@ -51,7 +51,7 @@ def gather_result(
         task.suite,
         Outcome() if is_spare_shard else Outcome(judgement.reason, mask.value(judgement.detail)),
         counts,
-        judgement.observed,
+        dict(judgement.observed) if judgement.observed else None,
         [*judgement.warnings, *dict.fromkeys(text for ending in endings for text in ending.warnings)],
         seconds,
         unreached=len(judgement.tally.unreached),
