@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from enum import IntEnum
 
+from orchestrator.runner.reasons import Reason
+
 
 class ExitCode(IntEnum):
     PASSED = 0
@@ -51,6 +53,6 @@ class NoCulprit(MlmatrixError):
 class CellError(MlmatrixError):
     """Ends one cell and leaves the others running. `reason` is one of the reasons in results.json."""
 
-    def __init__(self, reason: str, detail: str) -> None:
+    def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason

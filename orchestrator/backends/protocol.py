@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from orchestrator.environments.environment import Environment
 from orchestrator.errors import CellError
 from orchestrator.results.model import part_name
+from orchestrator.runner.reasons import Reason
 from orchestrator.runner.task import Task
 from orchestrator.spec.ids import slug
 from orchestrator.spec.settings import Settings
@@ -99,7 +100,7 @@ class NotSubmitted(CellError):
 class Incomplete(CellError):
     """Some of a task's hosts did not come up. It gives its room back, and is tried again."""
 
-    def __init__(self, reason: str, detail: str, *, counts: bool = True) -> None:
+    def __init__(self, reason: Reason, detail: str, *, counts: bool = True) -> None:
         """It does not count as an attempt where this run's own tasks held the room."""
         super().__init__(reason, detail)
         self.counts = counts

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from orchestrator.errors import CellError
+from orchestrator.runner.reasons import Reason
 from orchestrator.spec.axes import canonical
 from orchestrator.support import processes
 from orchestrator.support.operation import check_stop, interruptible
@@ -26,13 +27,13 @@ _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY"
 
 
 class EngineError(CellError):
-    def __init__(self, reason: str, detail: str, status: int | None = None) -> None:
+    def __init__(self, reason: Reason, detail: str, status: int | None = None) -> None:
         super().__init__(reason, without_logins(detail))
         self.status = status
 
 
 @contextmanager
-def _translated(what: str, reason: str = "image") -> Iterator[None]:
+def _translated(what: str, reason: Reason = "image") -> Iterator[None]:
     """Timeouts and lost connections come from requests and urllib3, and not from the SDK."""
     import docker.errors
     import requests

@@ -19,6 +19,7 @@ from orchestrator.environments import layout
 from orchestrator.errors import CellError
 from orchestrator.runner.evidence import bundle
 from orchestrator.runner.evidence.folder import Evidence
+from orchestrator.runner.reasons import Reason
 from orchestrator.support.operation import BlockingCall, pause
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ _TRIES = 4  # for a bundle that is damaged, and for an exec that the verdict doe
 class _NotFetched(Exception):
     """Says why. `reason` is that of the task's error, if the task cannot do without."""
 
-    def __init__(self, detail: str, reason: str = "lost") -> None:
+    def __init__(self, detail: str, reason: Reason = "lost") -> None:
         super().__init__(detail)
         self.reason = reason
 

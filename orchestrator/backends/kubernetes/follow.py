@@ -85,7 +85,7 @@ class Follower:
         if is_partial:
             counts = bool(wait.reason)
             return Incomplete("unschedulable", f"only some of the hosts had room; {detail}", counts=counts)
-        return CellError(wait.reason, detail)
+        return CellError(wait.reason or "unschedulable", detail)
 
     def _running(self, present: list[Json]) -> pods.Wait:
         nodes = ", ".join(dict.fromkeys(pod["spec"]["nodeName"] for pod in present))

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from orchestrator.backends.kubernetes.manifests import TESTS
 from orchestrator.backends.protocol import Json
 from orchestrator.errors import CellError
+from orchestrator.runner.reasons import Reason
 
 _LOST_NODE = ("DeletionByTaintManager", "DeletionByPodGC")
 _HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
@@ -35,7 +37,7 @@ class Wait:
     """Why a task has not started. It becomes an error with this `reason` once the clock has run for `patience`."""
 
     text: str
-    reason: str = ""  # empty: the clock stands
+    reason: Reason | Literal[""] = ""  # empty: the clock stands
     advice: str = ""
     patience: float | None = None  # None: the whole start-timeout
 
@@ -62,7 +64,7 @@ def disruption(pod: Json) -> CellError | None:
     is_target = target.get("status") == "True" and (is_going or status["phase"] == "Failed")
     how = "preempted" if target.get("reason") == "PreemptionByScheduler" else "evicted"
     describe = f"Check it with `kubectl describe node {node}`."
-    rows = (
+    rows: tuple[tuple[object, Reason, str], ...] = (
         (is_target and target.get("reason") in _LOST_NODE, "lost", f"{node} stopped answering. {describe}"),
         (
             is_target,

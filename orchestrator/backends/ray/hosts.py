@@ -22,6 +22,7 @@ from orchestrator.errors import CellError
 from orchestrator.runner.evidence.bundle import unpack
 from orchestrator.runner.evidence.folder import Evidence
 from orchestrator.runner.execution import group
+from orchestrator.runner.reasons import Reason
 from orchestrator.runner.task import VARIABLE
 from orchestrator.support.text import last_lines
 
@@ -37,7 +38,7 @@ class RemoteHost:
     facts: dict[str, Any]  # as the agent describes its node
     in_container: bool = False
 
-    def ask(self, method: str, *arguments: Any, reason: str = "lost", advice: str = "") -> Any:
+    def ask(self, method: str, *arguments: Any, reason: Reason = "lost", advice: str = "") -> Any:
         try:
             return self.cluster.get(getattr(self.agent, method).remote(*arguments))[0]
         except OSError as error:
