@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from ..records.observed import Observed, Project
     from ..records.state import State
 
+# The keys of the state without which nothing passes.
+_PROOF = {
+    "observed": "the environment before the tests",
+    "devices": "the devices",
+    "after": "the environment after the tests",
+}
+
 
 class Findings:
     def __init__(self, task: Task, state: State, processes: Sequence[Session]) -> None:
@@ -51,6 +58,13 @@ class Findings:
         if not changes and self.state.get("after"):
             changes = [f"after the command {text}" for text in proof.differences(plan, self.state["after"])]
         return changes
+
+    def missing_proof(self) -> Failure | None:
+        """Finds a check of the environment that has left no record. The other findings pass over such a check."""
+        missing = [what for key, what in _PROOF.items() if key not in self.state]
+        if not missing:
+            return None
+        return Failure("mismatch", f"the evidence has no record of {missing[0]}. Did the suite write over it?")
 
     def packaging_fault(self) -> Failure | None:
         omitted = self.state.get("omitted")

@@ -61,6 +61,9 @@ def judge(task: Task, evidence: Evidence, *, oom: bool = False, midway: bool = F
         failure = _over_all_rounds(failure, last, tally)
     if findings.packaging_fault() or findings.import_errors():
         failure, may_retry = _with_install_faults(failure, findings), False
+    missing_proof = findings.missing_proof()
+    if missing_proof and (failure is None or _is_idle(failure.reason, last, tally)):
+        failure, may_retry = missing_proof, False
 
     reason, detail = failure or (None, "")
     return Judgement(
