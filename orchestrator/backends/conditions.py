@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.backends.hostfiles import device_files, device_patterns, host_mounts
+from orchestrator.backends.hostfiles import device_patterns, host_mounts
+from orchestrator.backends.machine_files import device_files
 from orchestrator.backends.protocol import Order
 from orchestrator.backends.stamps import TooManyFiles, secret_key, stamp_of_files, stamp_of_secret
 from orchestrator.support import processes

@@ -1,21 +1,19 @@
-"""An attempt as requests to a Docker engine. The docker back end sends them, and so do Ray's workers."""
+"""Describes an attempt as the bodies of requests to a Docker engine. `container_steps` sends them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from orchestrator.backends.hostfiles import host_mounts
-from orchestrator.backends.protocol import MOUNT_ROOT, Attempt, Ending, Json, Order
+from orchestrator.backends.protocol import MOUNT_ROOT, Attempt, Json, Order
 from orchestrator.environments import layout
 from orchestrator.environments.engine import LABEL
-from orchestrator.errors import CellError
+from orchestrator.environments.entries import UID
 from orchestrator.runner.evidence.folder import Evidence
 from orchestrator.runner.execution import group
 from orchestrator.runner.hooks.mlmatrix_mask import Mask
 from orchestrator.runner.task import VARIABLE, Service
-from orchestrator.support.text import last_lines
 
 EVIDENCE = f"{layout.ROOT}/evidence"
 RUN_LABEL = f"{LABEL}.run"
@@ -26,13 +24,13 @@ class Host:
     """What one host of an attempt is given on the machine that runs it."""
 
     rank: int
-    cpus: float  # the machine's
-    memory: int
-    user: str
-    gpus: Sequence[str] = ()
-    devices: Sequence[str] = ()
-    device_groups: Sequence[str] = ()
-    group: str | None = None  # where the hosts are on several engines, and so on their machines' own networks
+    cpus: float  # all that the machine has
+    memory: int  # all that the machine has
+    gpus: Sequence[str]
+    devices: Sequence[str]
+    device_groups: Sequence[str]
+    mount_owner: str | None  # the UID:GID of its first writable mount that is not root's
+    peers: str | None = None  # describes a group whose hosts are on several engines, and so on their machines' networks
 
 
 def _labels(order: Order) -> dict[str, str]:
@@ -52,7 +50,7 @@ def image_services(order: Order) -> list[Service]:
 
 
 def network(attempt: Attempt) -> Json:
-    """For a task with several hosts."""
+    """The body of the request that creates the private network of a task with several hosts."""
     order = attempt.order
     return {"Name": attempt.name, "CheckDuplicate": True, "Internal": not order.network, "Labels": _labels(order)}
 
@@ -68,13 +66,48 @@ def containers(attempt: Attempt, host: Host) -> dict[str, Json]:
 
 
 def _tests(attempt: Attempt, host: Host) -> Json:
+    order = attempt.order
+    body: Json = {
+        "Image": attempt.environment.runs_as or order.image,
+        "Entrypoint": [*layout.runner_command(layout.ROOT, order.python), "run", EVIDENCE],
+        "User": _user(order, host),
+        "Env": [f"{name}={value}" for name, value in _variables(attempt, host).items()],
+        "Labels": _labels(order),
+        "HostConfig": _host_config(attempt, host),
+    }
+    if order.task.hosts > 1 and not host.peers:
+        name = _network_names(order)[host.rank]
+        body.update(Hostname=name, NetworkingConfig={"EndpointsConfig": {attempt.name: {"Aliases": [name]}}})
+    return body
+
+
+def _network_names(order: Order) -> list[str]:
+    """The names by which the hosts reach each other on their private network."""
+    return [f"host-{rank}" for rank in range(order.task.hosts)]
+
+
+def _user(order: Order, host: Host) -> str:
+    """The user of the tests. The default user gives way to the owner of a writable mount, so as to write there."""
+    has_default_user = order.user == f"{UID}:{UID}" and not order.python
+    return host.mount_owner if has_default_user and host.mount_owner else order.user
+
+
+def _variables(attempt: Attempt, host: Host) -> dict[str, str]:
     order, task = attempt.order, attempt.order.task
-    names = [f"host-{rank}" for rank in range(task.hosts)]
     env = {name: os.environ[name] for name in task.secrets if name in os.environ}
     env.update({mount.variable: f"{MOUNT_ROOT}/{name}" for name, mount in host_mounts(order).items() if mount.variable})
     if task.plan.accelerator != "cuda":
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # where NVIDIA's is the default runtime, no request can mean every GPU
-    settings = {
+    if task.hosts > 1:
+        env[group.VARIABLE] = host.peers or group.describe(attempt.name, _network_names(order))
+        env[group.RANK] = str(host.rank)
+    env[VARIABLE] = task.to_json()
+    return env
+
+
+def _host_config(attempt: Attempt, host: Host) -> Json:
+    order, task = attempt.order, attempt.order.task
+    config = {
         "ShmSize": order.shm or task.memory or host.memory // 2,
         "NanoCpus": int(min(order.cpu or 0, host.cpus) * 1e9),
         "Memory": task.memory or 0,
@@ -87,26 +120,15 @@ def _tests(attempt: Attempt, host: Host) -> Json:
             for name, mount in host_mounts(order).items()
         ],
         "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m"}},
-        **({} if order.network else {"NetworkMode": "none"}),
     }
-    body: Json = {}
     if task.hosts > 1:
-        env.update({group.VARIABLE: host.group or group.describe(attempt.name, names), group.RANK: str(host.rank)})
-        settings["NetworkMode"] = "host" if host.group else attempt.name
-        endpoint = {attempt.name: {"Aliases": [names[host.rank]]}}
-        body = {} if host.group else {"Hostname": names[host.rank], "NetworkingConfig": {"EndpointsConfig": endpoint}}
-    return {
-        **body,
-        "Image": attempt.environment.runs_as or order.image,
-        "Entrypoint": [*layout.runner_command(layout.ROOT, order.python), "run", EVIDENCE],
-        "User": host.user,
-        "Env": [f"{name}={value}" for name, value in {**env, VARIABLE: task.to_json()}.items()],
-        "Labels": _labels(order),
-        "HostConfig": settings,
-    }
+        config["NetworkMode"] = "host" if host.peers else attempt.name
+    elif not order.network:
+        config["NetworkMode"] = "none"
+    return config
 
 
-def _service(order: Order, service: Service, beside: str) -> Json:
+def _service(order: Order, service: Service, tests_container: str) -> Json:
     command = {"Entrypoint": ["sh", "-ec", service.run]} if isinstance(service.run, str) else {"Cmd": service.run}
     return {
         **command,
@@ -114,16 +136,13 @@ def _service(order: Order, service: Service, beside: str) -> Json:
         "User": service.user or order.user,
         "Env": [f"{name}={value}" for name, value in service.env.items()],
         "Labels": _labels(order),
-        "HostConfig": {"NetworkMode": f"container:{beside}", "LogConfig": {"Type": "json-file"}},
+        "HostConfig": {"NetworkMode": f"container:{tests_container}", "LogConfig": {"Type": "json-file"}},
     }
 
 
-def ending(state: Mapping[str, Any], evidence: Path, output: str) -> Ending:
-    """From the state of a tests container that has ended."""
-    if not (state["OOMKilled"] or Evidence(evidence).state().get("finished")):
-        cause = f"the container was stopped from outside, or its runner broke (exit code {state['ExitCode']})."
-        raise CellError("lost", f"{cause}\n{last_lines(output, 5)}".strip())
-    return Ending(oom=state["OOMKilled"])
+def unfinished_cause(exit_code: int) -> str:
+    """Explains a tests container that has ended before its runner finished."""
+    return f"the container was stopped from outside, or its runner broke (exit code {exit_code})."
 
 
 def keep_service_log(order: Order, service: Service, evidence: Path, log: bytes) -> None:

@@ -1,7 +1,5 @@
 """Mounts and devices, for the back ends that take them from a machine's own file system."""
 
-import glob
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +10,7 @@ from orchestrator.spec.settings import Settings
 
 class HostMount(NamedTuple):
     path: str
-    variable: str | None  # tells the tests where it is
+    variable: str | None  # the environment variable that tells the tests its path
     read_only: bool
 
 
@@ -21,7 +19,7 @@ def host_path(spec: Spec, text: str) -> str:
 
 
 def host_keys(spec: Spec, settings: Settings) -> Json:
-    """An order's native keys, which `host_mounts` and `device_patterns` read."""
+    """Makes `Order.native` for these back ends. The functions below read it."""
     mounts = {
         name: {"env": mount.env, "host": host_path(spec, str(mount.host)), "read_only": mount.read_only}
         for name, mount in settings.root.mounts.items()
@@ -34,9 +32,14 @@ def host_mounts(order: Order) -> dict[str, HostMount]:
     return {name: HostMount(keys["host"], keys["env"], keys["read_only"]) for name, keys in mounts.items()}
 
 
+def writable_mount_paths(order: Order) -> list[str]:
+    return [mount.path for mount in host_mounts(order).values() if not mount.read_only]
+
+
+def mount_variables(order: Order) -> dict[str, str]:
+    """The variables that tell a task outside a container where its mounts are."""
+    return {mount.variable: mount.path for mount in host_mounts(order).values() if mount.variable}
+
+
 def device_patterns(order: Order) -> list[str]:
     return list(order.native["accelerator"]["devices"])
-
-
-def device_files(patterns: Iterable[str]) -> list[str]:
-    return [path for pattern in patterns for path in sorted(glob.glob(pattern))]

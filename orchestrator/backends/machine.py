@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
-from orchestrator.backends.hostfiles import device_files, device_patterns
+from orchestrator.backends.hostfiles import device_patterns
+from orchestrator.backends.machine_files import device_files
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt
 from orchestrator.errors import CellError
 from orchestrator.spec.settings import Settings

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from orchestrator.backends import containers
+from orchestrator.backends import container_steps, containers
 from orchestrator.backends.base import Backend
 from orchestrator.backends.checks import Check, engine_check, registry_check
 from orchestrator.backends.conditions import Conditions, UnknownConditions, refuse_remote_mounts
@@ -74,8 +74,7 @@ class DockerBackend(Backend):
 def _image_id(engine: Engine, image: str, arch: str, conditions: Conditions) -> Any:
     def find() -> Any:
         try:
-            if engine.inspect(image) is None:
-                engine.pull(image, arch)
+            container_steps.pull_if_missing(engine, image, arch)
             return (engine.inspect(image) or {}).get("Id")
         except CellError as error:
             raise UnknownConditions(str(error)) from None

@@ -1,24 +1,22 @@
 """Tasks as containers on a Docker engine."""
 
-import os
 import re
 import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrator.backends import containers
-from orchestrator.backends.hostfiles import device_files, device_patterns, host_mounts
+from orchestrator.backends import container_steps, containers, machine_files
+from orchestrator.backends.hostfiles import device_patterns, writable_mount_paths
 from orchestrator.backends.machine import Machine
-from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Busy, Ending, Notify, Order
+from orchestrator.backends.protocol import Attempt, Busy, Ending, Notify, Order
 from orchestrator.backends.waiting import longest_seconds, outage_notice, overdue
-from orchestrator.environments.engine import LABEL, Container, Engine, EngineError
-from orchestrator.environments.entries import UID
+from orchestrator.environments.engine import LABEL, Engine, EngineError
 from orchestrator.errors import CellError, Interrupted
-from orchestrator.runner.evidence.bundle import unpack
 from orchestrator.spec.settings import Settings
 from orchestrator.support.operation import BlockingCall, is_stopping, pause
 
@@ -27,18 +25,6 @@ T = TypeVar("T")
 KEEP = timedelta(hours=24)  # for which the finished containers of a run that was killed wait for --resume
 _LOOK_SECONDS = 10  # between questions about a running container, and for the answer to one
 _MAX_BREAKS = 100  # of a connection to an engine that answers, as behind a proxy that ends idle ones
-
-
-def _user(attempt: Attempt) -> str:
-    """To write to a host folder, a task that has the default user takes that folder's owner, unless that is root."""
-    order = attempt.order
-    owners = (
-        os.stat(mount.path)
-        for mount in host_mounts(order).values()
-        if not mount.read_only and os.path.exists(mount.path)
-    )
-    is_default = order.user == f"{UID}:{UID}" and not order.python
-    return next((f"{owner.st_uid}:{owner.st_gid}" for owner in owners if owner.st_uid and is_default), order.user)
 
 
 class DockerExecutor:
@@ -90,48 +76,24 @@ class DockerExecutor:
             return False
 
     def _start_all(self, attempt: Attempt) -> None:
-        order = attempt.order
-        for image in {str(service.image) for service in containers.image_services(order)}:
-            if self.engine.inspect(image) is None:
-                self.engine.pull(image, order.arch)
-        if order.task.hosts > 1:
-            self._create_network(attempt)
-        for rank in range(order.task.hosts):
-            for number, (name, body) in enumerate(containers.containers(attempt, self.host(attempt, rank)).items()):
-                self._start(name, body, is_service=number > 0)
+        container_steps.pull_service_images(self.engine, attempt.order)
+        if attempt.order.task.hosts > 1:
+            container_steps.create_network(self.engine, attempt)
+        for rank in range(attempt.order.task.hosts):
+            container_steps.start_host(self.engine, attempt, self.host(attempt, rank))
 
     def host(self, attempt: Attempt, rank: int) -> containers.Host:
-        machine, devices = self.machine, device_files(device_patterns(attempt.order))
-        groups = {str(os.stat(path).st_gid) for device in devices for path in (Path(device), *Path(device).glob("*"))}
-        gpus = machine.gpus_of(attempt, rank)
+        """What this machine gives to one host of an attempt that has its room."""
+        devices = machine_files.device_files(device_patterns(attempt.order))
         return containers.Host(
-            rank, machine.cpus, machine.memory, _user(attempt), gpus, devices, sorted(groups - {"0"})
+            rank=rank,
+            cpus=self.machine.cpus,
+            memory=self.machine.memory,
+            gpus=self.machine.gpus_of(attempt, rank),
+            devices=devices,
+            device_groups=machine_files.device_groups(devices),
+            mount_owner=machine_files.first_owner(writable_mount_paths(attempt.order)),
         )
-
-    def _create_network(self, attempt: Attempt) -> None:
-        try:
-            self.engine.create_network(containers.network(attempt))
-        except EngineError as error:
-            if "address pool" in str(error):
-                raise Busy("waiting for the engine to have room for another network") from None
-            if error.status != 409:  # it exists, and is adopted
-                raise
-
-    def _start(self, name: str, body: dict[str, Any], *, is_service: bool) -> None:
-        try:
-            self.engine.create(body, name)
-        except EngineError as error:
-            if error.status == 404:
-                raise CellError("image", f"{error} It was removed during the run; run again to build it.") from None
-            if error.status != 409:  # it exists, and is adopted
-                raise
-        container = self.engine.attach(name)
-        try:
-            if container.state()["Status"] == "created":
-                container.start()
-        except EngineError as error:
-            if not (is_service and error.status == 409):  # the tests have already ended
-                raise
 
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         notify("running")
@@ -140,7 +102,8 @@ class DockerExecutor:
     def _finish_host(self, attempt: Attempt, rank: int, evidence: Path, notify: Notify) -> Ending:
         container = self.engine.attach(containers.host_name(attempt, rank))
         state = self._patiently(container.wait, notify, attempt.order)
-        return self._patiently(lambda: self._fetch(attempt, rank, container, state, evidence), notify, attempt.order)
+        collect = partial(container_steps.collect_host, self.engine, attempt, rank, state, evidence)
+        return self._patiently(collect, notify, attempt.order)
 
     def _patiently(self, work: Callable[[], T], notify: Notify, order: Order) -> T:
         """Does `work` again after an outage of the engine, of any length. The time of an outage does not count."""
@@ -167,16 +130,6 @@ class DockerExecutor:
             pause(1)
         notify("running")
         return has_waited
-
-    def _fetch(
-        self, attempt: Attempt, rank: int, container: Container, state: dict[str, Any], evidence: Path
-    ) -> Ending:
-        with container.archive(containers.EVIDENCE) as archive:
-            unpack(archive, evidence, strip=1)
-        for service in containers.image_services(attempt.order):
-            log = self.engine.attach(containers.service_name(attempt, rank, service)).output(SERVICE_LOG_LINES)
-            containers.keep_service_log(attempt.order, service, evidence, log.encode())
-        return containers.ending(state, evidence, container.output() if state["ExitCode"] else "")
 
     def remove(self, attempt: Attempt) -> None:
         if is_stopping() and not self._answers():

@@ -57,7 +57,7 @@ class Fetcher:
         is_killed = ended["exitCode"] == 137 and "finished" not in state  # not every runtime says why
         oom = ended.get("reason") == "OOMKilled" or (is_killed and bool(self.attempt.order.task.memory))
         if not (oom or state.get("finished")):
-            cause = f"the container was stopped from outside, or its runner broke (exit code {ended['exitCode']})."
+            cause = containers.unfinished_cause(ended["exitCode"])
             raise CellError("lost", f"{cause} Check {self.pod['spec']['nodeName']}.")
         return Ending(oom, (*warnings, *self._service_logs()))
 

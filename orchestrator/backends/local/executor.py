@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.backends.hostfiles import host_mounts
+from orchestrator.backends.hostfiles import mount_variables
 from orchestrator.backends.machine import Machine, host_memory
 from orchestrator.backends.ports import free_ports
 from orchestrator.backends.protocol import Attempt, Ending, Notify
@@ -136,7 +136,7 @@ class LocalExecutor:
 
         env.update({name: os.environ[name] for name in (*INHERITED, *order.task.secrets) if name in os.environ})
         env.update(HOME=str(scratch / "home"), TMPDIR=str(scratch / "tmp"))
-        env.update({mount.variable: mount.path for mount in host_mounts(order).values() if mount.variable})
+        env.update(mount_variables(order))
         if order.python:
             folders = [os.path.dirname(order.python), f"{root}/env/bin", env.get("PATH", os.defpath)]
             env["PATH"] = os.pathsep.join(folders)

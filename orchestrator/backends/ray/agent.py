@@ -1,4 +1,8 @@
-"""What runs on a Ray worker. It is sent there by value, so it uses the standard library alone."""
+"""The code that runs on a Ray worker. It passes on the driver's requests, and removes whatever they have made.
+
+Workers have no mlmatrix, so Ray sends this module there by value, together with the two of ours that it imports. All
+three may import nothing else but the standard library and Ray.
+"""
 
 import glob
 import http.client
@@ -13,11 +17,12 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
+from orchestrator.backends.machine_files import device_files, device_groups, first_owner
 from orchestrator.backends.ports import are_free, free_ports
 
-# Outlives an agent that is killed, and then undoes what that had asked of it. It reads until the pipe closes.
+# A process that cleans up after an agent, even one that is killed. It reads what to remove until its input closes.
 _JANITOR = """
 import http.client, json, os, shutil, socket, sys, time
 if os.fork() == 0:
@@ -39,27 +44,35 @@ def _engine_socket() -> str:
     return os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
 
 
-def _open(method: str, path: str, body: Any = None, **headers: str) -> http.client.HTTPResponse:
+def _open(method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> http.client.HTTPResponse:
+    """Sends a request to the engine. A refusal is an OSError whose errno is the HTTP status."""
     connection = http.client.HTTPConnection("localhost")
     connection.sock = socket.socket(socket.AF_UNIX)
     connection.sock.connect(_engine_socket())
-    named = {name.replace("_", "-"): value for name, value in {"Content_Type": "application/json", **headers}.items()}
-    connection.request(method, path, None if body is None else json.dumps(body), named)
-    return connection.getresponse()
+    content = None if body is None else json.dumps(body)
+    connection.request(method, path, content, {"Content-Type": "application/json", **(headers or {})})
+    response = connection.getresponse()
+    if response.status >= 400:
+        with response:
+            message = response.read().decode(errors="replace")
+        with suppress(ValueError, LookupError, TypeError):
+            message = json.loads(message)["message"]
+        raise OSError(response.status, message)
+    return response
 
 
-def _call(method: str, path: str, body: Any = None, **headers: str) -> Any:
-    """Raises OSError with the engine's status and words."""
-    with _open(method, path, body, **headers) as response:
-        answers = [json.loads(line) for line in response.read().splitlines() if line.strip()] or [None]
-    last = answers[-1]
-    if response.status >= 400 or (isinstance(last, dict) and "errorDetail" in last):
-        raise OSError(response.status, (last or {}).get("errorDetail", last or {}).get("message"))
-    return last
+def _call(method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> Any:
+    """The engine's answer as JSON. Of a stream of events, as from a pull, it is the last one."""
+    with _open(method, path, body, headers) as response:
+        lines = response.read().strip().splitlines()
+    answer = json.loads(lines[-1]) if lines else None
+    if isinstance(answer, dict) and "errorDetail" in answer:
+        raise OSError(response.status, answer["errorDetail"].get("message"))
+    return answer
 
 
 def survey() -> dict[str, Any]:
-    """What a node has. `engine` is None where none answers on a Unix socket."""
+    """Describes this node. `engine` is None where none answers on a Unix socket."""
     try:
         info = _call("GET", "/info")
     except (OSError, ValueError):
@@ -73,27 +86,28 @@ def survey() -> dict[str, Any]:
 
 
 def sweep(label: str, prefix: str) -> int:
-    """Removes what a run has left on this node."""
+    """Removes what a run has left on this node, and returns how many things that was."""
     folders = glob.glob(os.path.join(glob.escape(tempfile.gettempdir()), f"{prefix}*"))
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
-    removed, query = len(folders), urlencode({"all": 1, "filters": json.dumps({"label": [label]})})
+    removed = len(folders)
+    query = urlencode({"all": 1, "filters": json.dumps({"label": [label]})})
     for kind, listing in (("containers", "/containers/json"), ("networks", "/networks")):
         with suppress(OSError):
-            for each in _call("GET", f"{listing}?{query}"):
+            for item in _call("GET", f"{listing}?{query}"):
                 with suppress(OSError):
-                    _call("DELETE", f"/{kind}/{each['Id']}?force=1&v=1")
+                    _call("DELETE", f"/{kind}/{item['Id']}?force=1&v=1")
                     removed += 1
     return removed
 
 
 class Agent:
-    """One host of one attempt."""
+    """The Ray actor that runs one host of one attempt."""
 
     def __init__(self, prefix: str) -> None:
         self.home = Path(tempfile.mkdtemp(prefix=prefix)).resolve()
         self.janitor = subprocess.Popen([sys.executable, "-I", "-S", "-c", _JANITOR], stdin=subprocess.PIPE, text=True)
-        self.made: list[str] = []
+        self.to_remove: list[str] = []
         self.process: subprocess.Popen[bytes] | None = None
         self._undo_later("folder", str(self.home))
 
@@ -101,19 +115,20 @@ class Agent:
         assert self.janitor.stdin is not None
         print(json.dumps(what), file=self.janitor.stdin, flush=True)
 
-    def describe(self, device_globs: list[str], paths: list[str]) -> dict[str, Any]:
+    def describe(self, device_patterns: list[str], mounts: list[str], writable_mounts: list[str]) -> dict[str, Any]:
+        """Describes this node, and what it has of the task's devices and mounts."""
         import ray
 
-        devices = [path for pattern in device_globs for path in sorted(glob.glob(pattern))]
-        groups = {str(path.stat().st_gid) for each in devices for path in (Path(each), *Path(each).glob("*"))}
+        devices = device_files(device_patterns)
         return {
             **survey(),
             "home": str(self.home),
             "address": ray.util.get_node_ip_address(),
             "gpus": list(map(str, ray.get_gpu_ids())),
             "devices": devices,
-            "device_groups": sorted(groups - {"0"}),
-            "missing": [path for path in paths if not os.path.exists(path)],
+            "device_groups": device_groups(devices),
+            "mount_owner": first_owner(writable_mounts),
+            "missing": [path for path in mounts if not os.path.exists(path)],
         }
 
     def free_ports(self, count: int) -> int:
@@ -122,40 +137,36 @@ class Agent:
     def are_free(self, first: int, count: int) -> bool:
         return are_free(first, count)
 
-    def ensure_image(self, image: str, login: str | None) -> None:
-        """Without a `login`, which may be an empty one, nothing is pulled."""
-        try:
-            _call("GET", f"/images/{quote(image)}/json")
-        except OSError:
-            if login is None:
-                raise
-            name = image if {":", "@"} & set(image.rpartition("/")[2]) else f"{image}:latest"
-            _call("POST", f"/images/create?{urlencode({'fromImage': name})}", X_Registry_Auth=login)
+    def request(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> Any:
+        """Passes on a request that leaves nothing to remove."""
+        return _call(method, path, body, headers)
 
     def _will_remove(self, path: str) -> None:
-        self.made.append(path)
+        self.to_remove.append(path)
         self._undo_later("engine", _engine_socket(), path)
 
     def create_network(self, body: dict[str, Any]) -> None:
         self._will_remove(f"/networks/{body['Name']}")
         _call("POST", "/networks/create", body)
 
-    def start_container(self, name: str, body: dict[str, Any]) -> None:
+    def create_container(self, name: str, body: dict[str, Any]) -> None:
         self._will_remove(f"/containers/{name}?force=1&v=1")
         _call("POST", f"/containers/create?name={name}", body)
-        _call("POST", f"/containers/{name}/start")
 
-    def wait_for_container(self, name: str, evidence: str) -> dict[str, Any]:
-        """Its state. The evidence is then there to `read`."""
+    def wait_for_container(self, name: str) -> dict[str, Any]:
+        """Waits for a container to end, and returns its state."""
         _call("POST", f"/containers/{name}/wait")
-        with _open("GET", f"/containers/{name}/archive?path={evidence}") as tar, (self.home / "out").open("wb") as file:
-            shutil.copyfileobj(tar, file)
         return dict(_call("GET", f"/containers/{name}/json")["State"])
+
+    def pack_container_folder(self, name: str, path: str) -> None:
+        """Copies a folder out of a container, into the archive that `read` sends."""
+        with _open("GET", f"/containers/{name}/archive?path={path}") as tar, (self.home / "out").open("wb") as file:
+            shutil.copyfileobj(tar, file)
 
     def container_log(self, name: str, lines: int) -> bytes:
         pieces = []
         with _open("GET", f"/containers/{name}/logs?stdout=1&stderr=1&tail={lines}") as frames:
-            while frames.status == 200 and (header := frames.read(8)):
+            while header := frames.read(8):  # its last four bytes are the frame's length
                 pieces.append(frames.read(int.from_bytes(header[4:], "big")))
         return b"".join(pieces)
 
@@ -175,7 +186,7 @@ class Agent:
             file.write(data)
 
     def start_process(self, command: list[str], env: dict[str, str], inherited: list[str]) -> None:
-        """Unpacks what was written, which comes from the driver, and starts the runner."""
+        """Unpacks the environment that the driver has sent with `write`, and starts the runner in it."""
         with tarfile.open(self.home / "in") as archive:
             archive.extraction_filter = lambda member, _: member.replace(uid=None, gid=None)  # type: ignore[arg-type]
             archive.extractall(self.home)
@@ -193,7 +204,7 @@ class Agent:
             )
 
     def wait_for_process(self) -> tuple[int, str]:
-        """Its exit code and its own errors. The evidence is then there to `read`."""
+        """Waits for the runner, and packs its evidence for `read`. Returns its exit code and its standard error."""
         assert self.process is not None
         code = self.process.wait()
         with tarfile.open(self.home / "out", "w") as archive:
@@ -210,7 +221,7 @@ class Agent:
             self.process.terminate()
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(15)
-        for path in reversed(self.made):
+        for path in reversed(self.to_remove):
             with suppress(OSError):
                 _call("DELETE", path)
         shutil.rmtree(self.home, ignore_errors=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.backends import ports
+from orchestrator.backends import machine_files, ports
 from orchestrator.backends.ray import agent
 from orchestrator.backends.ray.head import Head, take_over_patience
 from orchestrator.errors import CellError, MlmatrixError, UsageError
@@ -50,7 +50,7 @@ class Cluster:
             import ray
         except ImportError:
             raise UsageError("the ray back end needs Ray. Install mlmatrix[ray], with the cluster's version.") from None
-        for module in (agent, ports):
+        for module in (agent, machine_files, ports):
             ray.cloudpickle.register_pickle_by_value(module)
         return cls(ray, str(address), patience)
 

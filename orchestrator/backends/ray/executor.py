@@ -9,21 +9,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends import containers
-from orchestrator.backends.hostfiles import device_patterns, host_mounts
+from orchestrator.backends import container_steps, containers
+from orchestrator.backends.hostfiles import device_patterns, host_mounts, writable_mount_paths
 from orchestrator.backends.local.executor import check_without_container, folder_prefix
-from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt, Ending, Notify, Order
+from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, Attempt, Busy, Ending, Notify, Order
 from orchestrator.backends.ray import agent
 from orchestrator.backends.ray.cluster import Cluster
 from orchestrator.backends.ray.hosts import RemoteHost
+from orchestrator.backends.ray.remote import RemoteAgent
 from orchestrator.backends.waiting import longest_seconds
 from orchestrator.errors import CellError
 from orchestrator.runner.execution import group
 from orchestrator.spec.axes import canonical
 from orchestrator.spec.settings import Settings
-from orchestrator.support.operation import check_stop
+from orchestrator.support.operation import check_stop, pause
 
 _RESOURCES = {"cuda": "GPU", "rocm": "GPU", "tpu": "TPU", "neuron": "neuron_cores"}  # any other goes by its own name
+_BUSY_PAUSE_SECONDS = 3
 
 
 def bundle_of(order: Order) -> dict[str, float]:
@@ -95,22 +97,28 @@ class RayExecutor:
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         order, placed = attempt.order, self._placed[attempt.name]
         self._wait_for_room(order, placed.room, notify)
-        for rank in range(order.task.hosts):
-            placed.agents.append(
-                self.cluster.start_agent(placed.room, rank, bundle_of(order), folder_prefix(order.run))
-            )
-        folders = [mount.path for mount in host_mounts(order).values()]
-        facts = self.cluster.get(*(each.describe.remote(device_patterns(order), folders) for each in placed.agents))
-        hosts = [RemoteHost(self.cluster, each, attempt, rank, facts[rank]) for rank, each in enumerate(placed.agents)]
+        hosts = self._start_agents(attempt, placed)
         notify("starting")
-        warnings = self._start(attempt, hosts)
-        notify(f"running on {', '.join(dict.fromkeys(each['address'] for each in facts))}")
+        warnings = self._start_hosts(attempt, hosts, notify)
+        notify(f"running on {', '.join(dict.fromkeys(host.agent.address for host in hosts))}")
         try:
-            answers = self.cluster.get(*(host.waiting() for host in hosts), seconds=longest_seconds(order))
+            answers = self.cluster.get(*(host.start_waiting() for host in hosts), seconds=longest_seconds(order))
         except OSError as error:
             raise CellError("lost", f"a worker lost its container: {error.strerror}. Check its engine.") from None
-        endings = (host.finish(*pair) for host, *pair in zip(hosts, answers, evidence, strict=True))
+        endings = [host.finish(answer, folder) for host, answer, folder in zip(hosts, answers, evidence, strict=True)]
         return [replace(ending, warnings=warnings) for ending in endings]
+
+    def _start_agents(self, attempt: Attempt, placed: _Placed) -> list[RemoteHost]:
+        order, prefix = attempt.order, folder_prefix(attempt.order.run)
+        for rank in range(order.task.hosts):
+            placed.agents.append(self.cluster.start_agent(placed.room, rank, bundle_of(order), prefix))
+        mounts = [mount.path for mount in host_mounts(order).values()]
+        question = device_patterns(order), mounts, writable_mount_paths(order)
+        answers = self.cluster.get(*(actor.describe.remote(*question) for actor in placed.agents))
+        return [
+            RemoteHost(RemoteAgent(self.cluster, placed.agents[rank], facts["address"]), attempt, rank, facts)
+            for rank, facts in enumerate(answers)
+        ]
 
     def _wait_for_room(self, order: Order, room: Any, notify: Notify) -> None:
         """The clock stands while the nodes could hold the task, and are only busy."""
@@ -130,26 +138,31 @@ class RayExecutor:
                 advice = "Lower the suite's resources, or raise ray.start-timeout if the cluster adds nodes on demand."
                 raise CellError("unschedulable", f"no node has {needs} (after {self.start_timeout:g}s). {advice}")
 
-    def _start(self, attempt: Attempt, hosts: list[RemoteHost]) -> tuple[str, ...]:
-        """Returns warnings. Hosts share a private network only where they share an engine."""
+    def _start_hosts(self, attempt: Attempt, hosts: list[RemoteHost], notify: Notify) -> tuple[str, ...]:
+        """Starts the hosts, and returns warnings. They share a private network only where they share an engine."""
         order = attempt.order
         for host in hosts:
             if missing := host.facts["missing"]:
-                raise CellError("rejected", f"{host.facts['address']} has no {missing[0]}. Check mounts.")
-        engines = {host.facts["engine"] if order.image else None for host in hosts}
-        if None not in engines and len(engines) == 1:
+                raise CellError("rejected", f"{host.agent.address} has no {missing[0]}. Check mounts.")
+        engines = {host.facts["engine"] for host in hosts}
+        uses_containers = bool(order.image) and None not in engines
+        if uses_containers and len(engines) == 1:
             if len(hosts) > 1:
-                hosts[0].ask("create_network", containers.network(attempt), reason="rejected")
+                _create_network(hosts[0], notify)
             for host in hosts:
                 host.start_container(None)
             return ()
-        addresses = [host.facts["address"] for host in hosts] if len(hosts) > 1 else ["127.0.0.1"]
-        description = group.describe(attempt.name, addresses, _common_ports(hosts))
+
+        addresses = [host.agent.address for host in hosts] if len(hosts) > 1 else ["127.0.0.1"]
+        peers = group.describe(attempt.name, addresses, _common_ports(hosts))
         for host in hosts:
-            start = host.start_process if None in engines else host.start_container
-            start(description)
-        is_open = not order.network and self.has_engines
-        return (f"suite {order.task.suite} ran on its workers' own network",) if is_open else ()
+            if uses_containers:
+                host.start_container(peers)
+            else:
+                host.start_process(peers)
+        if not order.network and self.has_engines:  # without any engine, `check` has warned already
+            return (f"suite {order.task.suite} ran on its workers' own network",)
+        return ()
 
     def remove(self, attempt: Attempt) -> None:
         if placed := self._placed.pop(attempt.name, None):
@@ -163,10 +176,20 @@ class RayExecutor:
         return int(sum(swept.values()))
 
 
+def _create_network(host: RemoteHost, notify: Notify) -> None:
+    while True:
+        try:
+            return container_steps.create_network(host.engine, host.attempt)
+        except Busy as busy:
+            notify(str(busy))
+            pause(_BUSY_PAUSE_SECONDS)
+
+
 def _common_ports(hosts: list[RemoteHost]) -> int:
+    """The first of a range of ports that is free on every host's worker."""
     count = group.ports_needed(len(hosts))
     for _ in range(100):
-        first = int(hosts[0].ask("free_ports", count))
-        if all(host.ask("are_free", first, count) for host in hosts[1:]):
+        first = int(hosts[0].agent.call("free_ports", count, to="find free ports"))
+        if all(host.agent.call("are_free", first, count, to="find free ports") for host in hosts[1:]):
             return first
     raise CellError("lost", f"no {count} ports in a row are free on all of the task's workers.")
