@@ -1,84 +1,61 @@
-"""The one place that talks to Ray. Its errors leave here as CellError, or as the OSError that a worker raised."""
+"""One operation's use of a Ray cluster. Ray's errors leave here as CellError, or as the OSError of a worker."""
 
-import logging
-import os
-import re
-import socket
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from orchestrator.backends import machine_files, ports
 from orchestrator.backends.ray import agent
-from orchestrator.backends.ray.head import Head, take_over_patience
-from orchestrator.errors import CellError, MlmatrixError, UsageError
-from orchestrator.support.operation import check_stop, interruptible
+from orchestrator.backends.ray.connection import shared_connection
+from orchestrator.backends.ray.head import Head
+from orchestrator.errors import CellError, UsageError
+from orchestrator.support.operation import check_stop
 from orchestrator.support.text import last_lines
 
 _SURVEY_SECONDS = 60
 _ANSWER_SECONDS = 3600  # enough to pull a large image
 
 
+def _import_ray() -> Any:
+    try:
+        import ray
+    except ImportError:
+        raise UsageError("the ray back end needs Ray. Install mlmatrix[ray], with the cluster's version.") from None
+    for module in (agent, machine_files, ports):  # workers cannot import them
+        ray.cloudpickle.register_pickle_by_value(module)
+    return ray
+
+
 class Cluster:
-    def __init__(self, ray: Any, address: str, patience: int) -> None:
-        """Joins the cluster. `ray` is the module, which only `connect` imports."""
-        self._ray = ray
+    def __init__(self, ray: Any, head: Head, connection: ExitStack) -> None:
+        self._ray, self._head, self._connection = ray, head, connection
         self._agent = ray.remote(agent.Agent)
-        self._join(address)
-        self._head = Head(address, patience, ray.nodes)
 
     @classmethod
     def connect(cls, address: str | None) -> "Cluster":
-        """Only HOST:PORT is taken: for anything else, or nothing, Ray may start a cluster of its own."""
-        found = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address or "")
-        if not found:
-            given = f'"{address}" is not' if address else "the ray back end needs"
-            raise UsageError(
-                f"{given} the HOST:PORT of a running Ray cluster's head. Set RAY_ADDRESS, or ray.address in the spec. "
-                "mlmatrix never starts Ray itself."
-            )
-        try:
-            socket.create_connection((found[1], int(found[2])), 10).close()
-        except (OSError, OverflowError) as error:
-            raise MlmatrixError(f"no Ray cluster answers at {address}: {error}. Check the address.") from None
-        os.environ.update(
-            RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_USAGE_STATS_ENABLED="0", RAY_IGNORE_UNHANDLED_ERRORS="1"
-        )
-        patience = take_over_patience()
-        try:
-            import ray
-        except ImportError:
-            raise UsageError("the ray back end needs Ray. Install mlmatrix[ray], with the cluster's version.") from None
-        for module in (agent, machine_files, ports):
-            ray.cloudpickle.register_pickle_by_value(module)
-        return cls(ray, str(address), patience)
+        connection = ExitStack()
+        ray, head = connection.enter_context(shared_connection(address, _import_ray))
+        return cls(ray, head, connection)
 
-    def _join(self, address: str) -> None:
-        options = {"log_to_driver": False, "logging_level": logging.ERROR, "ignore_reinit_error": True}
-        try:  # outside the main thread, Ray leaves the signal handlers alone
-            interruptible(lambda: self._ray.init(address=address, **options))
-        except (self._ray.exceptions.RayError, ConnectionError, RuntimeError, ValueError) as error:
-            advice = "Run where a node of the cluster runs, with its versions of Ray and Python."
-            if "token" in str(error).lower() or "authenticat" in str(error).lower():
-                advice = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
-            raise MlmatrixError(
-                f"cannot join the Ray cluster at {address}: {last_lines(str(error), 4)}\n{advice}"
-            ) from None
+    def close(self) -> None:
+        """Gives up this operation's share of the connection."""
+        self._connection.close()
 
     def nodes(self) -> dict[str, dict[str, float]]:
         """The resources of each live node, by its id."""
         return {node["NodeID"]: node["Resources"] for node in self._head.call(self._ray.nodes) if node["Alive"]}
 
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-        """The answers by node, of those nodes with CPUs that give one."""
+        """Calls a function on each node that has CPUs. Returns the answers by node, from those that give one."""
         pin = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         remote = self._ray.remote(num_cpus=0, max_retries=0)(function)
-        calls = {
-            node: remote.options(scheduling_strategy=pin(node, soft=False)).remote(*arguments)
-            for node, resources in self.nodes().items()
-            if resources.get("CPU")
-        }
+        calls = {}
+        for node, resources in self.nodes().items():
+            if resources.get("CPU"):
+                on_node = remote.options(scheduling_strategy=pin(node, soft=False))
+                calls[node] = self._head.call(partial(on_node.remote, *arguments))
         answers, give_up = {}, time.monotonic() + _SURVEY_SECONDS
         for node, call in calls.items():
             with suppress(self._ray.exceptions.RayError):
@@ -86,7 +63,7 @@ class Cluster:
         return answers
 
     def reserve(self, bundle: dict[str, float], count: int, among: Sequence[str]) -> Any:
-        """Room for all of a task's hosts, or for none. It goes with this process."""
+        """Asks for room for all of a task's hosts at once. Ray frees it on `release`, or when the connection ends."""
         selector = [{"ray.io/node-id": f"in({','.join(among)})"}] * count if among else None
         place = self._ray.util.placement_group
         return self._head.call(lambda: place([bundle] * count, "SPREAD", bundle_label_selector=selector))
@@ -108,7 +85,7 @@ class Cluster:
         return self._head.call(lambda: actor.remote(prefix))
 
     def get(self, *calls: Any, seconds: float = _ANSWER_SECONDS) -> list[Any]:
-        """Fails as soon as any of them does, or once the time is up."""
+        """Waits for the answers to remote calls. Raises as soon as one of them fails, or the time is up."""
         give_up = time.monotonic() + seconds
         while time.monotonic() < give_up:
             check_stop()
@@ -125,10 +102,11 @@ class Cluster:
         raise CellError("lost", f"the Ray worker has not answered for {seconds:g}s. Check its node and its engine.")
 
     def release(self, room: Any, agents: Sequence[Any]) -> None:
+        """Has the agents remove what they made, and frees their room."""
         self._head.check()
-        for each in reversed(agents):  # the first made the network that the others' containers are on
+        for actor in reversed(agents):  # the first made the network that the others' containers are on
             with suppress(self._ray.exceptions.RayError):
-                self._ray.get(each.close.remote(), timeout=30)
+                self._ray.get(actor.close.remote(), timeout=30)
         self._head.call(lambda: self._ray.util.remove_placement_group(room))
 
 

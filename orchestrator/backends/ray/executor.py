@@ -3,9 +3,8 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,11 @@ from orchestrator.backends.ray.cluster import Cluster
 from orchestrator.backends.ray.hosts import RemoteHost
 from orchestrator.backends.ray.remote import RemoteAgent
 from orchestrator.backends.waiting import longest_seconds
-from orchestrator.errors import CellError
+from orchestrator.errors import CellError, MlmatrixError
 from orchestrator.runner.execution import group
 from orchestrator.spec.axes import canonical
 from orchestrator.spec.settings import Settings
+from orchestrator.support.once import Once
 from orchestrator.support.operation import check_stop, pause
 
 _RESOURCES = {"cuda": "GPU", "rocm": "GPU", "tpu": "TPU", "neuron": "neuron_cores"}  # any other goes by its own name
@@ -50,10 +50,12 @@ class RayExecutor:
     def __init__(self, cluster: Cluster, start_timeout: float) -> None:
         self.cluster, self.start_timeout = cluster, start_timeout
         self._placed: dict[str, _Placed] = {}
+        self._once = Once()
 
-    @cached_property
+    @property
     def workers(self) -> dict[str, dict[str, Any]]:
-        return self.cluster.on_each_worker(agent.survey)
+        """What `agent.survey` says about each worker, by node."""
+        return self._once("workers", lambda: self.cluster.on_each_worker(agent.survey))
 
     @property
     def has_engines(self) -> bool:
@@ -169,7 +171,14 @@ class RayExecutor:
             self.cluster.release(placed.room, placed.agents)
 
     def close(self) -> None:
-        pass
+        """Also frees the room of attempts that an error has left behind, since the connection may stay open."""
+        try:
+            with suppress(MlmatrixError):  # the head is lost
+                for placed in self._placed.values():
+                    self.cluster.release(placed.room, placed.agents)
+        finally:
+            self._placed.clear()
+            self.cluster.close()
 
     def clean(self, run: str) -> int:
         swept = self.cluster.on_each_worker(agent.sweep, f"{containers.RUN_LABEL}={run}", folder_prefix(run))

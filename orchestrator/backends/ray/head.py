@@ -1,64 +1,75 @@
-"""Notices that the cluster's head has gone. Ray would block each call, and then end this process with exit 1."""
+"""Notices that the cluster's head has gone. Ray itself would block each call, and in the end kill this process."""
 
-import atexit
 import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from orchestrator.errors import MlmatrixError, UsageError
+from orchestrator.errors import Interrupted, MlmatrixError, UsageError
 from orchestrator.support.operation import BlockingCall
 
 T = TypeVar("T")
 
-_RAYS_PATIENCE = "RAY_gcs_rpc_server_reconnect_timeout_s"
-_SECONDS_TO_END = 600
-_ASK_SECONDS = 2
+TIMEOUT_VARIABLE = "RAY_gcs_rpc_server_reconnect_timeout_s"
+_PING_SECONDS = 2
 
 
-def take_over_patience() -> int:
-    """How long the head may be away. Ray, which reads this as it is imported, is told to wait for longer."""
-    given = os.environ.get(_RAYS_PATIENCE, "60")
+def head_timeout() -> int:
+    """The seconds for which the head may be away, from the variable that sets this for Ray."""
+    given = os.environ.get(TIMEOUT_VARIABLE, "60")
     if not given.isdecimal():
-        raise UsageError(f'{_RAYS_PATIENCE} is "{given}". Set it to a number of seconds.')
-    os.environ[_RAYS_PATIENCE] = str(int(given) + _SECONDS_TO_END)
+        raise UsageError(f'{TIMEOUT_VARIABLE} is "{given}". Set it to a number of seconds.')
     return int(given)
 
 
 class Head:
-    def __init__(self, address: str, patience: int, ask: Callable[[], object]) -> None:
-        """`ask` is any question that only the head can answer."""
-        self.address, self.patience = address, patience
+    """Pings the head from a thread, and makes the calls that block while it is away."""
+
+    def __init__(self, address: str, timeout: int, ping: Callable[[], object]) -> None:
+        """`ping` is any call that only the head can answer."""
+        self._address, self._timeout = address, timeout
         self._answered_at = time.monotonic()
-        self._is_closed = threading.Event()
-        self._asker = threading.Thread(target=self._keep_asking, args=[ask], daemon=True)
-        self._asker.start()
-        atexit.register(self._close)  # before Ray shuts down under the question
+        self._closed = threading.Event()
+        self._calls: set[BlockingCall[Any]] = set()
+        self._pinger = threading.Thread(target=self._keep_pinging, args=[ping], daemon=True)
+        self._pinger.start()
 
-    def _close(self) -> None:
-        self._is_closed.set()
-        self._asker.join(_ASK_SECONDS)
-
-    def _keep_asking(self, ask: Callable[[], object]) -> None:
-        while not self._is_closed.wait(_ASK_SECONDS):
-            with suppress(Exception):  # which counts as no answer
-                ask()
+    def _keep_pinging(self, ping: Callable[[], object]) -> None:
+        while not self._closed.wait(_PING_SECONDS):
+            with suppress(Exception):  # an error counts as no answer
+                ping()
                 self._answered_at = time.monotonic()
 
+    @property
+    def is_lost(self) -> bool:
+        return time.monotonic() > self._answered_at + _PING_SECONDS + self._timeout
+
     def check(self) -> None:
-        """Raises an error that ends the run and no task, so that it can be resumed."""
-        if time.monotonic() > self._answered_at + _ASK_SECONDS + self.patience:
+        """Raises an error if the head is lost. It ends the run and no task, so that the run can be resumed."""
+        if self._closed.is_set():
+            raise Interrupted("the connection to Ray is closed.")
+        if self.is_lost:
             raise MlmatrixError(
-                f"the Ray cluster's head at {self.address} has not answered for {self.patience}s. "
+                f"the Ray cluster's head at {self._address} has not answered for {self._timeout}s. "
                 "Once it is back, carry on with `mlmatrix run --resume`."
             )
 
     def call(self, work: Callable[[], T]) -> T:
-        """Does work that blocks while the head is away."""
+        """Does work that blocks while the head is away, and abandons it if the head is lost."""
         self.check()
         call = BlockingCall(work)
+        self._calls.add(call)
         while not call.settles_within(1):
             self.check()
+        self._calls.remove(call)
         return call.result()
+
+    def close(self) -> None:
+        """Returns once no thread is inside Ray. Used after its shutdown, Ray would start a cluster of its own."""
+        self._closed.set()
+        self._pinger.join()
+        for call in list(self._calls):
+            while not call.settles_within(1):
+                pass
