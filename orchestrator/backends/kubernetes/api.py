@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import logging
 import math
 import os
 import re
@@ -15,7 +14,7 @@ from typing import Any
 
 from orchestrator import __version__
 from orchestrator.backends.protocol import Json
-from orchestrator.errors import CellError, MlmatrixError, UsageError
+from orchestrator.errors import CellError, Interrupted, MlmatrixError, UsageError
 from orchestrator.support.operation import is_stopping
 
 OUTAGE_SECONDS = 120  # for which one call is tried again. A task waits for longer, and says so
@@ -63,11 +62,13 @@ def _load(context: str | None) -> tuple[Any, str | None, str]:
 
 class Api:
     def __init__(self, context: str | None, namespace: str) -> None:
-        logging.getLogger("urllib3").setLevel(logging.ERROR)
         self._login_lock = threading.Lock()  # the client refreshes tokens without one
         self.has_answered = False
         self._last_outage = -math.inf
         self.context, self.namespace = context, namespace
+        self.closed = threading.Event()
+        self._client: Any = None
+        self._open_streams: set[Callable[[], None]] = set()  # each wakes the thread that reads one
 
     @classmethod
     def connect(cls, context: str | None, namespace: str | None) -> "Api":
@@ -82,8 +83,33 @@ class Api:
         # Both are kept from the first time, since a later `kubectl config use-context` must not move the run.
         configuration, self.context, namespace = _load(self.context)
         self.namespace = self.namespace or namespace
-        self._client = client.ApiClient(configuration)
-        self._client.user_agent = f"mlmatrix/{__version__}"
+        renewed = client.ApiClient(configuration)
+        renewed.user_agent = f"mlmatrix/{__version__}"
+        earlier, self._client = self._client, renewed
+        if earlier:
+            earlier.close()
+
+    def close(self) -> None:
+        """Ends the connections. A call that is under way breaks off, and any later one raises Interrupted."""
+        self.closed.set()
+        for break_off in list(self._open_streams):
+            with suppress(OSError, ValueError, RuntimeError):  # it has just ended by itself
+                break_off()
+        self._client.close()
+
+    def _check_open(self) -> None:
+        if self.closed.is_set():
+            raise Interrupted("the connection to the cluster is closed.")
+
+    @contextmanager
+    def _until_closed(self, break_off: Callable[[], None]) -> Iterator[None]:
+        """Lets `close` break off a stream while another thread reads it."""
+        self._open_streams.add(break_off)
+        try:
+            self._check_open()
+            yield
+        finally:
+            self._open_streams.remove(break_off)
 
     @property
     def server(self) -> str:
@@ -144,7 +170,7 @@ class Api:
                 is_transient = error.is_transient or (error.status == 403 and self.is_recovering)
                 if not is_transient or time.monotonic() - started > self._patience(error, patience):
                     raise
-                time.sleep(max(delay, error.retry_after))
+                self.closed.wait(max(delay, error.retry_after))
                 delay = min(delay * 2, 3)
 
     def _patience(self, error: ApiError, most: float) -> float:
@@ -165,6 +191,7 @@ class Api:
             "Accept": "application/json, */*",
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
         }
+        self._check_open()
         client = self._client
         try:
             with self._login_lock:
@@ -176,7 +203,8 @@ class Api:
                 if response.status >= 400:
                     raise self._refusal(response, client)
                 self.has_answered = True
-                yield response
+                with self._until_closed(response.shutdown):
+                    yield response
             finally:
                 response.close()
                 response.release_conn()
@@ -223,9 +251,10 @@ class Api:
                 _, url, headers, *_ = self._client.param_serialize(
                     "GET", self.path("pods", f"{pod}/exec"), None, query, {}, auth_settings=["BearerToken"]
                 )
-            with closing(
-                ws_client.create_websocket(self._client.configuration, url.replace("http", "ws", 1), headers=headers)
-            ) as socket:
+            socket = ws_client.create_websocket(
+                self._client.configuration, url.replace("http", "ws", 1), headers=headers
+            )
+            with closing(socket), self._until_closed(socket.abort):
                 socket.settimeout(120)
                 while (frame := socket.recv_data()[1])[:1] == _STDOUT or len(frame) == 1:
                     yield frame[1:]

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +42,12 @@ class KubernetesExecutor:
         self._turn = threading.Lock()
         self._placing: set[str] = set()  # the attempt that has the turn
 
-    @cached_property
+    @property
     def nodes(self) -> list[Json] | None:
-        """None where the login may not list them, which no run needs."""
+        """The cluster's nodes, or None where the login may not list them. A run works without."""
+        return self._once("nodes", self._list_nodes)
+
+    def _list_nodes(self) -> list[Json] | None:
         try:
             return list(self.api.call("GET", "/api/v1/nodes", resourceVersion="0")["items"])
         except ApiError as error:
@@ -97,8 +99,12 @@ class KubernetesExecutor:
         return not self.rendered or attempt.number > 1
 
     def _pods(self, run: str) -> Pods:
-        self._watches[run] = self._once(("pods", run), lambda: Pods.watching(self.api, run))
-        return self._watches[run]
+        return self._once(("pods", run), lambda: self._start_watch(run))
+
+    def _start_watch(self, run: str) -> Pods:
+        watch = self._watches[run] = Pods(self.api, run)
+        watch.start()
+        return watch
 
     def _jobs(self, run: str) -> Jobs:
         return self._once(("jobs", run), lambda: Jobs(self.api, run))
@@ -215,7 +221,9 @@ class KubernetesExecutor:
             raise
 
     def close(self) -> None:
-        pass
+        self.api.close()
+        for watch in self._watches.values():
+            watch.join()
 
     def clean(self, run: str) -> int:
         left = [(kind, name) for kind in ("jobs", *_COMPANIONS) for name in self._names(kind, run)]

@@ -17,6 +17,7 @@ _WATCH_SECONDS = 300
 _QUIET_SECONDS = 90  # a sound watch has a bookmark each minute
 _RELIST_SECONDS = 8  # for which the pods still count as current once a watch has ended
 _LONGEST_PAUSE = 3
+_END_SECONDS = 2  # for which `join` waits. A request that has had no answer yet cannot be broken off
 _REFUSED_SECONDS = 30  # for which the login may be refused before the run ends
 
 
@@ -55,18 +56,21 @@ class Pods:
         self._has_listed = False
         self._error: Exception | None = None  # of the last listing
         self._refused_since: float | None = None
+        self._thread: threading.Thread | None = None
 
-    @classmethod
-    def watching(cls, api: Api, run: str) -> "Pods":
-        """Follows the run's pods until this process ends. Returns once they are listed, or that has failed."""
-        pods = cls(api, run)
-        start_thread(pods._follow)
+    def start(self) -> None:
+        """Follows the run's pods until the Api is closed. Returns once they are listed, or that has failed."""
+        self._thread = start_thread(self._follow)
         give_up = time.monotonic() + _RELIST_SECONDS
-        with pods._changed:
-            while not (pods._has_listed or pods._error) and time.monotonic() < give_up:
-                pods._changed.wait(POLL_SECONDS)
+        with self._changed:
+            while not (self._has_listed or self._error) and time.monotonic() < give_up:
+                self._changed.wait(POLL_SECONDS)
                 check_stop()
-        return pods
+
+    def join(self) -> None:
+        """Waits for the watch to end, once the Api is closed."""
+        if self._thread:
+            self._thread.join(_END_SECONDS)
 
     @property
     def is_current(self) -> bool:
@@ -123,7 +127,7 @@ class Pods:
     def _follow(self) -> None:
         """Lists and watches in turn, whatever goes wrong. Where no watch works, that amounts to polling."""
         pause = 0.1
-        while True:
+        while not self.api.closed.is_set():
             began = time.monotonic()
             try:
                 version = self._list()
@@ -134,7 +138,7 @@ class Pods:
                     self._stream(version)
                 self._current_until = min(self._current_until, time.monotonic() + _RELIST_SECONDS)
             pause = 0.2 if time.monotonic() - began > _QUIET_SECONDS else min(pause * 2, _LONGEST_PAUSE)
-            time.sleep(max(pause, self._error.retry_after if isinstance(self._error, ApiError) else 0))
+            self.api.closed.wait(max(pause, self._error.retry_after if isinstance(self._error, ApiError) else 0))
 
     def _note_failure(self, error: Exception) -> None:
         is_refusal = isinstance(error, ApiError) and error.status in (401, 403)
