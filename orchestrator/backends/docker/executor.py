@@ -142,7 +142,7 @@ class DockerExecutor:
             self.engine.remove_network(attempt.name)
 
     def close(self) -> None:
-        pass
+        """Has nothing to end: `Infrastructure` owns the engine, and each waiting thread ends with its container."""
 
     def clean(self, run: str) -> int:
         """Containers have no time to live, so this also takes those that any abandoned run left long ago."""

@@ -170,17 +170,23 @@ class LocalExecutor:
                 with suppress(subprocess.TimeoutExpired):
                     running.process.wait(_SECONDS_TO_STOP)
                 running.process.kill()
+                with suppress(subprocess.TimeoutExpired):  # it may hang in a device's driver
+                    running.process.wait(1)
             _end_groups(Evidence(running.scratch / "evidence"))
             with running.held:
                 running.environment.tidy()
             remove_tree(running.scratch)
 
     def close(self) -> None:
-        pass
+        """Ends the tasks that still run, since no later executor could adopt them."""
+        self._remove_all()
+
+    def _remove_all(self) -> None:
+        for name in list(self._running):
+            self._remove(name)
 
     def clean(self, run: str) -> int:
-        for name in list(self._running):  # where an error, such as a full disk, has ended the run
-            self._remove(name)
+        self._remove_all()  # there are some only if an error, such as a full disk, has ended the run
         left = list(Path(tempfile.gettempdir()).glob(f"{folder_prefix(run)}*"))
         for path in left:
             remove_tree(path)
