@@ -9,6 +9,7 @@ from orchestrator.backends.conditions import Conditions, UnknownConditions, refu
 from orchestrator.backends.kubernetes.api import Api
 from orchestrator.backends.kubernetes.doctor import look_at_cluster
 from orchestrator.backends.kubernetes.executor import KubernetesExecutor
+from orchestrator.backends.kubernetes.keys import keys_for, keys_of
 from orchestrator.backends.platforms import check_image_platform
 from orchestrator.backends.protocol import Json, Order
 from orchestrator.environments.environment import EnvironmentBuilder
@@ -73,21 +74,13 @@ class KubernetesBackend(Backend):
         return (self.lacking_mount_key(name, "claim") for name, mount in mounts.items() if not mount.claim)
 
     def native_keys(self, spec: Spec, settings: Settings) -> Json:
-        accelerator, root = settings.accelerator, settings.root
-        return {
-            "accelerator": {
-                **accelerator.model_dump(include={"resource", "node_selector", "runtime_class", "devices"}),
-                "tolerations": [each.model_dump(by_alias=True, exclude_none=True) for each in accelerator.tolerations],
-            },
-            "mounts": {name: mount.model_dump() for name, mount in root.mounts.items()},
-            "cluster": root.kubernetes.model_dump(),
-        }
+        return dict(keys_for(settings))
 
     def describe_conditions(self, order: Order, conditions: Conditions) -> Any:
-        refuse_remote_mounts(list(order.native["mounts"]))
+        refuse_remote_mounts(list(keys_of(order)["mounts"]))
         for service in order.task.services:
             refuse_unpinned_image(service.image)
-        for location, text in strings_in(order.native["cluster"].get("pod")):
+        for location, text in strings_in(keys_of(order)["cluster"]["pod"]):
             if kinds := _CLUSTER_DATA.intersection(location):
                 raise UnknownConditions(f"kubernetes.pod has a {min(kinds)}, whose data is in the cluster.")
             if "image" in location[-2:] and location[-1] != "pullPolicy":

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.backends.containers import EVIDENCE, image_services
+from orchestrator.backends.kubernetes.keys import keys_of
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, MOUNT_ROOT, Attempt, Json, Order
 from orchestrator.backends.waiting import longest_seconds
 from orchestrator.environments import layout
@@ -51,17 +52,17 @@ def _metadata(attempt: Attempt, namespace: str | None) -> Json:
 
 def pod_seconds(order: Order) -> int:
     """The longest that a pod can take once it is on a node, while mlmatrix is there to fetch what it holds."""
-    hold: float = order.native["cluster"]["hold"]
+    hold = keys_of(order)["cluster"]["hold"]
     return longest_seconds(order) + math.ceil(hold)
 
 
 def _wait_for_collect(order: Order, secret_name: str) -> int:
     """How much longer a pod holds results that outgrow its log. Only a rendered run has one Secret for all Jobs."""
-    return math.ceil(order.native["cluster"]["keep"]) if secret_name == run_secret_name(order.run) else 0
+    return math.ceil(keys_of(order)["cluster"]["keep"]) if secret_name == run_secret_name(order.run) else 0
 
 
 def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
-    order, cluster = attempt.order, attempt.order.native["cluster"]
+    order, cluster = attempt.order, keys_of(attempt.order)["cluster"]
     metadata = _metadata(attempt, namespace)
     template = {
         "metadata": {
@@ -123,13 +124,13 @@ def _volumes(order: Order) -> list[Json]:
                 "name": f"mount-{number}",
                 "persistentVolumeClaim": {"claimName": mount["claim"], "readOnly": mount["read_only"]},
             }
-            for number, mount in enumerate(order.native["mounts"].values())
+            for number, mount in enumerate(keys_of(order)["mounts"].values())
         ),
     ]
 
 
 def _pod(order: Order, secret_name: str) -> Json:
-    cluster, accelerator = order.native["cluster"], order.native["accelerator"]
+    cluster, accelerator = keys_of(order)["cluster"], keys_of(order)["accelerator"]
     selector = {name: value for name, value in accelerator["node_selector"].items() if value is not None}
     pod = {
         "restartPolicy": "Never",
@@ -159,7 +160,7 @@ def _pod_security(order: Order) -> Json:
     security: Json = {"seccompProfile": {"type": "RuntimeDefault"}}
     if not _runs_as_root(order):
         security["runAsNonRoot"] = True
-        if any(not mount["read_only"] for mount in order.native["mounts"].values()):
+        if any(not mount["read_only"] for mount in keys_of(order)["mounts"].values()):
             security.update(fsGroup=int(order.user.partition(":")[0]), fsGroupChangePolicy="OnRootMismatch")
     return security
 
@@ -184,7 +185,7 @@ def _limits(order: Order) -> dict[str, str]:
 
 def _tests(order: Order, secret_name: str) -> Json:
     container = _container(TESTS, order, ["run", EVIDENCE])
-    task, resource = order.task, order.native["accelerator"]["resource"]
+    task, resource = order.task, keys_of(order)["accelerator"]["resource"]
     limits = _limits(order) | ({resource: str(task.plan.devices or 1)} if resource else {})
     container["resources"] = {"requests": {"cpu": f"{round(DEFAULT_CPU_REQUEST * 1000)}m", **limits}, "limits": limits}
     if task.plan.accelerator != "cpu":
@@ -195,7 +196,7 @@ def _tests(order: Order, secret_name: str) -> Json:
         source = {"name": secret_name, "key": name, "optional": name in order.optional_secrets}
         container["env"].append({"name": name, "valueFrom": {"secretKeyRef": source}})
     container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
-    for number, (name, mount) in enumerate(order.native["mounts"].items()):
+    for number, (name, mount) in enumerate(keys_of(order)["mounts"].items()):
         path = f"{MOUNT_ROOT}/{name}"
         container["volumeMounts"].append({"name": f"mount-{number}", "mountPath": path, "readOnly": mount["read_only"]})
         if mount["env"]:
@@ -205,7 +206,7 @@ def _tests(order: Order, secret_name: str) -> Json:
 
 def _results(order: Order, secret_name: str) -> Json:
     """The kubelet starts containers in order, so the runner is up or has failed by the time this one waits."""
-    hold = order.native["cluster"]["hold"]
+    hold = keys_of(order)["cluster"]["hold"]
     waits = (120, hold, max(hold, _wait_for_collect(order, secret_name)))
     container = _container(RESULTS, order, ["send", EVIDENCE, *map(str, waits)])
     # A quota on limits refuses a pod unless each container has them.
