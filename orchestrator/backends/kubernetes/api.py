@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,16 @@ class ApiError(CellError):
     @property
     def is_transient(self) -> bool:
         return self.status in (0, *_TRANSIENT)
+
+
+def quantity(text: str) -> Decimal:
+    """The value of a quantity such as 500m, 2Gi or 1k. Anything else counts as zero."""
+    from kubernetes.utils import parse_quantity
+
+    try:
+        return Decimal(parse_quantity(text))
+    except ValueError:
+        return Decimal(0)
 
 
 def _load(context: str | None) -> tuple[Any, str | None, str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.backends.checks import Remark
-from orchestrator.backends.kubernetes.api import Api, ApiError
+from orchestrator.backends.kubernetes.api import Api, ApiError, quantity
 from orchestrator.backends.kubernetes.executor import KubernetesExecutor
 from orchestrator.backends.kubernetes.rbac import PERMISSIONS
 from orchestrator.backends.protocol import Json
@@ -41,7 +41,7 @@ def _look_at_nodes(nodes: list[Json] | None) -> Remark:
     offers: Counter[str] = Counter()
     for node in nodes:
         amounts = node["status"].get("allocatable", {}).items()
-        offers.update({name: int(count) for name, count in amounts if "/" in name and count.isdigit()})
+        offers.update({name: int(quantity(amount)) for name, amount in amounts if "/" in name})
     if listed := ", ".join(f"{count} {name}" for name, count in sorted(offers.items()) if count):
         return "ok", f"{counted(len(nodes), 'node')} with {listed}"
     advice = "GPU cells need the device plugin of their vendor."

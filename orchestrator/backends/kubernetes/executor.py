@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.kubernetes import manifests
-from orchestrator.backends.kubernetes.api import Api, ApiError
+from orchestrator.backends.kubernetes.api import Api, ApiError, quantity
 from orchestrator.backends.kubernetes.fetch import Fetcher
 from orchestrator.backends.kubernetes.follow import TICK_SECONDS, Follower
 from orchestrator.backends.kubernetes.jobs import Jobs
@@ -26,6 +26,10 @@ from orchestrator.support.operation import check_stop
 _COMPANIONS = ("networkpolicies", "services")
 _SUBMIT_SECONDS = 25  # after which a task says that it waits for the API server
 _GONE_SECONDS = 30  # for which `clean` waits for pods to go
+
+
+def _has(node: Json, resource: str) -> bool:
+    return quantity(node["status"].get("capacity", {}).get(resource, "0")) > 0
 
 
 class KubernetesExecutor:
@@ -72,9 +76,7 @@ class KubernetesExecutor:
         advice = f"If the cluster adds such nodes on demand, set accelerators.{cell.accelerator}.node-selector."
         if cell.arch not in self._architectures():
             raise CellError("no-platform", f"the cluster has no {cell.arch} node. {advice}")
-        if accelerator.resource and all(
-            node["status"].get("capacity", {}).get(accelerator.resource, "0") == "0" for node in self.nodes
-        ):
+        if accelerator.resource and not any(_has(node, accelerator.resource) for node in self.nodes):
             raise CellError("no-device", f"no node offers {accelerator.resource}. {advice}")
         return []
 

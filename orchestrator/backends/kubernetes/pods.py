@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
+from orchestrator.backends.kubernetes.api import quantity
 from orchestrator.backends.kubernetes.manifests import TESTS
 from orchestrator.backends.protocol import Json
 from orchestrator.errors import CellError
@@ -22,12 +24,6 @@ _REFUSED_PULL = re.compile(
 )
 _RESTARTED_NODE = ("Unknown", "ContainerStatusUnknown")
 _SECOND_CHANCE_SECONDS = 30
-_UNITS = {
-    "m": 0.001,
-    "": 1,
-    **{unit: 1000**power for power, unit in enumerate("kMGTPE", 1)},
-    **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)},
-}
 
 
 @dataclass(frozen=True)
@@ -177,7 +173,6 @@ def _can_never_fit(message: str) -> bool:
     return any(0 < limited.get(name, 0) < amount for name, amount in requested.items())
 
 
-def _amounts(text: str) -> dict[str, float]:
-    """From a list such as requests.cpu=500m,limits.memory=2Gi."""
-    found = re.findall(r"([^,=]+)=([\d.]+)([A-Za-z]*)(?=,|$)", text)
-    return {name: float(number) * _UNITS.get(unit, 0) for name, number, unit in found}
+def _amounts(text: str) -> dict[str, Decimal]:
+    """Reads a list such as requests.cpu=500m,limits.memory=2Gi."""
+    return {name: quantity(amount) for name, amount in re.findall(r"([^,=]+)=([^,]+)", text)}
