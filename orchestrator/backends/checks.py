@@ -42,11 +42,11 @@ def _look_at_machine(infrastructure: Infrastructure) -> Iterator[Remark]:
     disk.check_temporary_folder()
     with infrastructure.cache.scratch() as scratch:
         free = shutil.disk_usage(scratch).free
-    space = f"the cache in {infrastructure.cache.root} has {free / 1e9:.0f} GB free."
+    status = f"the cache in {infrastructure.cache.root} has {free / 1e9:.0f} GB free."
     if free < _LOW_DISK_BYTES:
-        yield "note", f"{space} Run `mlmatrix clean`, or move it with MLMATRIX_CACHE_DIR."
+        yield "note", f"{status} Run `mlmatrix clean`, or move it with MLMATRIX_CACHE_DIR."
     else:
-        yield "ok", space
+        yield "ok", status
 
     pythons = Pythons()
     found = (pythons.find(f"3.{minor}") for minor in range(7, 20))

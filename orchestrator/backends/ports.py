@@ -19,7 +19,10 @@ _given: set[int] = set()
 
 
 def free_ports(count: int) -> int:
-    """The first of `count` in a row. Tasks bind theirs later, so none is given out twice while others are left."""
+    """Finds `count` free ports in a row, and returns the first.
+
+    Tasks bind their ports later, so no port is given out again until half of the range has been used.
+    """
     for _ in range(1000):
         first = random.SystemRandom().randrange(*_RANGE)
         if len(_given) > (_RANGE[1] - _RANGE[0]) // 2:

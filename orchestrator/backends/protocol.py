@@ -51,7 +51,7 @@ class Order:
         return f"{self.cell}/{self.part}"
 
     def as_json(self) -> dict[str, Any]:
-        """The back end's own keys are stored beside the others."""
+        """The order as it is stored, with the back end's own keys beside the common ones."""
         return {**{name: getattr(self, name) for name in _COMMON_KEYS}, "task": self.task.to_json(), **self.native}
 
     @classmethod
@@ -74,7 +74,7 @@ class Attempt:
 
     @property
     def name(self) -> str:
-        """The same whenever it is worked out, so that submitting twice starts nothing twice. A valid DNS label."""
+        """A DNS label that is always the same for this attempt, so that submitting twice starts nothing twice."""
         order = self.order
         readable = re.sub(r"\.", "-", slug(f"{order.cell}-{order.task.suite}"))[:38].rstrip("-")
         return f"mlm-{readable}-{digest_of(order.run, order.cell, order.part)[:10]}-{self.number}"
@@ -100,13 +100,13 @@ class Incomplete(CellError):
     """Some of a task's hosts did not come up. It gives its room back, and is tried again."""
 
     def __init__(self, reason: str, detail: str, *, counts: bool = True) -> None:
-        """It does not count as an attempt where this run's own tasks held the room."""
+        """`counts` is false where this run's own tasks held the room. The try then costs no attempt."""
         super().__init__(reason, detail)
         self.counts = counts
 
 
 class Executor(Protocol):
-    """Any method may raise CellError with the reason for what the infrastructure did, or Interrupted."""
+    """Runs attempts on one back end. Any method may raise Interrupted, or CellError for an infrastructure fault."""
 
     name: str
     default_jobs: int
@@ -133,4 +133,4 @@ class Executor(Protocol):
         """Removes all that is left of a run, and says how many things that was."""
 
     def close(self) -> None:
-        """Ends the executor's own threads and connections. It leaves what runs on the back end alone."""
+        """Ends the executor's own threads and connections. It leaves alone the tasks that another could adopt."""

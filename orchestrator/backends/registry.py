@@ -34,7 +34,7 @@ def named_backend(given: str | None, in_spec: str | None) -> "type[Backend] | No
 
 
 def most_demanding_backend() -> "type[Backend]":
-    """Its checks cover the most, so `doctor` uses them where no back end is named."""
+    """The back end whose checks cover the most. `doctor` uses them where no back end is named."""
     return backend_class("kubernetes")
 
 

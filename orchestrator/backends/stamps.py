@@ -21,7 +21,7 @@ class TooManyFiles(Exception):
 
 
 def stamp_of_files(roots: Iterable[str], limit: int) -> str:
-    """From the name, mode, size and times of each file below these paths. Links are followed."""
+    """A digest of the name, mode, size and times of each file below these paths. Links are followed."""
     digest, waiting, visited = hashlib.sha256(), sorted(roots), set()
     with MANY_FILES:
         while waiting:

@@ -1,13 +1,10 @@
-"""Waits that always end, or else say what they are waiting for."""
+"""How long an executor waits for a task, and what it tells the user during an outage."""
 
 import math
 import time
-from typing import TypeVar
 
 from orchestrator.backends.protocol import Order
 from orchestrator.errors import CellError
-
-T = TypeVar("T")
 
 CHECK_SECONDS = 1800  # the most that the runner's checks and its clean-up add to a suite's timeout
 

@@ -56,7 +56,7 @@ class DockerBackend(Backend):
 
     @contextmanager
     def shell(self, attempt: Attempt, command: Sequence[str], *, on_terminal: bool) -> Iterator[Command]:
-        """Goes through the docker command, since that handles the terminal. Values travel in its environment."""
+        """Prepares `docker run`, which handles the terminal. Variables are passed by name, to keep secrets hidden."""
         if not shutil.which("docker"):
             raise MlmatrixError("a shell in a container needs the docker command. Install it, or use --backend local.")
         executor = self.connect()

@@ -51,10 +51,8 @@ class DockerExecutor:
         return self.machine.room_for(attempt)
 
     def submit(self, attempt: Attempt) -> None:
-        call, away = (
-            BlockingCall(lambda: self._start_all(attempt)),
-            Busy("waiting for the Docker engine: it does not answer"),
-        )
+        call = BlockingCall(lambda: self._start_all(attempt))
+        away = Busy("waiting for the Docker engine: it does not answer")
         try:
             while not call.ends_within(_LOOK_SECONDS):
                 if not self._answers():
@@ -69,6 +67,7 @@ class DockerExecutor:
             raise
 
     def _answers(self) -> bool:
+        """Whether the engine answers a simple request in time."""
         call = BlockingCall(lambda: self.engine.networks(containers.RUN_LABEL))
         try:
             return call.settles_within(_LOOK_SECONDS) and call.result() is not None
@@ -101,11 +100,11 @@ class DockerExecutor:
 
     def _finish_host(self, attempt: Attempt, rank: int, evidence: Path, notify: Notify) -> Ending:
         container = self.engine.attach(containers.host_name(attempt, rank))
-        state = self._patiently(container.wait, notify, attempt.order)
+        state = self._across_outages(container.wait, notify, attempt.order)
         collect = partial(container_steps.collect_host, self.engine, attempt, rank, state, evidence)
-        return self._patiently(collect, notify, attempt.order)
+        return self._across_outages(collect, notify, attempt.order)
 
-    def _patiently(self, work: Callable[[], T], notify: Notify, order: Order) -> T:
+    def _across_outages(self, work: Callable[[], T], notify: Notify, order: Order) -> T:
         """Does `work` again after an outage of the engine, of any length. The time of an outage does not count."""
         call, breaks, looks = BlockingCall(work), 0, 0
         while looks * _LOOK_SECONDS < longest_seconds(order):
@@ -116,7 +115,8 @@ class DockerExecutor:
             try:
                 return call.result()
             except EngineError as error:
-                breaks += not self._waited_for_outage(notify)
+                if not self._waited_for_outage(notify):
+                    breaks += 1
                 if error.status or breaks > _MAX_BREAKS:
                     raise
             call = BlockingCall(work)
@@ -145,15 +145,16 @@ class DockerExecutor:
         """Has nothing to end: `Infrastructure` owns the engine, and each waiting thread ends with its container."""
 
     def clean(self, run: str) -> int:
-        """Containers have no time to live, so this also takes those that any abandoned run left long ago."""
+        """Also removes what abandoned runs have left long ago, since containers have no time to live."""
         if is_stopping() and not self._answers():
             raise CellError("lost", "the Docker engine does not answer.")
         ours = self.engine.containers(LABEL)
-        runs = {run, *(each["Labels"].get(containers.RUN_LABEL) for each in ours if self._has_expired(each))} - {None}
-        left = [each for each in ours if each["Labels"].get(containers.RUN_LABEL) in runs or self._has_expired(each)]
+        expired = [container for container in ours if self._has_expired(container)]
+        runs = {run, *map(_run_of, expired)} - {None}
+        left = [container for container in ours if _run_of(container) in runs or container in expired]
         for container in left:
             self.engine.attach(container["Id"]).remove()
-        networks = [name for each in runs for name in self.engine.networks(f"{containers.RUN_LABEL}={each}")]
+        networks = [name for ended in runs for name in self.engine.networks(f"{containers.RUN_LABEL}={ended}")]
         for name in networks:
             self.engine.remove_network(name)
         return len(left) + len(networks)
@@ -163,7 +164,10 @@ class DockerExecutor:
         is_ours = container["Labels"][LABEL] in ("task", "helper")  # not one that a user started from a cell's image
         if not is_ours or container["State"] not in ("exited", "created") or container["Created"] > cutoff.timestamp():
             return False
-        return (
-            datetime.fromisoformat(re.sub(r"\.\d+", "", self.engine.attach(container["Id"]).state()["FinishedAt"]))
-            < cutoff
-        )
+        finished_at = self.engine.attach(container["Id"]).state()["FinishedAt"]
+        return datetime.fromisoformat(re.sub(r"\.\d+", "", finished_at)) < cutoff
+
+
+def _run_of(container: dict[str, Any]) -> str | None:
+    labels: dict[str, str] = container["Labels"]
+    return labels.get(containers.RUN_LABEL)

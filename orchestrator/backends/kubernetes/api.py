@@ -19,7 +19,7 @@ from orchestrator.errors import CellError, Interrupted, MlmatrixError, UsageErro
 from orchestrator.support.operation import is_stopping
 
 OUTAGE_SECONDS = 120  # for which one call is tried again. A task waits for longer, and says so
-_PATIENCE_WHEN_STOPPING = 10
+_RETRY_SECONDS_WHEN_STOPPING = 10
 _TRANSIENT = (401, 429, 500, 502, 503, 504)
 _TOKEN_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _STDOUT = b"\x01"
@@ -46,21 +46,21 @@ def quantity(text: str) -> Decimal:
         return Decimal(0)
 
 
-def _load(context: str | None) -> tuple[Any, str | None, str]:
-    """The client's configuration, and the context and namespace that it stands for."""
+def _load_configuration(context: str | None) -> tuple[Any, str | None, str]:
+    """Reads the kubeconfig or the pod's account. Returns the client's configuration, the context and the namespace."""
     import yaml
     from kubernetes import client, config
 
     configuration = client.Configuration()
     configuration.retries, configuration.connection_pool_maxsize = False, 64
+    files = os.environ.get("KUBECONFIG", "~/.kube/config")  # the client would read this only once, as it is imported
     try:
-        contexts, current = config.list_kube_config_contexts()
-        chosen = next((each for each in contexts if each["name"] == context), None) if context else current
+        contexts, current = config.list_kube_config_contexts(files)
+        by_name = {entry["name"]: entry for entry in contexts}
+        chosen = by_name.get(context) if context else current
         if chosen is None:
-            raise UsageError(
-                f'the kubeconfig has no context "{context}". It has: {", ".join(each["name"] for each in contexts)}.'
-            )
-        config.load_kube_config(context=chosen["name"], client_configuration=configuration, persist_config=False)
+            raise UsageError(f'the kubeconfig has no context "{context}". It has: {", ".join(by_name)}.')
+        config.load_kube_config(files, context=chosen["name"], client_configuration=configuration, persist_config=False)
         return configuration, chosen["name"], chosen["context"].get("namespace") or "default"
     except (config.ConfigException, yaml.YAMLError, TypeError) as error:
         if context or not (os.environ.get("KUBERNETES_SERVICE_HOST") and (_TOKEN_FOLDER / "token").exists()):
@@ -92,7 +92,7 @@ class Api:
         from kubernetes import client
 
         # Both are kept from the first time, since a later `kubectl config use-context` must not move the run.
-        configuration, self.context, namespace = _load(self.context)
+        configuration, self.context, namespace = _load_configuration(self.context)
         self.namespace = self.namespace or namespace
         renewed = client.ApiClient(configuration)
         renewed.user_agent = f"mlmatrix/{__version__}"
@@ -128,18 +128,20 @@ class Api:
 
     @property
     def is_recovering(self) -> bool:
-        """An API server that has just come back denies everything until it has read its roles."""
+        """Whether the API server has just come back. It then denies everything until it has read its roles."""
         return time.monotonic() - self._last_outage < 20
 
     def path(self, kind: str, name: str = "") -> str:
         return f"{_GROUPS.get(kind, '/api/v1')}/namespaces/{self.namespace}/{kind}/{name}".rstrip("/")
 
     def call(
-        self, method: str, path: str, body: Json | None = None, *, patience: float = OUTAGE_SECONDS, **query: Any
+        self, method: str, path: str, body: Json | None = None, *, retry_seconds: float = OUTAGE_SECONDS, **query: Any
     ) -> Json:
-        return self._retrying(lambda: self._whole(method, path, body, query), patience)
+        """Sends one request, and tries again after a transient error for up to `retry_seconds`."""
+        return self._retrying(lambda: self._json_answer(method, path, body, query), retry_seconds)
 
     def may(self, verb: str, group: str, resource: str) -> bool:
+        """Asks whether the login has a permission in the namespace."""
         resource, _, subresource = resource.partition("/")
         attributes = {
             "namespace": self.namespace,
@@ -155,7 +157,7 @@ class Api:
         )
         return bool(review["status"]["allowed"])
 
-    def _whole(self, method: str, path: str, body: Json | None, query: Mapping[str, Any]) -> Json:
+    def _json_answer(self, method: str, path: str, body: Json | None, query: Mapping[str, Any]) -> Json:
         with self._response(method, path, body, query, 70) as response:
             answer = json.loads(response.data)
             if not (isinstance(answer, dict) and "metadata" in answer) and path.startswith("/api"):
@@ -163,7 +165,7 @@ class Api:
             return dict(answer)
 
     def lines(self, path: str, quiet_seconds: float, **query: Any) -> Iterator[bytes]:
-        """One request's lines as they arrive. The caller decides what to do when the stream breaks."""
+        """Yields a response's lines as they arrive. The caller decides what to do when the stream breaks."""
         with self._response("GET", path, None, query, quiet_seconds) as response:
             pending = b""
             for chunk in response.stream(1 << 16):
@@ -172,23 +174,24 @@ class Api:
             if pending:
                 yield pending
 
-    def _retrying(self, request: Callable[[], Json], patience: float) -> Json:
+    def _retrying(self, request: Callable[[], Json], retry_seconds: float) -> Json:
         started, delay = time.monotonic(), 0.25
         while True:
             try:
                 return request()
             except ApiError as error:
                 is_transient = error.is_transient or (error.status == 403 and self.is_recovering)
-                if not is_transient or time.monotonic() - started > self._patience(error, patience):
+                if not is_transient or time.monotonic() - started > self._retry_limit(error, retry_seconds):
                     raise
                 self.closed.wait(max(delay, error.retry_after))
                 delay = min(delay * 2, 3)
 
-    def _patience(self, error: ApiError, most: float) -> float:
+    def _retry_limit(self, error: ApiError, most: float) -> float:
+        """The seconds for which a call that has this error is tried again."""
         if not self.has_answered:
             return min(most, 2)  # a wrong address should not take minutes to show
         if is_stopping():
-            return min(most, _PATIENCE_WHEN_STOPPING)
+            return min(most, _RETRY_SECONDS_WHEN_STOPPING)
         return min(most, 30) if error.status == 401 else most
 
     @contextmanager
@@ -244,7 +247,7 @@ class Api:
                 self._log_in()
 
     def execute(self, pod: str, container: str, command: list[str]) -> Generator[bytes, None, None]:
-        """A command's standard output. Its input stays open until the caller stops reading.
+        """Runs a command in a pod, and yields its output. Its input stays open until the caller stops reading.
 
         The client's own reading loop takes minutes for 200 MB, so this reads the WebSocket's frames itself.
         """

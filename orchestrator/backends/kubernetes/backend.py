@@ -59,7 +59,7 @@ class KubernetesBackend(Backend):
         return Images(contents, self.infrastructure.engine, self.infrastructure.registry, into_engine=False)
 
     def location(self) -> dict[str, str | None]:
-        """A rendered run takes no defaults from the kubeconfig, since kubectl may apply it with another."""
+        """Adds the namespace and context. A rendered run takes none from the kubeconfig, as kubectl may use another."""
         place = self if self.is_rendered else self.executor.api
         return {**super().location(), "namespace": place.namespace, "context": place.context}
 
@@ -88,7 +88,7 @@ class KubernetesBackend(Backend):
         return self.executor.api.server, self.executor.api.namespace
 
     def limits_if_reachable(self) -> tuple[Callable[[Settings], list[str]], Mapping[str, str]]:
-        """The executor's `check` and `offered`. Rendering needs no cluster, but one that answers knows more."""
+        """The executor's `check` and what it offers, or general ones if the cluster is away. Rendering needs none."""
         try:
             return self.executor.check, self.executor.offered()
         except (UsageError, Interrupted):

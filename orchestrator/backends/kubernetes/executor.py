@@ -14,7 +14,7 @@ from orchestrator.backends.kubernetes.fetch import Fetcher
 from orchestrator.backends.kubernetes.follow import TICK_SECONDS, Follower
 from orchestrator.backends.kubernetes.jobs import Jobs
 from orchestrator.backends.kubernetes.manifests import RUN_LABEL
-from orchestrator.backends.kubernetes.watch import LoginRefused, Pods
+from orchestrator.backends.kubernetes.watch import LoginRefused, PodWatch
 from orchestrator.backends.platforms import check_image_platform
 from orchestrator.backends.protocol import Attempt, Busy, Ending, Json, Notify
 from orchestrator.errors import CellError, Interrupted
@@ -40,10 +40,10 @@ class KubernetesExecutor:
         """With `rendered`, kubectl has created each first attempt, and the user the Secret."""
         self.api, self.rendered = api, rendered
         self._once = Once()
-        self._watches: dict[str, Pods] = {}  # by run
+        self._watches: dict[str, PodWatch] = {}  # by run
         self._refusal: LoginRefused | None = None
         self._stranded: dict[str, list[str]] = {}  # the pods on lost nodes, by attempt
-        self._turn = threading.Lock()
+        self._turn = threading.Lock()  # held by the group that is being placed
         self._placing: set[str] = set()  # the attempt that has the turn
 
     @property
@@ -82,7 +82,7 @@ class KubernetesExecutor:
 
     @contextmanager
     def room_for(self, attempt: Attempt) -> Iterator[None]:
-        """The scheduler finds it. Groups are placed one at a time, so that no two can each hold half of the room."""
+        """Lets the scheduler place only one group at a time, so that no two can each hold half of the room."""
         if attempt.order.task.hosts > 1 and self._is_ours(attempt):
             while not self._turn.acquire(timeout=TICK_SECONDS):
                 check_stop()
@@ -98,13 +98,14 @@ class KubernetesExecutor:
             self._turn.release()
 
     def _is_ours(self, attempt: Attempt) -> bool:
+        """Whether mlmatrix creates this attempt's Job, as opposed to kubectl."""
         return not self.rendered or attempt.number > 1
 
-    def _pods(self, run: str) -> Pods:
+    def _watch(self, run: str) -> PodWatch:
         return self._once(("pods", run), lambda: self._start_watch(run))
 
-    def _start_watch(self, run: str) -> Pods:
-        watch = self._watches[run] = Pods(self.api, run)
+    def _start_watch(self, run: str) -> PodWatch:
+        watch = self._watches[run] = PodWatch(self.api, run)
         watch.start()
         return watch
 
@@ -113,7 +114,7 @@ class KubernetesExecutor:
 
     @contextmanager
     def _keeping_jobs(self) -> Iterator[None]:
-        """Once a refused login stops the run, every task ends with that error, since a stopped one gives up its Job."""
+        """Ends every task with LoginRefused once one has had it. A task that is merely stopped would delete its Job."""
         try:
             yield
         except LoginRefused as refusal:
@@ -129,7 +130,7 @@ class KubernetesExecutor:
             self._submit(attempt)
 
     def _submit(self, attempt: Attempt) -> None:
-        if notice := self._pods(attempt.order.run).outage():
+        if notice := self._watch(attempt.order.run).outage():
             raise Busy(notice)
         try:
             if self._is_ours(attempt):
@@ -142,7 +143,10 @@ class KubernetesExecutor:
             raise
 
     def _create_all(self, attempt: Attempt) -> None:
-        """The policy comes first, so that no pod runs without it. The Secret comes last, so that it has an owner."""
+        """Creates the attempt's objects, and makes the Job the owner of the others.
+
+        The NetworkPolicy comes first, so that no pod runs without it. The Secret comes last, so that it has an owner.
+        """
         order, namespace = attempt.order, self.api.namespace
         companions = manifests.companions(attempt, namespace)
         for kind, manifest in companions.items():
@@ -160,10 +164,10 @@ class KubernetesExecutor:
             self._call("PATCH", self.api.path(kind, attempt.name), {"metadata": owned})
 
     def _call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
-        return self.api.call(method, path, body, patience=_SUBMIT_SECONDS, **query)
+        return self.api.call(method, path, body, retry_seconds=_SUBMIT_SECONDS, **query)
 
     def _create(self, kind: str, manifest: Json) -> Json | None:
-        """None where it exists. Names are made from the run's random id, so it is ours."""
+        """Creates an object, or returns None if it exists. Its name comes from the run's random id, so it is ours."""
         try:
             return self._call("POST", self.api.path(kind), manifest, fieldValidation="Strict")
         except ApiError as error:
@@ -185,7 +189,7 @@ class KubernetesExecutor:
             return self._finish(attempt, evidence, notify)
 
     def _finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
-        watch, jobs = self._pods(attempt.order.run), self._jobs(attempt.order.run)
+        watch, jobs = self._watch(attempt.order.run), self._jobs(attempt.order.run)
         try:
             follower = Follower(self.api, watch, jobs, attempt, is_ours=self._is_ours(attempt))
             ended = follower.wait(notify, lambda: self._end_turn(attempt))
@@ -238,7 +242,7 @@ class KubernetesExecutor:
             time.sleep(TICK_SECONDS * 2)
         for name in names:
             self._delete("pods", name, gracePeriodSeconds="0")
-        if jobs := self._names("jobs", run) if left else []:
+        if left and (jobs := self._names("jobs", run)):
             raise CellError(
                 "rejected",
                 f"these Jobs could not be deleted: {', '.join(jobs)}. `mlmatrix doctor` checks each permission.",

@@ -13,7 +13,7 @@ from orchestrator.backends import containers
 from orchestrator.backends.kubernetes import manifests, pods
 from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.manifests import RESULTS
-from orchestrator.backends.kubernetes.watch import LoginRefused, Pods
+from orchestrator.backends.kubernetes.watch import LoginRefused, PodWatch
 from orchestrator.backends.protocol import SERVICE_LOG_LINES, Attempt, Ending, Json, Notify
 from orchestrator.environments import layout
 from orchestrator.errors import CellError
@@ -28,7 +28,7 @@ _TRIES = 4  # for a bundle that is damaged, and for an exec that the verdict doe
 
 
 class _NotFetched(Exception):
-    """Says why. `reason` is that of the task's error, if the task cannot do without."""
+    """Something could not be fetched. If the task needs it, the task ends with an error that has this `reason`."""
 
     def __init__(self, detail: str, reason: str = "lost") -> None:
         super().__init__(detail)
@@ -37,21 +37,21 @@ class _NotFetched(Exception):
 
 @dataclass
 class Fetcher:
-    """For one pod, into the folder `evidence`."""
+    """Fetches what one pod has recorded into the folder `evidence`."""
 
     api: Api
-    watch: Pods
+    watch: PodWatch
     attempt: Attempt
     pod: Json
     evidence: Path
     notify: Notify
 
     @property
-    def _log(self) -> str:
+    def _log_path(self) -> str:
         return self.api.path("pods", f"{self.pod['metadata']['name']}/log")
 
     def fetch(self) -> Ending:
-        held = self._bundle()
+        held = self._fetch_bundle()
         warnings = self._fetch_held(held) if held else []
         ended, state = pods.container_state(self.pod)["terminated"], Evidence(self.evidence).state()
         is_killed = ended["exitCode"] == 137 and "finished" not in state  # not every runtime says why
@@ -59,11 +59,11 @@ class Fetcher:
         if not (oom or state.get("finished")):
             cause = containers.unfinished_cause(ended["exitCode"])
             raise CellError("lost", f"{cause} Check {self.pod['spec']['nodeName']}.")
-        return Ending(oom, (*warnings, *self._service_logs()))
+        return Ending(oom, (*warnings, *self._fetch_service_logs()))
 
-    def _persistently(self, read: Callable[[], T], *, is_needed: bool = True) -> T:
+    def _with_retries(self, read: Callable[[], T], *, is_needed: bool = True) -> T:
         """Tries again for as long as the API server is away, and for a while after any other error."""
-        patience = float(_FETCH_SECONDS)
+        seconds_left = float(_FETCH_SECONDS)
         while True:
             began = time.monotonic()
             try:
@@ -75,10 +75,10 @@ class Fetcher:
                 pause(1)  # in which the watch learns of an outage too
                 if self._waited_for_outage():
                     continue
-                is_counted = isinstance(error, bundle.BadBundle) or not is_needed
-                spent = min(time.monotonic() - began, _FETCH_SECONDS / _TRIES)
-                patience -= _FETCH_SECONDS / _TRIES if is_counted else spent
-                self._give_up_if_hopeless(error, is_last=patience <= 0)
+                one_try = _FETCH_SECONDS / _TRIES
+                has_few_tries = isinstance(error, bundle.BadBundle) or not is_needed
+                seconds_left -= one_try if has_few_tries else min(time.monotonic() - began, one_try)
+                self._give_up_if_hopeless(error, is_last=seconds_left <= 0)
 
     def _waited_for_outage(self) -> bool:
         has_waited = False
@@ -98,26 +98,26 @@ class Fetcher:
         if is_last:
             raise _NotFetched(f"{error}. Check {self.pod['spec']['nodeName']}")
 
-    def _bundle(self) -> list[str]:
-        """Reads it from the log of the results container. Returns what did not fit there."""
+    def _fetch_bundle(self) -> list[str]:
+        """Unpacks the bundle from the log of the results container. Returns the names of the parts left out of it."""
 
         def read() -> list[str]:
-            data, held = bundle.unframe(self.api.lines(self._log, 180, container=RESULTS, follow="true"))
+            data, held = bundle.unframe(self.api.lines(self._log_path, 180, container=RESULTS, follow="true"))
             bundle.unpack(io.BytesIO(data), self.evidence)
             return held
 
         try:
-            return self._persistently(read)
+            return self._with_retries(read)
         except _NotFetched as error:
-            said = pods.container_state(self.pod)["terminated"].get("message", "")[-500:]
-            detail = f"the results cannot be read from the pod's log: {error}.\n{said}"
+            message = pods.container_state(self.pod)["terminated"].get("message", "")[-500:]
+            detail = f"the results cannot be read from the pod's log: {error}.\n{message}"
             raise CellError(error.reason, detail.strip()) from None
 
     def _fetch_held(self, held: list[str]) -> list[str]:
-        """What did not fit into the log comes by exec. Returns warnings where the verdict stands without it."""
+        """Fetches by exec what did not fit into the log. If that fails and the verdict stands, returns a warning."""
         is_needed = bundle.RESULTS in held
         try:
-            self._persistently(lambda: self._copy_out(is_needed=is_needed), is_needed=is_needed)
+            self._with_retries(lambda: self._copy_out(is_needed=is_needed), is_needed=is_needed)
             return []
         except _NotFetched as error:
             if is_needed:
@@ -141,11 +141,13 @@ class Fetcher:
             file.seek(0)
             bundle.unpack(file, self.evidence)
 
-    def _service_logs(self) -> list[str]:
+    def _fetch_service_logs(self) -> list[str]:
         warnings = []
         for service in containers.image_services(self.attempt.order):
             try:
-                lines = self.api.lines(self._log, 60, container=manifests.sidecar(service), tailLines=SERVICE_LOG_LINES)
+                lines = self.api.lines(
+                    self._log_path, 60, container=manifests.sidecar_name(service), tailLines=SERVICE_LOG_LINES
+                )
                 containers.keep_service_log(self.attempt.order, service, self.evidence, b"\n".join([*lines, b""]))
             except ApiError as error:
                 warnings.append(f"the log of service {service.name} is missing: {error}")

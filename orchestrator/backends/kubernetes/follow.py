@@ -1,4 +1,4 @@
-"""Follows an attempt's pods until their tests have ended, and owns the clocks of those that do not start."""
+"""Follows an attempt's pods until their tests have ended, and gives up on those that do not start in time."""
 
 import time
 from collections import defaultdict
@@ -8,7 +8,7 @@ from contextlib import suppress
 from orchestrator.backends.kubernetes import manifests, pods
 from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.jobs import Jobs
-from orchestrator.backends.kubernetes.watch import Pods
+from orchestrator.backends.kubernetes.watch import PodWatch
 from orchestrator.backends.protocol import Attempt, Incomplete, Json, Notify, NotSubmitted
 from orchestrator.errors import CellError
 from orchestrator.support.operation import check_stop
@@ -21,63 +21,74 @@ def _is_placed(pod: Json | None) -> bool:
     return bool(pod and pod["spec"].get("nodeName"))
 
 
+def _has_ended(pod: Json | None) -> bool:
+    return bool(pod and "terminated" in pods.container_state(pod))
+
+
+def _has_started(pod: Json | None) -> bool:
+    return bool(pod and "running" in pods.container_state(pod)) or _has_ended(pod)
+
+
 class Follower:
-    def __init__(self, api: Api, watch: Pods, jobs: Jobs, attempt: Attempt, *, is_ours: bool) -> None:
+    def __init__(self, api: Api, watch: PodWatch, jobs: Jobs, attempt: Attempt, *, is_ours: bool) -> None:
         """`is_ours` is false for a Job that kubectl was to create."""
         self.api, self.watch, self.jobs, self.attempt, self.is_ours = api, watch, jobs, attempt, is_ours
-        self._absent = pods.Wait("submitted")
+        self._absent = pods.Wait("submitted")  # why there was no pod at the last look
         self._last_look, self._interval = time.monotonic(), 2.0
+        # The seconds spent in each kind of wait, without those in which the API server was away.
+        self._waited: dict[tuple[str, float | None], float] = defaultdict(float)
 
-    def wait(self, notify: Notify, placed: Callable[[], None]) -> list[Json]:
-        """The pods by rank. `placed` is called whenever all of them are on a node."""
-        attempt, watch = self.attempt, self.watch
-        clocks: dict[object, float] = defaultdict(float)  # seconds in each kind of waiting, while the server was there
-        found: list[Json | None] = [None] * attempt.order.task.hosts
+    def wait(self, notify: Notify, on_placed: Callable[[], None]) -> list[Json]:
+        """Returns the pods by rank once their tests have ended. Calls `on_placed` whenever all are on a node."""
+        found: list[Json | None] = [None] * self.attempt.order.task.hosts
         while True:
             before = time.monotonic()
-            found = watch.next(attempt.name, found, TICK_SECONDS)
-            waited = time.monotonic() - before
+            found = self.watch.next(self.attempt.name, found, TICK_SECONDS)
+            seconds = time.monotonic() - before
             check_stop()
-            if notice := watch.outage():
+            if notice := self.watch.outage():
                 notify(notice)
                 continue
             present = [pod for pod in found if pod]
-            if fault := next(filter(None, map(pods.disruption, present)), None):
-                raise fault
+            for pod in present:
+                if fault := pods.disruption(pod):
+                    raise fault
             if all(map(_is_placed, found)):
-                placed()
-            states = [pods.container_state(pod) if pod else {} for pod in found]
-            if all("terminated" in state for state in states):
+                on_placed()
+            if all(map(_has_ended, found)):
                 return present
-            late = [pod for pod, state in zip(found, states, strict=True) if not {"running", "terminated"} & set(state)]
-            late.sort(key=_is_placed)  # a host that has no room says more than one that is only slow to start
+            # A host that has no room comes first, since that says more than one that is only slow to start.
+            late = sorted((pod for pod in found if not _has_started(pod)), key=_is_placed)
             wait = self._waiting(late[0]) if late else self._running(present)
             notify(wait.text)
+            self._waited[wait.reason, wait.limit] += seconds
+            self._give_up_if_overdue(wait, found, late)
 
-            key, limit = (wait.reason, wait.patience), self._limit(wait, is_late=bool(late))
-            clocks[key] += waited
-            has_given_up = bool(late) and any("terminated" in state for state in states)  # a host that did come up
-            if wait.reason and 0 < limit <= clocks[key] and self._has_missed_progress(found):
-                clocks[key] = limit - _CATCH_UP_SECONDS
-            elif has_given_up or (wait.reason and clocks[key] >= limit):
-                is_partial = any(map(_is_placed, found)) and wait.reason in ("", "unschedulable")
-                raise self._fault(wait, late[0] if late else None, limit, is_partial=is_partial)
+    def _give_up_if_overdue(self, wait: pods.Wait, found: list[Json | None], late: list[Json | None]) -> None:
+        kind, limit = (wait.reason, wait.limit), self._limit(wait, is_late=bool(late))
+        is_overdue = bool(wait.reason) and self._waited[kind] >= limit
+        peer_has_given_up = bool(late) and any(map(_has_ended, found))
+        if is_overdue and limit > 0 and self._has_missed_progress(found):
+            self._waited[kind] = limit - _CATCH_UP_SECONDS
+        elif is_overdue or peer_has_given_up:
+            is_partial = any(map(_is_placed, found)) and wait.reason in ("", "unschedulable")
+            raise self._fault(wait, late[0] if late else None, limit, is_partial=is_partial)
 
     def _has_missed_progress(self, found: list[Json | None]) -> bool:
         """Asks the server itself before a task is given up, since a watch can be dead for a while and not show it."""
         selector = f"{manifests.ATTEMPT_LABEL}={self.attempt.name}"
         try:
-            listed = self.api.call("GET", self.api.path("pods"), labelSelector=selector, patience=0)["items"]
+            listed = self.api.call("GET", self.api.path("pods"), labelSelector=selector, retry_seconds=0)["items"]
         except ApiError:
             return True
         return sum(map(pods.progress, listed[: len(found)])) > sum(pods.progress(pod) for pod in found if pod)
 
     def _limit(self, wait: pods.Wait, *, is_late: bool) -> float:
-        """Nothing waits for longer than the start timeout to start."""
+        """The seconds that this wait may take. For a pod that has not started, that is at most the start timeout."""
         start_timeout = self.attempt.order.task.start_timeout
-        if wait.patience is None:
+        if wait.limit is None:
             return start_timeout
-        return min(wait.patience, start_timeout) if is_late else wait.patience
+        return min(wait.limit, start_timeout) if is_late else wait.limit
 
     def _fault(self, wait: pods.Wait, pod: Json | None, limit: float, *, is_partial: bool) -> CellError:
         after = f" (after {limit:g}s)" if limit else ""
@@ -94,9 +105,7 @@ class Follower:
 
     def _waiting(self, pod: Json | None) -> pods.Wait:
         if pod:
-            label = manifests.ATTEMPT_LABEL
-            others = (each for each in self.watch.all() if each["metadata"]["labels"].get(label) != self.attempt.name)
-            return pods.waiting(pod, others)
+            return pods.waiting(pod, (other for other in self.watch.all() if not self._belongs_to_attempt(other)))
         if time.monotonic() > self._last_look + self._interval:
             self._absent = self._why_absent()
             self._last_look, self._interval = time.monotonic(), min(self._interval * 1.5, 15)
@@ -111,12 +120,12 @@ class Follower:
             raise
 
     def _last_warning(self, pod: Json | None) -> str:
-        """A volume that does not mount or a sandbox that does not start shows in the events alone."""
+        """The pod's last warning event. Nothing else shows a volume that does not mount or a sandbox that fails."""
         reason = pods.container_state(pod).get("waiting", {}).get("reason") if pod else None
         if pod and reason in ("ContainerCreating", "PodInitializing"):
             selector = f"involvedObject.uid={pod['metadata']['uid']},type=Warning"
             with suppress(ApiError, IndexError):
-                events = self.api.call("GET", self.api.path("events"), fieldSelector=selector, patience=0)["items"]
+                events = self.api.call("GET", self.api.path("events"), fieldSelector=selector, retry_seconds=0)["items"]
                 return f"{events[-1]['message'].rstrip('.')}. "
         return ""
 
@@ -128,14 +137,14 @@ class Follower:
                 raise CellError("lost", "the Job was deleted. Does something clean this namespace?")
             advice = "Apply the manifests from `render`, and collect before kubernetes.keep has passed."
             raise NotSubmitted("lost", f"there is no Job {name} in the namespace {self.api.namespace}. {advice}")
-        if any(each["type"] in ("Complete", "Failed") for each in job["status"].get("conditions", [])):
+        if any(condition["type"] in ("Complete", "Failed") for condition in job["status"].get("conditions", [])):
             return pods.Wait("the Job has ended and its pod is gone", "lost", "Does something clean this namespace?", 3)
         wait = pods.without_pod(job, refusals)
-        is_ours_alone = all(pod["metadata"]["labels"].get(manifests.ATTEMPT_LABEL) == name for pod in self._live())
-        # A quota that holds only some of the hosts, and nothing else of this run, may never hold them all.
-        return pods.Wait(wait.text, "unschedulable") if not wait.reason and self._live() and is_ours_alone else wait
+        live = [pod for pod in self.watch.all() if pods.is_live(pod)]
+        if not wait.reason and live and all(map(self._belongs_to_attempt, live)):
+            # A quota that holds only some of the hosts, and nothing else of this run, may never hold them all.
+            return pods.Wait(wait.text, "unschedulable")
+        return wait
 
-    def _live(self) -> list[Json]:
-        return [
-            pod for pod in self.watch.all() if not pod["deleted"] and pod["status"]["phase"] in ("Pending", "Running")
-        ]
+    def _belongs_to_attempt(self, pod: Json) -> bool:
+        return bool(pod["metadata"]["labels"].get(manifests.ATTEMPT_LABEL) == self.attempt.name)

@@ -28,8 +28,8 @@ class Jobs:
 
     def _list(self) -> None:
         api, began = self.api, time.monotonic()
-        jobs = api.call("GET", api.path("jobs"), labelSelector=self._selector, patience=0)["items"]
+        jobs = api.call("GET", api.path("jobs"), labelSelector=self._selector, retry_seconds=0)["items"]
         refused = "involvedObject.kind=Job,reason=FailedCreate"
-        refusals = api.call("GET", api.path("events"), fieldSelector=refused, patience=0)
+        refusals = api.call("GET", api.path("events"), fieldSelector=refused, retry_seconds=0)
         self._jobs, self._refusals = {job["metadata"]["name"]: job for job in jobs}, refusals["items"]
         self._listed_at = began

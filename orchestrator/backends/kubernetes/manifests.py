@@ -26,7 +26,7 @@ LOST_NODE_SECONDS = 60  # for which a node may be unreachable before its pods ar
 
 
 def label_value(text: str) -> str:
-    """The text itself where a label can hold it, and otherwise what is left of it and a hash."""
+    """Makes a valid label value. Text that is not one already is cleaned up, shortened and given a hash."""
     if re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", text, re.ASCII):
         return text
     readable = re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[:54].strip("-._")
@@ -77,6 +77,8 @@ def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
         tries = {"backoffLimitPerIndex": 0, "completionMode": "Indexed", "completions": hosts, "parallelism": hosts}
         template = _overlaid(template, {"spec": _group(attempt)})
     overlay = cluster["pod"]
+    if not overlay.keys() <= {"metadata", "spec"}:  # it is a pod's spec, and not a whole template
+        overlay = {"spec": overlay}
     if cluster["queue"]:
         metadata["labels"]["kueue.x-k8s.io/queue-name"] = cluster["queue"]
     return {
@@ -88,12 +90,13 @@ def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
             # A Job's deadline counts the time that its pod waits for room, and only a Job that ends is ever collected.
             "activeDeadlineSeconds": pod_seconds(order) + math.ceil(cluster["keep"]),
             "ttlSecondsAfterFinished": math.ceil(cluster["keep"]),
-            "template": _overlaid(template, overlay if overlay.keys() <= {"metadata", "spec"} else {"spec": overlay}),
+            "template": _overlaid(template, overlay),
         },
     }
 
 
 def _group(attempt: Attempt) -> Json:
+    """What a pod needs in addition when it is one of several hosts."""
     hosts = [f"{attempt.name}-{rank}.{attempt.name}" for rank in range(attempt.order.task.hosts)]
     rank = {"fieldRef": {"fieldPath": f"metadata.annotations['{RANK_ANNOTATION}']"}}
     env = [
@@ -110,7 +113,7 @@ def _group(attempt: Attempt) -> Json:
 
 
 def _lost_node_tolerations() -> list[Json]:
-    """In place of the five minutes that the cluster would give."""
+    """Shortens the five minutes for which the cluster would leave a pod on a lost node."""
     keys = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": LOST_NODE_SECONDS}
     return [{"key": f"node.kubernetes.io/{state}", **keys} for state in ("not-ready", "unreachable")]
 
@@ -156,7 +159,7 @@ def _runs_as_root(order: Order) -> bool:
 
 
 def _pod_security(order: Order) -> Json:
-    """The user comes from the image, so that a cluster that assigns its own can do so."""
+    """The pod's security context. It leaves the user to the image, so that a cluster can assign its own."""
     security: Json = {"seccompProfile": {"type": "RuntimeDefault"}}
     if not _runs_as_root(order):
         security["runAsNonRoot"] = True
@@ -205,7 +208,10 @@ def _tests(order: Order, secret_name: str) -> Json:
 
 
 def _results(order: Order, secret_name: str) -> Json:
-    """The kubelet starts containers in order, so the runner is up or has failed by the time this one waits."""
+    """The container that sends the evidence once the tests have ended.
+
+    The kubelet starts containers in order, so the runner is up or has failed by the time this one waits for it.
+    """
     hold = keys_of(order)["cluster"]["hold"]
     waits = (120, hold, max(hold, _wait_for_collect(order, secret_name)))
     container = _container(RESULTS, order, ["send", EVIDENCE, *map(str, waits)])
@@ -214,7 +220,7 @@ def _results(order: Order, secret_name: str) -> Json:
     return {**container, "resources": {"requests": {"cpu": "0", "memory": "32Mi"}, "limits": limits}}
 
 
-def sidecar(service: Service) -> str:
+def sidecar_name(service: Service) -> str:
     return f"service-{slug(service.name)}-{digest_of(service.name)[:4]}"
 
 
@@ -224,7 +230,7 @@ def _service(order: Order, service: Service) -> Json:
     security.update({key: int(text) for key, text in (("runAsUser", user), ("runAsGroup", group_id)) if text.isdigit()})
     key, words = ("command", ["sh", "-ec", service.run]) if isinstance(service.run, str) else ("args", service.run)
     return {
-        "name": sidecar(service),
+        "name": sidecar_name(service),
         "image": service.image,
         "restartPolicy": "Always",  # which makes it a sidecar: it ends with the others
         **({key: list(map(_literal, words))} if words else {}),
@@ -235,38 +241,38 @@ def _service(order: Order, service: Service) -> Json:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME), and turns $$ into $."""
+    """Escapes text for a command or a variable, where Kubernetes expands $(NAME) and turns $$ into $."""
     return text.replace("$", "$$")
 
 
 def _overlaid(base: Any, overlay: Any) -> Any:
-    """Mappings merge, null removes, list items with the same name merge, and other list items are added."""
+    """Applies an overlay. Mappings merge, null removes a key, and lists of mappings merge by name."""
     if isinstance(base, dict) and isinstance(overlay, dict):
         merged = {**base, **{key: _overlaid(base.get(key), value) for key, value in overlay.items()}}
         return {key: value for key, value in merged.items() if value is not None}
-    if (
-        isinstance(base, list)
-        and isinstance(overlay, list)
-        and all(isinstance(item, dict) for item in (*base, *overlay))
-    ):
-        named = {item["name"]: item for item in overlay if "name" in item}
+    if _is_list_of_mappings(base) and _is_list_of_mappings(overlay):
+        changes = {item["name"]: item for item in overlay if "name" in item}
         known = {item.get("name") for item in base} - {None}
-        return [_overlaid(item, named.get(item.get("name"), {})) for item in base] + [
-            item for item in overlay if item.get("name") not in known
-        ]
+        changed = [_overlaid(item, changes.get(item.get("name"), {})) for item in base]
+        added = [item for item in overlay if item.get("name") not in known]
+        return changed + added
     return overlay
 
 
+def _is_list_of_mappings(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
 def companions(attempt: Attempt, namespace: str | None) -> dict[str, Json]:
-    """By kind, what must exist before the Job does."""
+    """The objects that must exist before the Job does, by kind."""
     order, own = attempt.order, {ATTEMPT_LABEL: attempt.name}
     objects: dict[str, Json] = {}
     if not order.network:
         policy: Json = {"podSelector": {"matchLabels": own}, "policyTypes": ["Ingress", "Egress"]}
         if order.task.hosts > 1:
             peers = [{"podSelector": {"matchLabels": own}}]
-            names = {"ports": [{"port": 53, "protocol": protocol} for protocol in ("UDP", "TCP")]}
-            policy.update(ingress=[{"from": peers}], egress=[{"to": peers}, names])
+            dns = {"ports": [{"port": 53, "protocol": protocol} for protocol in ("UDP", "TCP")]}
+            policy.update(ingress=[{"from": peers}], egress=[{"to": peers}, dns])
         objects["networkpolicies"] = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": policy}
     if order.task.hosts > 1:
         headless = {"clusterIP": "None", "selector": own, "publishNotReadyAddresses": True}

@@ -28,83 +28,87 @@ _SECOND_CHANCE_SECONDS = 30
 
 @dataclass(frozen=True)
 class Wait:
-    """Why a task has not started. It becomes an error with this `reason` once the clock has run for `patience`."""
+    """What a task is waiting for. After `limit` seconds of this, it ends with an error that has this `reason`."""
 
     text: str
-    reason: str = ""  # empty: the clock stands
+    reason: str = ""  # empty: it may wait for ever
     advice: str = ""
-    patience: float | None = None  # None: the whole start-timeout
+    limit: float | None = None  # None: the start timeout
 
 
 def condition(pod: Json, kind: str) -> Json:
-    return next((each for each in pod["status"].get("conditions", []) if each["type"] == kind), {})
+    return next((entry for entry in pod["status"].get("conditions", []) if entry["type"] == kind), {})
 
 
 def container_state(pod: Json, name: str = TESTS) -> Json:
-    return next((each["state"] for each in pod["status"].get("containerStatuses", []) if each["name"] == name), {})
+    statuses = pod["status"].get("containerStatuses", [])
+    return next((status["state"] for status in statuses if status["name"] == name), {})
+
+
+def is_live(pod: Json) -> bool:
+    return not pod["deleted"] and pod["status"]["phase"] in ("Pending", "Running")
 
 
 def progress(pod: Json) -> int:
-    """How many of the steps it has taken: created, on a node, started, ended."""
+    """Counts the steps that a pod has taken: created, on a node, started, ended."""
     state = container_state(pod)
     return 1 + bool(pod["spec"].get("nodeName")) + ("running" in state) + 2 * ("terminated" in state)
 
 
 def disruption(pod: Json) -> CellError | None:
-    """What the cluster did to the pod, if anything. The first row that holds is the cause of any below it."""
+    """The error for what the cluster has done to a pod, if anything. Causes are checked before their effects."""
     status, node = pod["status"], pod["spec"].get("nodeName", "its node")
-    target, ended = condition(pod, "DisruptionTarget"), container_state(pod).get("terminated", {})
-    is_going = pod["deleted"] or "deletionTimestamp" in pod["metadata"]
-    is_target = target.get("status") == "True" and (is_going or status["phase"] == "Failed")
+    target = condition(pod, "DisruptionTarget")
+    is_deleted = pod["deleted"] or "deletionTimestamp" in pod["metadata"]
+    if target.get("status") == "True" and (is_deleted or status["phase"] == "Failed"):
+        return _eviction(target, node)
+    if is_deleted:
+        detail = "the pod was deleted before its results were read. Does something clean this namespace?"
+        return CellError("lost", detail)
+    if status.get("reason") == "DeadlineExceeded":
+        detail = f"the pod passed its deadline on {node} although the runner owns the timeout. Check that node."
+        return CellError("lost", detail)
+    if status.get("reason"):  # Evicted, Terminated, NodeLost, OutOfcpu, UnexpectedAdmissionError
+        detail = f"{node} ended the pod ({status['reason']}: {status.get('message', '')}). Check that node."
+        return CellError("evicted", detail)
+    return _container_disruption(pod, node)
+
+
+def _eviction(target: Json, node: str) -> CellError:
+    if target.get("reason") in _LOST_NODE:
+        return CellError("lost", f"{node} stopped answering. Check it with `kubectl describe node {node}`.")
     how = "preempted" if target.get("reason") == "PreemptionByScheduler" else "evicted"
-    describe = f"Check it with `kubectl describe node {node}`."
-    rows = (
-        (is_target and target.get("reason") in _LOST_NODE, "lost", f"{node} stopped answering. {describe}"),
-        (
-            is_target,
-            "evicted",
-            f"the pod was {how} on {node} ({target.get('message') or target.get('reason')}). "
-            "If this goes on, ask for a higher priority or steadier nodes in kubernetes.pod.",
-        ),
-        (is_going, "lost", "the pod was deleted before its results were read. Does something clean this namespace?"),
-        (
-            status.get("reason") == "DeadlineExceeded",
-            "lost",
-            f"the pod passed its deadline on {node} although the runner owns the timeout. Check that node.",
-        ),
-        (
-            status.get("reason"),  # Evicted, Terminated, NodeLost, OutOfcpu, UnexpectedAdmissionError
-            "evicted",
-            f"{node} ended the pod ({status.get('reason')}: {status.get('message', '')}). Check that node.",
-        ),
-        (ended.get("reason") in _RESTARTED_NODE, "lost", f"{node} restarted under the pod. {describe}"),
-        (
-            ended.get("reason") in ("StartError", "ContainerCannotRun"),
-            "rejected",
-            f"{node} cannot start the container: {ended.get('message')}. Check the image and the runtime class.",
-        ),
-        (
-            status["phase"] == "Failed" and not ended,
-            "rejected",
-            "the pod failed before its tests started. Check the init containers in kubernetes.pod.",
-        ),
-    )
-    return next((CellError(reason, detail) for holds, reason, detail in rows if holds), None)
+    cause = target.get("message") or target.get("reason")
+    advice = "If this goes on, ask for a higher priority or steadier nodes in kubernetes.pod."
+    return CellError("evicted", f"the pod was {how} on {node} ({cause}). {advice}")
+
+
+def _container_disruption(pod: Json, node: str) -> CellError | None:
+    ended = container_state(pod).get("terminated", {})
+    if ended.get("reason") in _RESTARTED_NODE:
+        return CellError("lost", f"{node} restarted under the pod. Check it with `kubectl describe node {node}`.")
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        advice = "Check the image and the runtime class."
+        return CellError("rejected", f"{node} cannot start the container: {ended.get('message')}. {advice}")
+    if pod["status"]["phase"] == "Failed" and not ended:
+        advice = "Check the init containers in kubernetes.pod."
+        return CellError("rejected", f"the pod failed before its tests started. {advice}")
+    return None
 
 
 def waiting(pod: Json, own_pods: Iterable[Json]) -> Wait:
-    """For a pod whose tests have not started."""
+    """Explains why a pod's tests have not started. `own_pods` are those of the run's other tasks."""
     scheduled = condition(pod, "PodScheduled")
     if scheduled.get("reason") == "SchedulingGated":
         return Wait("waiting in the cluster's queue")
     if not pod["spec"].get("nodeName"):
         if not scheduled:
             return Wait("submitted", "unschedulable", "No scheduler has looked at the pod. Is one running?")
-        words = scheduled.get("message", "").partition(" preemption:")[0]
-        if _holds_what_is_short(own_pods, words):
+        message = scheduled.get("message", "").partition(" preemption:")[0]
+        if _holds_what_is_short(own_pods, message):
             return Wait("waiting for this run's other pods to make room")
         return Wait(
-            f"not scheduled: {words}",
+            f"not scheduled: {message}",
             "unschedulable",
             "Check the suite's resources, and the accelerator's node-selector and tolerations.",
         )
@@ -120,9 +124,9 @@ def _stuck_container(node: str, reason: str, message: str) -> Wait | None:
     advice = "Check that the nodes reach the registry under this name, and kubernetes.image-pull-secrets."
     no_image = Wait(f"{node} cannot pull the image: {message}", "image", advice)
     if reason in _HOPELESS_IMAGE:
-        return replace(no_image, patience=0)
+        return replace(no_image, limit=0)
     if reason in _BAD_IMAGE:
-        return replace(no_image, patience=_SECOND_CHANCE_SECONDS) if _REFUSED_PULL.search(message) else no_image
+        return replace(no_image, limit=_SECOND_CHANCE_SECONDS) if _REFUSED_PULL.search(message) else no_image
     if reason in ("CrashLoopBackOff", "RunContainerError"):  # only a service is ever started again
         return Wait(f"a service keeps ending: {message}", "setup", "Check its run, env and user.", 0)
     if reason.startswith("CreateContainer"):
@@ -131,22 +135,23 @@ def _stuck_container(node: str, reason: str, message: str) -> Wait | None:
     return None
 
 
-def _holds_what_is_short(own_pods: Iterable[Json], words: str) -> bool:
-    short = {name.rstrip(".,") for name in re.findall(r"Insufficient (\S+)", words)}
+def _holds_what_is_short(own_pods: Iterable[Json], message: str) -> bool:
+    """Whether one of these pods holds a resource that, according to the scheduler's `message`, is lacking."""
+    short = {name.rstrip(".,") for name in re.findall(r"Insufficient (\S+)", message)}
     for pod in own_pods:
-        if pod["spec"].get("nodeName") and pod["status"]["phase"] in ("Pending", "Running") and not pod["deleted"]:
+        if pod["spec"].get("nodeName") and is_live(pod):
             held = {
                 name
                 for container in pod["spec"]["containers"]
                 for name in container.get("resources", {}).get("requests", {})
             }
-            if held & short or "Too many pods" in words:
+            if held & short or "Too many pods" in message:
                 return True
     return False
 
 
 def without_pod(job: Json, refusals: Iterable[Json]) -> Wait:
-    """The API server accepts a Job whose pods it will refuse, and only an event says so."""
+    """Explains why a Job has no pod. The API server accepts a Job whose pods it refuses, and only an event says so."""
     if job["spec"].get("suspend"):
         return Wait(f"waiting in the queue {job['metadata']['labels'].get('kueue.x-k8s.io/queue-name', '')}".strip())
     events = sorted(refusals, key=lambda event: event.get("lastTimestamp") or "")

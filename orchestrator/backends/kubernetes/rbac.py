@@ -1,4 +1,4 @@
-"""The least that a login needs. `doctor` checks each line, and deploy/role.yaml grants exactly these."""
+"""The permissions that a login needs. `doctor` checks each line, and deploy/role.yaml grants exactly these."""
 
 from typing import NamedTuple
 

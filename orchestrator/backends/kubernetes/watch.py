@@ -14,7 +14,7 @@ from orchestrator.errors import CellError, MlmatrixError
 from orchestrator.support.operation import POLL_SECONDS, check_stop, start_thread
 
 _WATCH_SECONDS = 300
-_QUIET_SECONDS = 90  # a sound watch has a bookmark each minute
+_QUIET_SECONDS = 90  # a healthy watch has a bookmark each minute
 _RELIST_SECONDS = 8  # for which the pods still count as current once a watch has ended
 _LONGEST_PAUSE = 3
 _END_SECONDS = 2  # for which `join` waits. A request that has had no answer yet cannot be broken off
@@ -32,19 +32,20 @@ class LoginRefused(MlmatrixError):
 
 
 def _key(pod: Json) -> tuple[str, str]:
+    """The pod's attempt and rank."""
     metadata = pod["metadata"]
     return metadata["labels"].get(ATTEMPT_LABEL, ""), metadata.get("annotations", {}).get(RANK_ANNOTATION, "0")
 
 
 def _essentials(pod: Json) -> Json:
-    """Raises an error for what is no pod, which must not reach the tasks' threads."""
+    """The parts of a pod that tasks read. Raises an error for a malformed one, so that it never reaches them."""
     metadata = {**pod["metadata"], "managedFields": None}
     if not (metadata["uid"] and metadata["name"] and pod["spec"]["containers"] and pod["status"]["phase"]):
         raise ValueError("a pod lacks its name, containers or phase")
     return {"metadata": metadata, "spec": pod["spec"], "status": pod["status"]}
 
 
-class Pods:
+class PodWatch:
     """The latest state of each of a run's pods. `deleted` is a key of our own in each."""
 
     def __init__(self, api: Api, run: str) -> None:
@@ -74,7 +75,7 @@ class Pods:
 
     @property
     def is_current(self) -> bool:
-        """False while the API server is away, when no clock may run."""
+        """Whether the pods' states are up to date. While they are not, no time limit may run."""
         return time.monotonic() < self._current_until
 
     def outage(self) -> str | None:
@@ -93,7 +94,7 @@ class Pods:
         return outage_notice("the cluster", self._current_until, str(cause or ""))
 
     def next(self, attempt: str, seen: list[Json | None], seconds: float) -> list[Json | None]:
-        """The attempt's pods by rank, as soon as they differ from `seen` or the time is up."""
+        """Returns the attempt's pods by rank, as soon as they differ from `seen` or the time is up."""
 
         def current() -> list[Json | None]:
             return [self._pods.get((attempt, str(rank))) for rank in range(len(seen))]
@@ -134,7 +135,7 @@ class Pods:
             except Exception as error:
                 self._note_failure(error)
             else:
-                with suppress(Exception):  # the next listing mends it, or says what is wrong
+                with suppress(Exception):  # the next listing makes up for it, or says what is wrong
                     self._stream(version)
                 self._current_until = min(self._current_until, time.monotonic() + _RELIST_SECONDS)
             pause = 0.2 if time.monotonic() - began > _QUIET_SECONDS else min(pause * 2, _LONGEST_PAUSE)
@@ -146,7 +147,7 @@ class Pods:
         self._error, self._current_until = error, min(self._current_until, time.monotonic())
 
     def _list(self) -> str:
-        listing = self.api.call("GET", self.api.path("pods"), labelSelector=self._selector, patience=0)
+        listing = self.api.call("GET", self.api.path("pods"), labelSelector=self._selector, retry_seconds=0)
         present = {pod["metadata"]["uid"] for pod in listing["items"]}
         with self._changed:
             for pod in self.all():

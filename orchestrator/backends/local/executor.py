@@ -31,7 +31,7 @@ from orchestrator.support.files import digest_of, remove_tree
 from orchestrator.support.operation import pause
 from orchestrator.support.text import last_lines
 
-# What a task inherits. All else would make it differ from the same task in a container.
+# The variables that a task inherits. Any other would make it differ from the same task in a container.
 INHERITED = (
     *("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "PYENV_ROOT"),
     *(
@@ -51,16 +51,21 @@ _SEARCHED_BYTES = 4 << 20  # of a task's output, for the words of a full disk
 
 @dataclass
 class _Running:
+    """One host of an attempt."""
+
     environment: KeptFolder  # in the cache, so that it can be made of hard links
-    scratch: Path  # all else: outside the cache, where pytest finds no configuration of somebody else's above it
-    held: ExitStack  # gives the environment back
+    scratch: (
+        Path  # for everything else. It is outside the cache, so that pytest finds no foreign configuration above it
+    )
+    held: ExitStack  # returns the environment to the cache when it is closed
     process: subprocess.Popen[bytes] | None = None
 
 
 def check_without_container(settings: Settings, place: str) -> list[str]:
     """Raises CellError if the cell needs a container. Returns a warning about what a plain process must do without."""
     image = settings.keys.image
-    if image.prebuilt or any(each.image for suite in settings.suites for each in suite.keys.services.values()):
+    services = [service for suite in settings.suites for service in suite.keys.services.values()]
+    if image.prebuilt or any(service.image for service in services):
         what = "a prebuilt image" if image.prebuilt else "a service from an image"
         raise CellError("no-platform", f"{what} needs a container. Use --backend docker or kubernetes.")
     unmet = [f"image.{key}" for key in ("base", "apt", "dockerfile", "user") if getattr(image, key)]
@@ -92,7 +97,7 @@ class LocalExecutor:
 
     def room_for(self, attempt: Attempt) -> AbstractContextManager[None]:
         """All tasks share this machine's ports, so those whose services need the same one take turns."""
-        return self.machine.room_for(attempt, [each.port for each in attempt.order.task.services if each.port])
+        return self.machine.room_for(attempt, [service.port for service in attempt.order.task.services if service.port])
 
     def submit(self, attempt: Attempt) -> None:
         count = attempt.order.task.hosts
@@ -124,7 +129,7 @@ class LocalExecutor:
             )
 
     def lay_out(self, attempt: Attempt, rank: int, environment: KeptFolder, scratch: Path) -> dict[str, str]:
-        """Fills the two folders, and returns the runner's variables."""
+        """Fills the environment and the scratch folder, and returns the runner's variables."""
         order, root = attempt.order, environment.root
         env = {VARIABLE: order.task.to_json()}
         assert attempt.environment.files is not None
@@ -147,16 +152,16 @@ class LocalExecutor:
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
         notify("running")
         hosts = self._running[attempt.name]
-        space = SpaceWatch([hosts[0].scratch.parent, self.cache.root])
+        disk_space = SpaceWatch([hosts[0].scratch.parent, self.cache.root])
         for running, target in zip(hosts, evidence, strict=True):
             assert running.process is not None
-            _wait(running.process, space)
+            _wait(running.process, disk_space)
             left = Evidence(running.scratch / "evidence")
             errors = (running.scratch / "runner.log").read_text(errors="replace")
-            space.check(errors + left.log(_SEARCHED_BYTES).decode(errors="replace"))
+            disk_space.check(errors + left.log(_SEARCHED_BYTES).decode(errors="replace"))
             if not left.state() or (running.process.returncode > 0 and not left.state().get("finished")):
                 raise CellError("lost", f"the runner ended early.\n{last_lines(errors)}".strip())
-            _end_groups(left)
+            _kill_process_groups(left)
             _move_plain_files(left.folder, target)
         return [Ending() for _ in evidence]
 
@@ -172,7 +177,7 @@ class LocalExecutor:
                 running.process.kill()
                 with suppress(subprocess.TimeoutExpired):  # it may hang in a device's driver
                     running.process.wait(1)
-            _end_groups(Evidence(running.scratch / "evidence"))
+            _kill_process_groups(Evidence(running.scratch / "evidence"))
             with running.held:
                 running.environment.tidy()
             remove_tree(running.scratch)
@@ -197,14 +202,14 @@ def folder_prefix(run: str) -> str:
     return f"mlmatrix-{run.rpartition('-')[2]}_"  # short, since the path of a Unix socket under TMPDIR must be
 
 
-def _wait(process: subprocess.Popen[bytes], space: SpaceWatch) -> None:
+def _wait(process: subprocess.Popen[bytes], disk_space: SpaceWatch) -> None:
     while process.poll() is None:
-        space.look()
+        disk_space.look()
         pause(0.02)
 
 
-def _end_groups(evidence: Evidence) -> None:
-    """A runner that was killed could not end its commands. A suite may have written over the list of them."""
+def _kill_process_groups(evidence: Evidence) -> None:
+    """Kills the process groups that a killed runner has left. A suite may have written over the list of them."""
     state = evidence.state()
     if "finished" in state or not isinstance(state.get("groups"), list):
         return
@@ -215,7 +220,7 @@ def _end_groups(evidence: Evidence) -> None:
 
 
 def _move_plain_files(source: Path, target: Path) -> None:
-    """Links are left behind, as they are when a bundle is unpacked."""
+    """Moves a folder's files. Links are left behind, as they are when a bundle is unpacked."""
     for folder, _, names in os.walk(source):
         destination = target / Path(folder).relative_to(source)
         destination.mkdir(exist_ok=True)

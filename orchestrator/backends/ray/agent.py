@@ -171,7 +171,7 @@ class Agent:
         return b"".join(pieces)
 
     def describe_pythons(self, minor: str, probe: str) -> list[str]:
-        """What the probe prints in each Python of this name: Ray's own, and those on PATH, in pyenv and of uv."""
+        """Runs the probe in each Python of this minor version: Ray's own, and those on PATH, in pyenv and from uv."""
         homes = [os.environ.get("PYENV_ROOT", "~/.pyenv") + "/versions", "~/.local/share/uv/python"]
         folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
         folders += [found for home in homes for found in sorted(glob.glob(os.path.expanduser(f"{home}/*/bin")))]

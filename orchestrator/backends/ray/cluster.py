@@ -62,21 +62,21 @@ class Cluster:
                 answers[node] = self._ray.get(call, timeout=max(0.1, give_up - time.monotonic()))
         return answers
 
-    def reserve(self, bundle: dict[str, float], count: int, among: Sequence[str]) -> Any:
+    def reserve(self, resources: dict[str, float], count: int, among: Sequence[str]) -> Any:
         """Asks for room for all of a task's hosts at once. Ray frees it on `release`, or when the connection ends."""
         selector = [{"ray.io/node-id": f"in({','.join(among)})"}] * count if among else None
         place = self._ray.util.placement_group
-        return self._head.call(lambda: place([bundle] * count, "SPREAD", bundle_label_selector=selector))
+        return self._head.call(lambda: place([resources] * count, "SPREAD", bundle_label_selector=selector))
 
     def is_reserved(self, room: Any) -> bool:
         return bool(self._head.call(lambda: room.wait(0.5)))
 
-    def start_agent(self, room: Any, rank: int, bundle: dict[str, float], prefix: str) -> Any:
+    def start_agent(self, room: Any, rank: int, resources: dict[str, float], prefix: str) -> Any:
         strategy = self._ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(room, rank)
-        others = {name: amount for name, amount in bundle.items() if name not in ("CPU", "GPU", "memory")}
+        others = {name: amount for name, amount in resources.items() if name not in ("CPU", "GPU", "memory")}
         actor = self._agent.options(
-            num_cpus=bundle["CPU"],
-            num_gpus=bundle.get("GPU", 0),
+            num_cpus=resources["CPU"],
+            num_gpus=resources.get("GPU", 0),
             resources=others,
             scheduling_strategy=strategy,
             max_restarts=0,

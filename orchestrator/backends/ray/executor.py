@@ -28,18 +28,20 @@ _RESOURCES = {"cuda": "GPU", "rocm": "GPU", "tpu": "TPU", "neuron": "neuron_core
 _BUSY_PAUSE_SECONDS = 3
 
 
-def bundle_of(order: Order) -> dict[str, float]:
-    """What each of a task's hosts asks Ray for."""
+def resources_of(order: Order) -> dict[str, float]:
+    """The resources that each of a task's hosts asks Ray for. Above one, Ray takes only whole numbers."""
     plan = order.task.plan
     devices = _RESOURCES.get(plan.accelerator, plan.accelerator)
     cpus = order.cpu or DEFAULT_CPU_REQUEST
     amounts = {"CPU": math.ceil(cpus) if cpus > 1 else cpus, "memory": order.task.memory, devices: plan.devices}
-    return {name: amount for name, amount in amounts.items() if amount}  # above one, Ray takes whole numbers only
+    return {name: amount for name, amount in amounts.items() if amount}
 
 
 @dataclass
 class _Placed:
-    room: Any
+    """What Ray holds for one attempt."""
+
+    room: Any  # a placement group
     agents: list[Any] = field(default_factory=list)
 
 
@@ -59,11 +61,11 @@ class RayExecutor:
 
     @property
     def has_engines(self) -> bool:
-        """A cluster that starts its workers on demand may have none to ask yet."""
-        return not self.workers or any(each["engine"] for each in self.workers.values())
+        """Whether any worker has an engine. That is assumed of a cluster that has not started its workers yet."""
+        return not self.workers or any(worker["engine"] for worker in self.workers.values())
 
     def _architectures(self) -> set[str]:
-        return {canonical("arch", each["machine"]) for each in self.workers.values()}
+        return {canonical("arch", worker["machine"]) for worker in self.workers.values()}
 
     def offered(self) -> dict[str, str]:
         return {"os": "linux", "arch": "arm64" if self._architectures() == {"arm64"} else "x86_64"}
@@ -79,21 +81,21 @@ class RayExecutor:
         return [] if self.has_engines else check_without_container(settings, "a Ray worker without an engine")
 
     def room_for(self, attempt: Attempt) -> AbstractContextManager[None]:
-        return nullcontext()  # Ray finds it
+        return nullcontext()  # Ray places the task
 
-    def _suitable(self, order: Order) -> list[str]:
-        """The nodes that a task must keep to, or none where any will do."""
+    def _suitable_nodes(self, order: Order) -> list[str]:
+        """The nodes that a task is limited to. The list is empty where any node will do."""
+        needs_engine = order.needs_container and self.has_engines
         nodes = [
             node
-            for node, facts in self.workers.items()
-            if canonical("arch", facts["machine"]) == order.arch
-            and (facts["engine"] or not self.has_engines or not order.needs_container)
+            for node, worker in self.workers.items()
+            if canonical("arch", worker["machine"]) == order.arch and (worker["engine"] or not needs_engine)
         ]
         return nodes if len(nodes) < len(self.workers) else []
 
     def submit(self, attempt: Attempt) -> None:
         order = attempt.order
-        room = self.cluster.reserve(bundle_of(order), order.task.hosts, self._suitable(order))
+        room = self.cluster.reserve(resources_of(order), order.task.hosts, self._suitable_nodes(order))
         self._placed[attempt.name] = _Placed(room)
 
     def finish(self, attempt: Attempt, evidence: Sequence[Path], notify: Notify) -> list[Ending]:
@@ -113,7 +115,7 @@ class RayExecutor:
     def _start_agents(self, attempt: Attempt, placed: _Placed) -> list[RemoteHost]:
         order, prefix = attempt.order, folder_prefix(attempt.order.run)
         for rank in range(order.task.hosts):
-            placed.agents.append(self.cluster.start_agent(placed.room, rank, bundle_of(order), prefix))
+            placed.agents.append(self.cluster.start_agent(placed.room, rank, resources_of(order), prefix))
         mounts = [mount.path for mount in host_mounts(order).values()]
         question = device_patterns(order), mounts, writable_mount_paths(order)
         answers = self.cluster.get(*(actor.describe.remote(*question) for actor in placed.agents))
@@ -123,22 +125,30 @@ class RayExecutor:
         ]
 
     def _wait_for_room(self, order: Order, room: Any, notify: Notify) -> None:
-        """The clock stands while the nodes could hold the task, and are only busy."""
-        bundle, waited, suitable = bundle_of(order), 0.0, self._suitable(order)
-        needs = ", ".join(f"{amount:.10g} {name}" for name, amount in bundle.items())
-        needs += f" on each of {order.task.hosts} hosts" if order.task.hosts > 1 else ""
+        """Waits until Ray has reserved the room. The start timeout does not run while the nodes are only busy."""
+        needs = ", ".join(f"{amount:.10g} {name}" for name, amount in resources_of(order).items())
+        if order.task.hosts > 1:
+            needs += f" on each of {order.task.hosts} hosts"
+        waited = 0.0
         while True:
             before = time.monotonic()
             if self.cluster.is_reserved(room):
                 return
             check_stop()
-            nodes = [offer for node, offer in self.cluster.nodes().items() if node in suitable or not suitable]
-            fits = sum(min(offer.get(name, 0) // amount for name, amount in bundle.items()) for offer in nodes)
-            notify("waiting for room" if fits >= order.task.hosts else f"waiting for nodes with {needs}")
-            waited += 0 if fits >= order.task.hosts else time.monotonic() - before
+            if self._capacity_for(order) >= order.task.hosts:
+                notify("waiting for room")
+                continue
+            notify(f"waiting for nodes with {needs}")
+            waited += time.monotonic() - before
             if waited > self.start_timeout:
                 advice = "Lower the suite's resources, or raise ray.start-timeout if the cluster adds nodes on demand."
                 raise CellError("unschedulable", f"no node has {needs} (after {self.start_timeout:g}s). {advice}")
+
+    def _capacity_for(self, order: Order) -> float:
+        """How many of the task's hosts the suitable nodes could hold if they were idle."""
+        needs, suitable = resources_of(order), self._suitable_nodes(order)
+        offers = [offer for node, offer in self.cluster.nodes().items() if node in suitable or not suitable]
+        return sum(min(offer.get(name, 0) // amount for name, amount in needs.items()) for offer in offers)
 
     def _start_hosts(self, attempt: Attempt, hosts: list[RemoteHost], notify: Notify) -> tuple[str, ...]:
         """Starts the hosts, and returns warnings. They share a private network only where they share an engine."""
