@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from helpers.places import Docker, Local, lacking, named_kubeconfig
@@ -37,9 +38,12 @@ class Ray:
     def __enter__(self):
         (self.home / "orchestrator.py").write_text("raise ImportError('workers have no mlmatrix')")
         head = ["--head", f"--port={self.port}", "--include-dashboard=false", f"--temp-dir={self.home}"]
-        self._start("control", *head, "--num-cpus=0")
-        self.start("node-1")
-        self.start("node-2", "--num-gpus=2")
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self._start("control", *head, "--num-cpus=0")
+            self.start("node-1")
+            self.start("node-2", "--num-gpus=2")
+            on_failure.pop_all()
         return self
 
     def start(self, host, *flags):
