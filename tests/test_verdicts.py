@@ -1,5 +1,6 @@
 """Every way in which a suite can end, on every back end. One run on each holds all the cases as suites."""
 
+from collections import Counter
 from contextlib import closing
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ class Ending(NamedTuple):
     detail: str = ""
     body: str = "pass"  # of test_middle, between two tests that pass
     keys: dict = {}  # noqa: RUF012
-    outcomes: str = ""  # of the tests, in order
+    outcomes: str = ""  # of all the tests that are reported, in order
 
 
 IGNORES_SIGNALS = "[signal.signal(each, signal.SIG_IGN) for each in (2, 15)]; time.sleep(600)"
@@ -20,12 +21,18 @@ SEGFAULT = "ctypes.string_at(0)"
 GREEN_REPORT = '<testsuite><testcase name="old"/></testsuite>'
 RUNNING = "while running {file}::test_middle"
 CUT_SHORT = "passed errored"
+ALL_PASS = "passed passed passed"
+ONE_FAILS = "passed failed passed"
 
 ENDINGS = {
-    "passes": Ending(None, outcomes="passed passed passed"),
-    "fails": Ending("tests", "test_middle: assert 1 == 2", "assert 1 == 2", outcomes="passed failed passed"),
-    "or-true": Ending("tests", "test_middle", "assert False", {"run": "pytest {file} || true"}),
-    "later-command-fails": Ending("tests", "exited with code 3", keys={"run": "pytest {file}; exit 3"}),
+    # The slowest comes first, so that the others run while it waits.
+    "timeout": Ending("timeout", f"after 20s {RUNNING}", IGNORES_SIGNALS, {"timeout": "20s"}, CUT_SHORT),
+    "passes": Ending(None, outcomes=ALL_PASS),
+    "fails": Ending("tests", "test_middle: assert 1 == 2", "assert 1 == 2", outcomes=ONE_FAILS),
+    "or-true": Ending("tests", "test_middle", "assert False", {"run": "pytest {file} || true"}, ONE_FAILS),
+    "later-command-fails": Ending(
+        "tests", "exited with code 3", keys={"run": "pytest {file}; exit 3"}, outcomes=ALL_PASS
+    ),
     "all-skipped": Ending(
         "no-tests", "skipped", "pytest.skip('no GPU')", {"run": "pytest {file} -k middle"}, "skipped"
     ),
@@ -41,10 +48,9 @@ ENDINGS = {
     "os-exit": Ending("crash", RUNNING, "os._exit(0)", outcomes=CUT_SHORT),
     "pytest-exit": Ending("crash", "", "pytest.exit('enough', returncode=0)", outcomes=CUT_SHORT),
     "crash-at-exit": Ending(
-        "crash", "at exit", "atexit.register(ctypes.string_at, 0)", {"run": "pytest {file} || true"}, "passed " * 3
+        "crash", "at exit", "atexit.register(ctypes.string_at, 0)", {"run": "pytest {file} || true"}, ALL_PASS
     ),
     "oom": Ending("oom", f"at 200Mi {RUNNING}", EATS_MEMORY, {"resources": {"memory": "200Mi"}}, CUT_SHORT),
-    "timeout": Ending("timeout", f"after 20s {RUNNING}", IGNORES_SIGNALS, {"timeout": "20s"}, CUT_SHORT),
     "import-error": Ending("tests", "No module named 'absent'", "pass\nimport absent", outcomes="errored"),
     "broken-conftest": Ending("tests", "No module named 'absent'", keys={"run": "pytest broken"}, outcomes="errored"),
     "setup-fails": Ending("setup", "code 7\nno data", keys={"setup": "echo no data; exit 7"}),
@@ -52,11 +58,14 @@ ENDINGS = {
     "starts-pytest": Ending(
         None,
         body="assert subprocess.run([sys.executable, '-m', 'pytest', 'test_fails.py']).returncode == 1",
-        outcomes="passed passed passed",
+        outcomes=ALL_PASS,
     ),
     "two-calls": Ending(None, keys={"run": "pytest {file} -k first; pytest {file} -k last"}, outcomes="passed passed"),
     "replaces-a-package": Ending(
-        "mismatch", "in pytest iniconfig is 0.0.1, not", keys={"run": "python downgrade.py; pytest {file}"}
+        "mismatch",
+        "in pytest iniconfig is 0.0.1, not",
+        keys={"run": "python downgrade.py; pytest {file}"},
+        outcomes=ALL_PASS,
     ),
 }
 
@@ -65,9 +74,9 @@ def file_of(name):
     return f"test_{name.replace('-', '_')}.py"
 
 
-@pytest.fixture(scope="module")
-def ran(backend, new_place, new_project):
-    with new_place(backend) as place, closing(new_project().on(place)) as project:
+@pytest.fixture(scope="module", params=["local", "docker", "kubernetes", "ray"])
+def ran(request, new_place, new_project):
+    with new_place(request.param) as place, closing(new_project().on(place)) as project:
         suites = {}
         for name, ending in ENDINGS.items():
             run = ending.keys.get("run", "pytest {file}")
@@ -100,8 +109,7 @@ def test_each_ending_has_its_own_reason(ran, name):
     expected, suite = ENDINGS[name], ran.suite(name)
     assert (suite["reason"], suite["faults"]) == (expected.reason, []), suite["detail"]
     assert expected.detail.format(file=file_of(name)) in suite["detail"]
-    if expected.outcomes:
-        assert [case["outcome"] for case in ran.tests(name).values()] == expected.outcomes.split()
+    assert [case["outcome"] for case in ran.tests(name).values()] == expected.outcomes.split()
 
 
 @pytest.mark.parametrize("name", ["segfault", "segfault-or-true", "segfault-xdist", "timeout"])
@@ -110,7 +118,9 @@ def test_the_test_that_did_not_finish_has_its_stack(ran, name):
 
 
 def test_a_cell_passes_only_if_each_of_its_suites_does(ran):
-    counts = ran.cell["counts"]
     assert (ran.code, ran.results["verdict"], ran.cell["status"]) == (1, "failed", "failed")
-    assert counts["total"] == sum(counts[key] for key in ("passed", "failed", "errored", "skipped"))
-    assert counts["total"] == sum(len(ran.tests(name)) for name in ENDINGS)
+
+
+def test_a_cell_counts_the_tests_of_all_its_suites(ran):
+    expected = Counter(outcome for ending in ENDINGS.values() for outcome in ending.outcomes.split())
+    assert ran.cell["counts"] == {"total": expected.total(), "flaky": 0, **expected}
