@@ -1,10 +1,13 @@
 """What is particular to Ray. test_conformance.py holds the rest."""
 
+import json
+import os
 import signal
+import sys
 
 import pytest
 
-from helpers.project import HELD, TRIVIAL, wait_for
+from helpers.project import HELD, PYTHON, ROOT, TRIVIAL, wait_for
 from helpers.ray import ADDRESSES
 
 
@@ -47,6 +50,23 @@ def test_tasks_are_placed_by_what_they_need(project, ray):
     assert list(ran.reasons.values()) == ["passed", "unschedulable", "no-device"], ran
     assert "no node has 64 CPU" in ran.cells["huge"]["detail"]
     assert "virtual environments" in project.start("doctor", *ray.flags, prefix=ray.prefix).finish().stdout
+
+
+def test_a_container_writes_as_its_mounts_owner_and_a_program_is_left_as_it_was(project, ray):
+    """One run shows both, since each run on Ray is slow. The service from an image keeps it to the engine's node."""
+    (data := project.home / "data").mkdir()
+    os.chown(data, 4321, 4321)
+    web = {"image": f"python:{PYTHON}-slim", "run": "echo up; exec sleep 600", "ready": "true"}
+    suite = {**TRIVIAL, "run": "touch $DATA/made", "services": {"web": web}}
+    project.spec(mounts={"data": {"env": "DATA", "host": str(data)}}, suites={"unit": suite})
+    ray.prepare(project)
+    project.command = [sys.executable, "-P", ROOT / "tests/helpers/ray_program.py"]
+    ran = project.start(project.out, prefix=ray.prefix).finish()
+    assert (ran.code, ran.stderr) == (0, ""), ran
+    expected = {"verdict": "passed", "doctors": [True, True], "changed": [], "is_connected": False}
+    assert json.loads(ran.stdout) == expected
+    assert ((data / "made").stat().st_uid, ray.leftovers(ran.results["run"])) == (4321, [])
+    assert (ran.folder("unit") / "services/web.log").exists()
 
 
 def test_a_container_asks_its_engine_for_the_gpus_that_ray_gave_it(project, ray):
