@@ -19,6 +19,7 @@ from orchestrator.support.text import last_lines
 
 _CLOSE_SECONDS = 10  # for which an operation waits until Ray has shut down
 _REOPEN_SECONDS = 60  # for which a new connection waits until the last one has ended
+_SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")
 _VARIABLES = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would send the working directory to every worker
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -125,7 +126,7 @@ def _checked(address: str | None) -> str:
 @contextmanager
 def _settings_for_ray() -> Iterator[None]:
     """Sets the variables that Ray reads, and afterwards undoes both those and Ray's own changes to the process."""
-    variables = {name: os.environ.get(name) for name in (*_VARIABLES, "PYTHONBREAKPOINT")}
+    variables = {name: os.environ.get(name) for name in (*_VARIABLES, *_SET_BY_RAY)}
     excepthook, had_faulthandler = sys.excepthook, faulthandler.is_enabled()
     os.environ.update(_VARIABLES)
     try:
