@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.backends.containers import EVIDENCE, image_services
+from orchestrator.backends.kubernetes.keys import keys_of
 from orchestrator.backends.protocol import DEFAULT_CPU_REQUEST, MOUNT_ROOT, Attempt, Json, Order
 from orchestrator.backends.waiting import longest_seconds
 from orchestrator.environments import layout
@@ -25,7 +26,7 @@ LOST_NODE_SECONDS = 60  # for which a node may be unreachable before its pods ar
 
 
 def label_value(text: str) -> str:
-    """The text itself where a label can hold it, and otherwise what is left of it and a hash."""
+    """Makes a valid label value. Text that is not one already is cleaned up, shortened and given a hash."""
     if re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", text, re.ASCII):
         return text
     readable = re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[:54].strip("-._")
@@ -51,17 +52,17 @@ def _metadata(attempt: Attempt, namespace: str | None) -> Json:
 
 def pod_seconds(order: Order) -> int:
     """The longest that a pod can take once it is on a node, while mlmatrix is there to fetch what it holds."""
-    hold: float = order.native["cluster"]["hold"]
+    hold = keys_of(order)["cluster"]["hold"]
     return longest_seconds(order) + math.ceil(hold)
 
 
 def _wait_for_collect(order: Order, secret_name: str) -> int:
     """How much longer a pod holds results that outgrow its log. Only a rendered run has one Secret for all Jobs."""
-    return math.ceil(order.native["cluster"]["keep"]) if secret_name == run_secret_name(order.run) else 0
+    return math.ceil(keys_of(order)["cluster"]["keep"]) if secret_name == run_secret_name(order.run) else 0
 
 
 def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
-    order, cluster = attempt.order, attempt.order.native["cluster"]
+    order, cluster = attempt.order, keys_of(attempt.order)["cluster"]
     metadata = _metadata(attempt, namespace)
     template = {
         "metadata": {
@@ -76,6 +77,8 @@ def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
         tries = {"backoffLimitPerIndex": 0, "completionMode": "Indexed", "completions": hosts, "parallelism": hosts}
         template = _overlaid(template, {"spec": _group(attempt)})
     overlay = cluster["pod"]
+    if not overlay.keys() <= {"metadata", "spec"}:  # it is a pod's spec, and not a whole template
+        overlay = {"spec": overlay}
     if cluster["queue"]:
         metadata["labels"]["kueue.x-k8s.io/queue-name"] = cluster["queue"]
     return {
@@ -87,12 +90,13 @@ def job(attempt: Attempt, namespace: str | None, secret_name: str) -> Json:
             # A Job's deadline counts the time that its pod waits for room, and only a Job that ends is ever collected.
             "activeDeadlineSeconds": pod_seconds(order) + math.ceil(cluster["keep"]),
             "ttlSecondsAfterFinished": math.ceil(cluster["keep"]),
-            "template": _overlaid(template, overlay if overlay.keys() <= {"metadata", "spec"} else {"spec": overlay}),
+            "template": _overlaid(template, overlay),
         },
     }
 
 
 def _group(attempt: Attempt) -> Json:
+    """What a pod needs in addition when it is one of several hosts."""
     hosts = [f"{attempt.name}-{rank}.{attempt.name}" for rank in range(attempt.order.task.hosts)]
     rank = {"fieldRef": {"fieldPath": f"metadata.annotations['{RANK_ANNOTATION}']"}}
     env = [
@@ -109,7 +113,7 @@ def _group(attempt: Attempt) -> Json:
 
 
 def _lost_node_tolerations() -> list[Json]:
-    """In place of the five minutes that the cluster would give."""
+    """Shortens the five minutes for which the cluster would leave a pod on a lost node."""
     keys = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": LOST_NODE_SECONDS}
     return [{"key": f"node.kubernetes.io/{state}", **keys} for state in ("not-ready", "unreachable")]
 
@@ -123,13 +127,13 @@ def _volumes(order: Order) -> list[Json]:
                 "name": f"mount-{number}",
                 "persistentVolumeClaim": {"claimName": mount["claim"], "readOnly": mount["read_only"]},
             }
-            for number, mount in enumerate(order.native["mounts"].values())
+            for number, mount in enumerate(keys_of(order)["mounts"].values())
         ),
     ]
 
 
 def _pod(order: Order, secret_name: str) -> Json:
-    cluster, accelerator = order.native["cluster"], order.native["accelerator"]
+    cluster, accelerator = keys_of(order)["cluster"], keys_of(order)["accelerator"]
     selector = {name: value for name, value in accelerator["node_selector"].items() if value is not None}
     pod = {
         "restartPolicy": "Never",
@@ -155,11 +159,11 @@ def _runs_as_root(order: Order) -> bool:
 
 
 def _pod_security(order: Order) -> Json:
-    """The user comes from the image, so that a cluster that assigns its own can do so."""
+    """The pod's security context. It leaves the user to the image, so that a cluster can assign its own."""
     security: Json = {"seccompProfile": {"type": "RuntimeDefault"}}
     if not _runs_as_root(order):
         security["runAsNonRoot"] = True
-        if any(not mount["read_only"] for mount in order.native["mounts"].values()):
+        if any(not mount["read_only"] for mount in keys_of(order)["mounts"].values()):
             security.update(fsGroup=int(order.user.partition(":")[0]), fsGroupChangePolicy="OnRootMismatch")
     return security
 
@@ -184,7 +188,7 @@ def _limits(order: Order) -> dict[str, str]:
 
 def _tests(order: Order, secret_name: str) -> Json:
     container = _container(TESTS, order, ["run", EVIDENCE])
-    task, resource = order.task, order.native["accelerator"]["resource"]
+    task, resource = order.task, keys_of(order)["accelerator"]["resource"]
     limits = _limits(order) | ({resource: str(task.plan.devices or 1)} if resource else {})
     container["resources"] = {"requests": {"cpu": f"{round(DEFAULT_CPU_REQUEST * 1000)}m", **limits}, "limits": limits}
     if task.plan.accelerator != "cpu":
@@ -195,7 +199,7 @@ def _tests(order: Order, secret_name: str) -> Json:
         source = {"name": secret_name, "key": name, "optional": name in order.optional_secrets}
         container["env"].append({"name": name, "valueFrom": {"secretKeyRef": source}})
     container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
-    for number, (name, mount) in enumerate(order.native["mounts"].items()):
+    for number, (name, mount) in enumerate(keys_of(order)["mounts"].items()):
         path = f"{MOUNT_ROOT}/{name}"
         container["volumeMounts"].append({"name": f"mount-{number}", "mountPath": path, "readOnly": mount["read_only"]})
         if mount["env"]:
@@ -204,8 +208,11 @@ def _tests(order: Order, secret_name: str) -> Json:
 
 
 def _results(order: Order, secret_name: str) -> Json:
-    """The kubelet starts containers in order, so the runner is up or has failed by the time this one waits."""
-    hold = order.native["cluster"]["hold"]
+    """The container that sends the evidence once the tests have ended.
+
+    The kubelet starts containers in order, so the runner is up or has failed by the time this one waits for it.
+    """
+    hold = keys_of(order)["cluster"]["hold"]
     waits = (120, hold, max(hold, _wait_for_collect(order, secret_name)))
     container = _container(RESULTS, order, ["send", EVIDENCE, *map(str, waits)])
     # A quota on limits refuses a pod unless each container has them.
@@ -213,7 +220,7 @@ def _results(order: Order, secret_name: str) -> Json:
     return {**container, "resources": {"requests": {"cpu": "0", "memory": "32Mi"}, "limits": limits}}
 
 
-def sidecar(service: Service) -> str:
+def sidecar_name(service: Service) -> str:
     return f"service-{slug(service.name)}-{digest_of(service.name)[:4]}"
 
 
@@ -223,7 +230,7 @@ def _service(order: Order, service: Service) -> Json:
     security.update({key: int(text) for key, text in (("runAsUser", user), ("runAsGroup", group_id)) if text.isdigit()})
     key, words = ("command", ["sh", "-ec", service.run]) if isinstance(service.run, str) else ("args", service.run)
     return {
-        "name": sidecar(service),
+        "name": sidecar_name(service),
         "image": service.image,
         "restartPolicy": "Always",  # which makes it a sidecar: it ends with the others
         **({key: list(map(_literal, words))} if words else {}),
@@ -234,38 +241,38 @@ def _service(order: Order, service: Service) -> Json:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME), and turns $$ into $."""
+    """Escapes text for a command or a variable, where Kubernetes expands $(NAME) and turns $$ into $."""
     return text.replace("$", "$$")
 
 
 def _overlaid(base: Any, overlay: Any) -> Any:
-    """Mappings merge, null removes, list items with the same name merge, and other list items are added."""
+    """Applies an overlay. Mappings merge, null removes a key, and lists of mappings merge by name."""
     if isinstance(base, dict) and isinstance(overlay, dict):
         merged = {**base, **{key: _overlaid(base.get(key), value) for key, value in overlay.items()}}
         return {key: value for key, value in merged.items() if value is not None}
-    if (
-        isinstance(base, list)
-        and isinstance(overlay, list)
-        and all(isinstance(item, dict) for item in (*base, *overlay))
-    ):
-        named = {item["name"]: item for item in overlay if "name" in item}
+    if _is_list_of_mappings(base) and _is_list_of_mappings(overlay):
+        changes = {item["name"]: item for item in overlay if "name" in item}
         known = {item.get("name") for item in base} - {None}
-        return [_overlaid(item, named.get(item.get("name"), {})) for item in base] + [
-            item for item in overlay if item.get("name") not in known
-        ]
+        changed = [_overlaid(item, changes.get(item.get("name"), {})) for item in base]
+        added = [item for item in overlay if item.get("name") not in known]
+        return changed + added
     return overlay
 
 
+def _is_list_of_mappings(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
 def companions(attempt: Attempt, namespace: str | None) -> dict[str, Json]:
-    """By kind, what must exist before the Job does."""
+    """The objects that must exist before the Job does, by kind."""
     order, own = attempt.order, {ATTEMPT_LABEL: attempt.name}
     objects: dict[str, Json] = {}
     if not order.network:
         policy: Json = {"podSelector": {"matchLabels": own}, "policyTypes": ["Ingress", "Egress"]}
         if order.task.hosts > 1:
             peers = [{"podSelector": {"matchLabels": own}}]
-            names = {"ports": [{"port": 53, "protocol": protocol} for protocol in ("UDP", "TCP")]}
-            policy.update(ingress=[{"from": peers}], egress=[{"to": peers}, names])
+            dns = {"ports": [{"port": 53, "protocol": protocol} for protocol in ("UDP", "TCP")]}
+            policy.update(ingress=[{"from": peers}], egress=[{"to": peers}, dns])
         objects["networkpolicies"] = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": policy}
     if order.task.hosts > 1:
         headless = {"clusterIP": "None", "selector": own, "publishNotReadyAddresses": True}

@@ -14,9 +14,10 @@ from orchestrator.errors import CellError, MlmatrixError
 from orchestrator.support.operation import POLL_SECONDS, check_stop, start_thread
 
 _WATCH_SECONDS = 300
-_QUIET_SECONDS = 90  # a sound watch has a bookmark each minute
+_QUIET_SECONDS = 90  # a healthy watch has a bookmark each minute
 _RELIST_SECONDS = 8  # for which the pods still count as current once a watch has ended
 _LONGEST_PAUSE = 3
+_END_SECONDS = 2  # for which `join` waits. A request that has had no answer yet cannot be broken off
 _REFUSED_SECONDS = 30  # for which the login may be refused before the run ends
 
 
@@ -31,19 +32,20 @@ class LoginRefused(MlmatrixError):
 
 
 def _key(pod: Json) -> tuple[str, str]:
+    """The pod's attempt and rank."""
     metadata = pod["metadata"]
     return metadata["labels"].get(ATTEMPT_LABEL, ""), metadata.get("annotations", {}).get(RANK_ANNOTATION, "0")
 
 
 def _essentials(pod: Json) -> Json:
-    """Raises an error for what is no pod, which must not reach the tasks' threads."""
+    """The parts of a pod that tasks read. Raises an error for a malformed one, so that it never reaches them."""
     metadata = {**pod["metadata"], "managedFields": None}
     if not (metadata["uid"] and metadata["name"] and pod["spec"]["containers"] and pod["status"]["phase"]):
         raise ValueError("a pod lacks its name, containers or phase")
     return {"metadata": metadata, "spec": pod["spec"], "status": pod["status"]}
 
 
-class Pods:
+class PodWatch:
     """The latest state of each of a run's pods. `deleted` is a key of our own in each."""
 
     def __init__(self, api: Api, run: str) -> None:
@@ -55,22 +57,25 @@ class Pods:
         self._has_listed = False
         self._error: Exception | None = None  # of the last listing
         self._refused_since: float | None = None
+        self._thread: threading.Thread | None = None
 
-    @classmethod
-    def watching(cls, api: Api, run: str) -> "Pods":
-        """Follows the run's pods until this process ends. Returns once they are listed, or that has failed."""
-        pods = cls(api, run)
-        start_thread(pods._follow)
+    def start(self) -> None:
+        """Follows the run's pods until the Api is closed. Returns once they are listed, or that has failed."""
+        self._thread = start_thread(self._follow)
         give_up = time.monotonic() + _RELIST_SECONDS
-        with pods._changed:
-            while not (pods._has_listed or pods._error) and time.monotonic() < give_up:
-                pods._changed.wait(POLL_SECONDS)
+        with self._changed:
+            while not (self._has_listed or self._error) and time.monotonic() < give_up:
+                self._changed.wait(POLL_SECONDS)
                 check_stop()
-        return pods
+
+    def join(self) -> None:
+        """Waits for the watch to end, once the Api is closed."""
+        if self._thread:
+            self._thread.join(_END_SECONDS)
 
     @property
     def is_current(self) -> bool:
-        """False while the API server is away, when no clock may run."""
+        """Whether the pods' states are up to date. While they are not, no time limit may run."""
         return time.monotonic() < self._current_until
 
     def outage(self) -> str | None:
@@ -89,7 +94,7 @@ class Pods:
         return outage_notice("the cluster", self._current_until, str(cause or ""))
 
     def next(self, attempt: str, seen: list[Json | None], seconds: float) -> list[Json | None]:
-        """The attempt's pods by rank, as soon as they differ from `seen` or the time is up."""
+        """Returns the attempt's pods by rank, as soon as they differ from `seen` or the time is up."""
 
         def current() -> list[Json | None]:
             return [self._pods.get((attempt, str(rank))) for rank in range(len(seen))]
@@ -123,18 +128,18 @@ class Pods:
     def _follow(self) -> None:
         """Lists and watches in turn, whatever goes wrong. Where no watch works, that amounts to polling."""
         pause = 0.1
-        while True:
+        while not self.api.closed.is_set():
             began = time.monotonic()
             try:
                 version = self._list()
             except Exception as error:
                 self._note_failure(error)
             else:
-                with suppress(Exception):  # the next listing mends it, or says what is wrong
+                with suppress(Exception):  # the next listing makes up for it, or says what is wrong
                     self._stream(version)
                 self._current_until = min(self._current_until, time.monotonic() + _RELIST_SECONDS)
             pause = 0.2 if time.monotonic() - began > _QUIET_SECONDS else min(pause * 2, _LONGEST_PAUSE)
-            time.sleep(max(pause, self._error.retry_after if isinstance(self._error, ApiError) else 0))
+            self.api.closed.wait(max(pause, self._error.retry_after if isinstance(self._error, ApiError) else 0))
 
     def _note_failure(self, error: Exception) -> None:
         is_refusal = isinstance(error, ApiError) and error.status in (401, 403)
@@ -142,7 +147,7 @@ class Pods:
         self._error, self._current_until = error, min(self._current_until, time.monotonic())
 
     def _list(self) -> str:
-        listing = self.api.call("GET", self.api.path("pods"), labelSelector=self._selector, patience=0)
+        listing = self.api.call("GET", self.api.path("pods"), labelSelector=self._selector, retry_seconds=0)
         present = {pod["metadata"]["uid"] for pod in listing["items"]}
         with self._changed:
             for pod in self.all():
