@@ -81,7 +81,8 @@ def differences(generated, plain, ways, suite, outcomes):
     """The manual's rules aside, a suite must say what pytest has said."""
     expected = dict(plain.outcomes)
     has_passed = plain.code == 0
-    if "retries" in ways:  # a flaky test passes on its second try
+    has_import_error = any("::" not in test and outcome == "errored" for test, outcome in expected.items())
+    if "retries" in ways and not has_import_error:  # a flaky test passes on its second try
         mended = [test for test in expected if test.endswith(tuple(generated.flaky)) and expected[test] == "failed"]
         expected.update(dict.fromkeys(mended, "passed"))
         has_passed |= bool(mended) and plain.code == 1 and not {"failed", "errored"} & set(expected.values())

@@ -15,6 +15,7 @@ from orchestrator.backends.ray.cluster import Cluster
 from orchestrator.environments.engine import EngineError, docker_arch
 from orchestrator.environments.images.logins import login_for
 from orchestrator.environments.images.names import ImageName
+from orchestrator.runner.reasons import Reason
 
 CHUNK_BYTES = 16 << 20  # the most that one call carries to or from a worker
 
