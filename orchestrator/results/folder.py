@@ -124,7 +124,7 @@ class RunFolder:
         with self._reading(self.path / "plan.json"):
             if keys["format"] > FORMAT:
                 raise UsageError(f"{self.path} has format {keys['format']}, which needs a newer mlmatrix. Upgrade it.")
-            return RunPlan(**keys)
+            return RunPlan.validated(keys)
 
     @contextmanager
     def _reading(self, path: Path) -> Iterator[None]:
@@ -149,7 +149,7 @@ class RunFolder:
 
     def record(self, cell: str) -> CellRecord:
         with self._reading(path := self.cell(cell) / "cell.json"):
-            record = CellRecord.from_json(read_json(path))
+            record = CellRecord.validated(read_json(path))
             if record.id != cell:
                 raise ValueError
             return record
@@ -176,7 +176,7 @@ class RunFolder:
     def result(self, cell: str, suite: str) -> TaskResult | None:
         path = self.task(cell, suite) / "result.json"
         with self._reading(path):
-            return TaskResult.from_json(read_json(path)) if path.exists() else None
+            return TaskResult.validated(read_json(path)) if path.exists() else None
 
     def cases(self, cell: str, suite: str) -> list[Case]:
         path = self.task(cell, suite) / "tests.json"

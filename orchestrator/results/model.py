@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pydantic import StrictBool, StrictFloat, StrictInt, field_validator
+
 from orchestrator.results.statuses import Status, Verdict
+from orchestrator.results.stored import Stored
 from orchestrator.runner.evidence.cases import count
 from orchestrator.support.files import digest_of
 
@@ -33,7 +36,7 @@ STATUSES = tuple(REASONS)  # among a cell's suites, the first of these decides
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Outcome(Stored):
     """A reason, from which the status follows. Without one, it is a pass."""
 
     reason: str | None = None
@@ -49,19 +52,19 @@ class Outcome:
     def as_json(self) -> dict[str, Any]:
         return {"status": self.status, "reason": self.reason, "detail": self.detail}
 
+    @field_validator("reason")
     @classmethod
-    def from_json(cls, keys: dict[str, Any]) -> "Outcome":
-        """Raises LookupError without a known reason, which must not be read as a pass."""
-        if not any(keys["reason"] in reasons for reasons in REASONS.values()):
-            raise KeyError(keys["reason"])
-        return cls(**keys)
+    def _is_known(cls, reason: str | None) -> str | None:
+        if not any(reason in reasons for reasons in REASONS.values()):
+            raise ValueError("unknown reason")
+        return reason
 
 
-Span = list[Any]  # what was done (lock, build, wait or run), its start and its end
+Span = tuple[str, StrictFloat, StrictFloat]  # what was done (lock, build, wait or run), its start and its end
 
 
 def span(kind: str, start: float, end: float | None = None) -> Span:
-    return [kind, round(start, 2), round(end or time.time(), 2)]
+    return kind, round(start, 2), round(end or time.time(), 2)
 
 
 def part_name(suite: str, shard: int, shards: int) -> str:
@@ -73,34 +76,37 @@ CANCELLED = Outcome("cancelled", "the run was stopped before this had finished")
 
 
 @dataclass(frozen=True)
-class TaskResult:
+class TaskResult(Stored):
     """Of one task, or of a suite's shards together."""
 
     suite: str
     outcome: Outcome
-    counts: dict[str, int] = field(default_factory=lambda: count([]))
+    counts: dict[str, StrictInt] = field(default_factory=lambda: count([]))
     observed: dict[str, Any] | None = None
     warnings: list[str] = field(default_factory=list)
-    seconds: float = 0.0
+    seconds: StrictFloat = 0.0
     faults: list[dict[str, Any]] = field(default_factory=list)  # earlier attempts that the infrastructure ended
-    unreached: int = 0  # tests that were to run, and that a crash or -x kept from it
-    is_waivable: bool = False  # all that went wrong is that tests failed, and nothing was kept from running
+    unreached: StrictInt = 0  # tests that were to run, and that a crash or -x kept from it
+    is_waivable: StrictBool = False  # all that went wrong is that tests failed, and nothing was kept from running
     logs: list[str] = field(default_factory=list)  # within the suite's folder; the one that explains most comes first
     spans: dict[str, list[Span]] = field(default_factory=dict)  # by task
     reused_from: str | None = None  # the run in which it passed
 
+    @field_validator("counts")
     @classmethod
-    def from_json(cls, keys: dict[str, Any]) -> "TaskResult":
-        return cls(**{**keys, "outcome": Outcome.from_json(keys["outcome"])})
+    def _has_every_count(cls, counts: dict[str, int]) -> dict[str, int]:
+        if counts.keys() != count([]).keys():
+            raise ValueError("missing or unknown counts")
+        return counts
 
 
 @dataclass
-class CellRecord:
+class CellRecord(Stored):
     """What is known of a cell apart from its tasks' results."""
 
     id: str
     axes: dict[str, Any]
-    optional: bool = False
+    optional: StrictBool = False
     suites: list[str] = field(default_factory=list)
     outcome: Outcome | None = None  # where it ended without running anything
     identity: str | None = None  # of its lock, project and files
@@ -108,7 +114,7 @@ class CellRecord:
     vendor_image: str | None = None
     floating: dict[str, dict[str, str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    shards: dict[str, int] = field(default_factory=dict)  # of the suites that have several
+    shards: dict[str, StrictInt] = field(default_factory=dict)  # of the suites that have several
     spans: list[Span] = field(default_factory=list)
     frameworks: list[str] = field(default_factory=list)  # the distributions that its axes name
     target: dict[str, Any] | None = None  # the Python and platform that it was locked for
@@ -125,9 +131,12 @@ class CellRecord:
         shards = self.shards.get(suite, 1)
         return [part_name(suite, shard, shards) for shard in range(1, shards + 1)]
 
+    @field_validator("outcome")
     @classmethod
-    def from_json(cls, keys: dict[str, Any]) -> "CellRecord":
-        return cls(**{**keys, "outcome": keys["outcome"] and Outcome.from_json(keys["outcome"])})
+    def _is_no_pass(cls, outcome: Outcome | None) -> Outcome | None:
+        if outcome and outcome.reason is None:
+            raise ValueError("a cell that ran nothing cannot have passed")
+        return outcome
 
 
 @dataclass(frozen=True)
@@ -184,7 +193,7 @@ class CellResult:
 
 
 @dataclass
-class RunPlan:
+class RunPlan(Stored):
     """What was asked for. It is on disk before anything is submitted."""
 
     run: str
@@ -194,15 +203,15 @@ class RunPlan:
     spec: str  # the digest of the spec's meaning
     options: dict[str, Any]  # the flags that a resumed run must share
     cells: list[str]
-    partial: bool = False
+    partial: StrictBool = False
     variables: dict[str, str] = field(default_factory=dict)
-    rendered: bool = False
+    rendered: StrictBool = False
     file: str = "matrix.yaml"
     commit: str | None = None
-    dirty: bool = False  # whether tracked files differed from that commit
+    dirty: StrictBool = False  # whether tracked files differed from that commit
     left_out: list[str] = field(default_factory=list)  # by the sample
     sources: dict[str, str] = field(default_factory=dict)  # where the spec's folder and the project's are
-    format: int = FORMAT
+    format: StrictInt = FORMAT
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
