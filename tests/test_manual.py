@@ -40,15 +40,31 @@ def test_every_spec_loads_and_fits_the_schema_which_is_current(tmp_path):
     assert not validator.is_valid({"matrix": {}, "suites": {"unit": {"run": "x", "timout": "1m"}}})
 
 
-def test_every_command_and_flag_is_described_and_every_one_that_is_shown_exists():
-    reference = (ROOT / "docs/commands.md").read_text()
+def flags_in(text):
+    return set(re.findall(r"--[a-z][a-z-]*", text))
+
+
+def table_under(heading):
+    """The rows of the first table after a heading in commands.md, as a mapping of the first column to the second."""
+    section = (ROOT / "docs/commands.md").read_text().split(f"{heading}\n")[1].split("\n## ")[0]
+    return dict(re.findall(r"^\| (`.+?) \| (.+) \|$", section, re.MULTILINE))
+
+
+def test_the_reference_describes_exactly_the_commands_and_flags_that_exist():
+    rows = {usage.strip("`").split()[0]: text for usage, text in table_under("# Commands").items()}
+    common = flags_in(" ".join(table_under("## Flags")))
+    assert rows.keys() == COMMANDS.keys()
+    assert common <= {flag for command in COMMANDS.values() for flag in flags_of(command)}
     for name, command in COMMANDS.items():
-        assert [word for word in (f"| `{name}", *flags_of(command)) if word not in reference] == []
+        assert flags_of(command) - common <= flags_in(rows[name]) <= flags_of(command), name
+
+
+def test_every_flag_in_an_example_exists():
     for page in PAGES:
         for name, rest in re.findall(
             r"(?:^ *|`|\$ |: |- )mlmatrix ([a-z]+)( --[^`|\n]*)", page.read_text(), re.MULTILINE
         ):
-            assert set(re.findall(r"--[a-z-]+", rest.partition(" -- ")[0])) <= flags_of(COMMANDS[name]), page
+            assert flags_in(rest.partition(" -- ")[0]) <= flags_of(COMMANDS[name]), page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -16,8 +17,10 @@ from orchestrator.runner.evidence.cases import Case
 
 ROOT = Path(__file__).parents[2]
 CORPUS = ROOT.parent / "shared/corpus"
+NO_CORPUS = "no corpus: it is not in this repository, and belongs in ../shared/corpus"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PATIENCE = 600  # only ends a test that hangs
+OWN_FRAME = re.compile(r'File "(.*/)?orchestrator/.*\.py", line \d')  # of a traceback, wherever mlmatrix is installed
 
 TRIVIAL = {"run": "true", "junit": False}
 HELD = {"run": "echo holding; until [ -e go ]; do sleep 0.1; done", "junit": False}  # until its place releases it
@@ -52,7 +55,7 @@ class Ran:
     out: Path
 
     def __post_init__(self):
-        assert f'File "{ROOT}/orchestrator' not in self.stderr, self.stderr
+        assert not OWN_FRAME.search(self.stderr), self.stderr
 
     def __repr__(self):
         return f"exit {self.code}\n{self.stdout}\n{self.stderr}"
