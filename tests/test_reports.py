@@ -11,7 +11,8 @@ from xml.etree import ElementTree
 import pytest
 import xmlschema
 
-from helpers.project import CORPUS, PYTHON, TRIVIAL
+from helpers.places import lacking
+from helpers.project import CORPUS, NO_CORPUS, PYTHON, TRIVIAL
 
 PUBLIC = json.loads((CORPUS / "junit/expected.json").read_text()) if CORPUS.is_dir() else {}
 PASSING = '<testcase name="fine"/>'
@@ -57,6 +58,8 @@ def run_with_reports(project, reports):
 
 @pytest.fixture(scope="module")
 def public(new_project):
+    if not PUBLIC:
+        lacking("corpus", NO_CORPUS)
     return run_with_reports(new_project(), {name: (CORPUS / "junit" / name).read_bytes() for name in PUBLIC})
 
 
@@ -65,9 +68,7 @@ def own(new_project):
     return run_with_reports(new_project(), {name: content for name, (content, _, _) in OWN.items()})
 
 
-@pytest.mark.parametrize(
-    "name", PUBLIC or [pytest.param("", marks=pytest.mark.skip("the public corpus is not beside this checkout"))]
-)
+@pytest.mark.parametrize("name", PUBLIC or [None])
 def test_a_public_report_gives_its_expected_status_and_counts(public, name):
     expected, suite = PUBLIC[name], public.suite(name)
     assert (suite["status"], suite["reason"]) == (expected["status"], expected.get("reason"))

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from helpers.project import CORPUS, Ran
+from helpers.places import lacking
+from helpers.project import CORPUS, NO_CORPUS, Ran
 from orchestrator.cli.main import invoke
 from orchestrator.spec.units import parse_cpus, parse_duration, parse_size
 
@@ -37,9 +38,10 @@ def ids(ran):
     return [cell["id"] for cell in json.loads(ran.stdout)]
 
 
-@pytest.mark.skipif(not CORPUS.is_dir(), reason="the public corpus is not beside this checkout")
-@pytest.mark.parametrize("block", sorted(CORPUS.glob("matrices/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("block", sorted(CORPUS.glob("matrices/*.yaml")) or [None], ids=lambda path: path and path.stem)
 def test_a_block_from_a_github_workflow_expands_to_githubs_cells(command, block):
+    if block is None:
+        lacking("corpus", NO_CORPUS)
     spec = "matrix:\n" + "".join(f"  {line}\n" for line in block.read_text().splitlines()) + SUITES
     assert axes(command(spec)) == json.loads(block.with_suffix(".expected.json").read_text())
 
