@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice
 
 from orchestrator.report.attribution import Attribution, Explanation
-from orchestrator.report.census import Census, members
+from orchestrator.report.case_table import CaseRow, CaseTable, members
 from orchestrator.results.model import STATUSES, CellResult, RunResult, TaskResult
 from orchestrator.spec.axes import as_text, values_of
 from orchestrator.support.text import counted, first_few, printable
@@ -33,6 +33,7 @@ class Cause:
 
 
 def _signature(message: str) -> str:
+    """Returns a message's first line without the paths, addresses and numbers that vary from cell to cell."""
     return _VARYING.sub("#", message.strip().partition("\n")[0])
 
 
@@ -42,49 +43,71 @@ def _packages(cell: CellResult) -> dict[str, str]:
 
 
 def _axes(cell: CellResult) -> dict[str, str]:
-    """A floating value goes by the version that it stood for."""
+    """Returns a cell's axis values as text. A floating value is replaced by the version that it resolved to."""
     values = {
         axis: as_text(value) for axis, value in values_of(cell.record.axes).items() if not isinstance(value, dict)
     }
     values.update({axis: facts["version"] for axis, facts in cell.record.floating.items()})
+    # config.torch is left out where torch names the same value.
     return {
         axis: value for axis, value in values.items() if "." not in axis or values[axis.rpartition(".")[2]] != value
     }
 
 
-def causes_of(run: RunResult, census: Census) -> list[Cause]:
-    """Failures first, and among them what blocks the most required cells."""
-    finder = _Finder(run, census)
+def causes_of(run: RunResult, case_table: CaseTable) -> list[Cause]:
+    """Returns a run's causes. Failures come first, and among them those that block the most required cells."""
+    finder = _Finder(run, case_table)
     causes = [*finder.of_tests(), *finder.of_tasks()]
     for cause in causes:
         cause.heading, cause.lines = printable(cause.heading), [printable(line)[:500] for line in cause.lines]
-    return sorted(
-        causes, key=lambda each: (STATUSES.index(each.status), -sum(not cell.record.optional for cell in each.cells))
-    )
+    return sorted(causes, key=_importance)
+
+
+def _importance(cause: Cause) -> tuple[int, int]:
+    required_cells = sum(not cell.record.optional for cell in cause.cells)
+    return STATUSES.index(cause.status), -required_cells
+
+
+def _is_shown_by_tests(task: TaskResult) -> bool:
+    return task.outcome.reason == "tests" and task.counts["failed"] + task.counts["errored"] > 0
+
+
+def _failing_by_signature(row: CaseRow) -> dict[str, int]:
+    """Returns the cells in which a test failed, by the signature of its message. A crash counts for its task."""
+    cells: dict[str, int] = {}
+    for index, case in row.cases.items():
+        if case.is_bad and not case.crashed:
+            signature = _signature(case.message)
+            cells[signature] = cells.get(signature, 0) | 1 << index
+    return cells
 
 
 class _Finder:
-    def __init__(self, run: RunResult, census: Census) -> None:
-        self.cells, self.census = run.cells, census
+    """Finds the causes in one run. As in CaseTable, a set of cells is an integer with one bit per cell."""
+
+    def __init__(self, run: RunResult, case_table: CaseTable) -> None:
+        self.cells, self.case_table = run.cells, case_table
         self.axes, self.packages = list(map(_axes, run.cells)), list(map(_packages, run.cells))
         frameworks = {name for cell in run.cells for name in cell.record.frameworks}
-        dependencies = [{name: each[name] for name in each.keys() - frameworks} for each in self.packages]
+        dependencies = [{name: versions[name] for name in versions.keys() - frameworks} for versions in self.packages]
         self.attribution = Attribution(self.axes, dependencies)
         self.explain, self._difference = cache(self.attribution.explain), cache(self._compare)
         self.tasks = {(task.suite, index): task for index, cell in enumerate(run.cells) for task in cell.tasks}
 
-    def _where(self, suite: str, *reasons: str | None) -> int:
-        return sum(1 << n for (name, n), task in self.tasks.items() if name == suite and task.outcome.reason in reasons)
+    def _ran_to_the_end(self, suite: str) -> int:
+        """Returns the cells in which a suite passed, or had only failed tests."""
+        cells = 0
+        for (name, index), task in self.tasks.items():
+            if name == suite and task.outcome.reason in (None, "tests"):
+                cells |= 1 << index
+        return cells
 
     def of_tests(self) -> Iterator[Cause]:
-        """Tests are one group where they fail in the same cells, with the same message."""
+        """Yields a cause for each group of tests that fail in the same cells with the same message."""
         groups: dict[tuple[str, int, int, str], list[str]] = {}
-        ran_to_the_end = cache(lambda suite: self._where(suite, None, "tests"))
-        for suite, test, row in self.census.rows():
-            by_message: dict[str, int] = {}
-            for index, case in row.cases.items():
-                if case.is_bad and not case.crashed:
-                    by_message[_signature(case.message)] = by_message.get(_signature(case.message), 0) | 1 << index
+        ran_to_the_end = cache(self._ran_to_the_end)
+        for suite, test, row in self.case_table.rows():
+            by_message = _failing_by_signature(row) if row.cases else {}
             failing = sum(by_message.values())
             if not failing:
                 continue
@@ -96,7 +119,7 @@ class _Finder:
                 groups.setdefault((suite, cells, passing, message), []).append(test)
         for (suite, failing, passing, _), tests in groups.items():
             first = next(members(failing))
-            message = self.census.suites[suite][tests[0]].cases[first].message
+            message = self.case_table.suites[suite][tests[0]].cases[first].message
             subject = f"{tests[0].rpartition('::')[2]} fails" if len(tests) == 1 else f"{len(tests)} tests fail"
             more = [f"and {len(tests) - MAX_TESTS_SHOWN} more"] if len(tests) > MAX_TESTS_SHOWN else []
             lines = [*tests[:MAX_TESTS_SHOWN], *more, *(f"  {line}" for line in message.splitlines()[:4])]
@@ -105,26 +128,24 @@ class _Finder:
             yield cause
 
     def of_tasks(self) -> Iterator[Cause]:
-        """All that is not a test's own failure."""
+        """Yields the causes that are not a test's own failure, such as a crash or a failed install."""
         groups: dict[tuple[str, str, str], int] = {}
         details: dict[tuple[str, int], TaskResult] = {}
         for index, cell in enumerate(self.cells):
             for task in cell.tasks or [TaskResult("", cell.outcome)]:
                 outcome = task.outcome
-                if outcome.reason and not (
-                    outcome.reason == "tests" and task.counts["failed"] + task.counts["errored"]
-                ):
+                if outcome.reason and not _is_shown_by_tests(task):
                     key = (task.suite, str(outcome), _signature(outcome.detail) if task.suite else outcome.detail)
-                    groups[key], details[task.suite, index] = groups.get(key, 0) | 1 << index, task
+                    groups[key] = groups.get(key, 0) | 1 << index
+                    details[task.suite, index] = task
         for (suite, label, _), failing in groups.items():
             task = details[suite, next(members(failing))]
             lines = task.outcome.detail.splitlines()
             if task.outcome.status == "failed" and suite:
-                yield self._cause(f"suite {suite} {label}", failing, self._where(suite, None, "tests"), lines, suite)
+                yield self._cause(f"suite {suite} {label}", failing, self._ran_to_the_end(suite), lines, suite)
             else:
-                yield Cause(
-                    [self.cells[n] for n in members(failing)], f"{label} in suite {suite}" if suite else label, lines
-                )
+                cells = [self.cells[index] for index in members(failing)]
+                yield Cause(cells, f"{label} in suite {suite}" if suite else label, lines)
 
     def _cause(self, subject: str, failing: int, passing: int, lines: list[str], suite: str) -> Cause:
         first, count = next(members(failing)), failing.bit_count()
@@ -146,12 +167,13 @@ class _Finder:
         return Cause(cells, f"{subject} {scope}", [*lines, *self._difference(failing, passing)], log, [], explanation)
 
     def _every_python(self, explanation: Explanation, failing: int, passing: int) -> str:
-        failed, passed = ({self.axes[index].get("python") for index in members(each)} for each in (failing, passing))
+        failed = {self.axes[index].get("python") for index in members(failing)}
+        passed = {self.axes[index].get("python") for index in members(passing)}
         names_python = any(clause.feature == "python" for clause in explanation.clauses)
         return ", on every Python" if len(failed) > 1 and failed >= passed and not names_python else ""
 
     def _compare(self, failing: int, passing: int) -> list[str]:
-        """Between the failing and the passing cell that are most alike."""
+        """Lists the packages that differ between the failing and the passing cell that are most alike."""
         pairs = [(good, bad) for bad in islice(members(failing), 5) for good in members(passing)]
         if not pairs:
             return []

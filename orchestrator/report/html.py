@@ -11,8 +11,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from orchestrator.report.case_table import CaseRow, CaseTable
 from orchestrator.report.causes import Cause
-from orchestrator.report.census import Census, TestRow
 from orchestrator.report.wording import label, verdict_line
 from orchestrator.results.model import CellResult, RunPlan, RunResult
 from orchestrator.spec.axes import as_text
@@ -20,10 +20,11 @@ from orchestrator.support.text import printable
 
 MAX_LOG_BYTES = 40_000  # of each log's end. The whole of it is in the run's folder
 MAX_ALL_LOGS_BYTES = 6 << 20
+_FAILED_LOG_WEIGHT = 8  # the log of a task that did not pass gets this many times the room of one that did
 
 
 class _Texts:
-    """Each text once, however many cells have it."""
+    """Numbers the page's texts, so that each is stored once however many cells have it."""
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
@@ -32,21 +33,24 @@ class _Texts:
         return self.numbers.setdefault(text, len(self.numbers))
 
 
-def report_html(run: RunResult, census: Census, causes: list[Cause], notes: list[str], folder: Path) -> str:
+def report_html(run: RunResult, case_table: CaseTable, causes: list[Cause], notes: list[str], folder: Path) -> str:
     texts, numbers = _Texts(), {cell.record.id: number for number, cell in enumerate(run.cells)}
-    logs = sum(len(task.logs) * (8 if task.outcome.reason else 1) for cell in run.cells for task in cell.tasks)
-    log_bytes = min(MAX_LOG_BYTES, 8 * MAX_ALL_LOGS_BYTES // max(logs, 1))
-    never_run = set(census.never_run())
+    log_bytes = _bytes_per_log(run)
+    never_run = set(case_table.never_run())
     data = {
         "cells": [_cell(cell, run.plan, folder, log_bytes, texts) for cell in run.cells],
         "causes": [
-            {"heading": each.heading, "lines": each.lines, "status": each.status}
-            | {"cells": [numbers[cell.record.id] for cell in each.cells]}
-            for each in causes
+            {
+                "heading": cause.heading,
+                "lines": cause.lines,
+                "status": cause.status,
+                "cells": [numbers[cell.record.id] for cell in cause.cells],
+            }
+            for cause in causes
         ],
         "tests": [
             {"suite": suite, "id": printable(test), "neverRun": (suite, test) in never_run, **_test(row, texts)}
-            for suite, test, row in census.rows()
+            for suite, test, row in case_table.rows()
         ],
         "notes": notes,
         "texts": list(map(printable, texts.numbers)),
@@ -65,12 +69,19 @@ def report_html(run: RunResult, census: Census, causes: list[Cause], notes: list
     )
 
 
-def _test(row: TestRow, texts: _Texts) -> dict[str, Any]:
-    """Sets of cells travel in hexadecimal, since JavaScript's numbers hold only 53 of them."""
+def _bytes_per_log(run: RunResult) -> int:
+    """Returns how much the page shows of the log of a task that did not pass, so that all logs fit."""
+    tasks = [task for cell in run.cells for task in cell.tasks]
+    weight = sum(len(task.logs) * (_FAILED_LOG_WEIGHT if task.outcome.reason else 1) for task in tasks)
+    return min(MAX_LOG_BYTES, _FAILED_LOG_WEIGHT * MAX_ALL_LOGS_BYTES // max(weight, 1))
+
+
+def _test(row: CaseRow, texts: _Texts) -> dict[str, Any]:
+    """Returns one test's data. Sets of cells are in hexadecimal, since JavaScript's numbers have only 53 bits."""
     attempts = {}
     for cell, case in row.cases.items():
         failures = [*case.failures, case.as_failure()] if case.is_bad else case.failures
-        attempts[cell] = [texts(each["text"] or each["message"]) for each in failures]
+        attempts[cell] = [texts(failure["text"] or failure["message"]) for failure in failures]
     sets = {key: f"{getattr(row, key):x}" for key in ("passed", "skipped", "bad", "flaky")}
     return {**sets, "skipReason": texts(row.skip_reason), "attempts": attempts}
 
@@ -83,7 +94,7 @@ def _cell(cell: CellResult, plan: RunPlan, folder: Path, log_bytes: int, texts: 
     suites = []
     for task in cell.tasks:
         paths = [f"cells/{record.id}/suites/{task.suite}/{log}" for log in task.logs]
-        size = log_bytes if task.outcome.reason else log_bytes // 8
+        size = log_bytes if task.outcome.reason else log_bytes // _FAILED_LOG_WEIGHT
         logs = [[path, texts(_end_of(folder / path, size))] for path in paths]
         suites.append(
             {"name": task.suite, "label": str(task.outcome), "detail": texts(task.outcome.detail), "logs": logs}
@@ -108,14 +119,18 @@ def _cell(cell: CellResult, plan: RunPlan, folder: Path, log_bytes: int, texts: 
 
 
 def reproduction(plan: RunPlan, cell: str) -> str:
+    """Returns the command that runs one cell again."""
     words = ["mlmatrix", "run", "--cell", cell]
     if plan.file != "matrix.yaml":
         words += ["--file", plan.file]
     for name in ("backend", "registry", "namespace", "project"):
         if value := plan.options.get(name):
             words += [f"--{name}", value]
-    words += [word for text in plan.options.get("var") or [] for word in ("--var", text)]
-    return shlex.join([*words, *(["--", *args] if (args := plan.options.get("args")) else [])])
+    for assignment in plan.options.get("var") or []:
+        words += ["--var", assignment]
+    if args := plan.options.get("args"):
+        words += ["--", *args]
+    return shlex.join(words)
 
 
 def _end_of(path: Path, size: int) -> str:

@@ -20,7 +20,7 @@ def table(headings: list[str], rows: list[list[str]]) -> list[str]:
 
 
 def _within(size: int, blocks: list[str], what: str) -> list[str]:
-    """As many as fit, so that no part crowds out those after it."""
+    """Returns as many blocks as fit into `size` bytes, so that no section crowds out those after it."""
     for number, block in enumerate(blocks):
         size -= len(block.encode(errors="replace")) + 1
         if size < 100:

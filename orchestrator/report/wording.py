@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.report.census import Census, members
+from orchestrator.report.case_table import CaseTable, members
 from orchestrator.results.model import STATUSES, CellResult, RunResult
 from orchestrator.runner.evidence.cases import Case
 from orchestrator.spec.axes import as_text, axis_name
@@ -18,6 +18,8 @@ MAX_SKIP_REASONS = 10
 
 @dataclass(frozen=True)
 class Grid:
+    """The cells as a table. Each row has its axis values, and then a cell or None for each column."""
+
     headings: list[str]
     rows: list[tuple[list[str], list[CellResult | None]]]
 
@@ -27,7 +29,7 @@ def _one_line(value: object) -> str:
 
 
 def grid_of(run: RunResult) -> Grid:
-    """Python across and the other axes down. With one Python, or too many, another axis goes across."""
+    """Lays the cells out with a column for each Python. With one Python, or too many, it takes another axis."""
     axes = list(dict.fromkeys(axis for cell in run.cells for axis in cell.record.axes))
     values = {axis: list(dict.fromkeys(as_text(cell.record.axes.get(axis, "")) for cell in run.cells)) for axis in axes}
     candidates = [
@@ -45,6 +47,7 @@ def grid_of(run: RunResult) -> Grid:
 
 
 def label(cell: CellResult) -> str:
+    """Returns a cell's entry in the grid. A star marks an optional cell that did not pass."""
     outcome, counts = cell.outcome, cell.counts
     text = str(outcome)
     if outcome.status == "passed":
@@ -60,27 +63,27 @@ def names(cells: list[CellResult], most: int = 4) -> str:
     return first_few(ids, most)
 
 
-def notes_of(run: RunResult, census: Census) -> list[str]:
-    """What ran in no cell, what floating values stood for, what was retried, and the warnings."""
+def notes_of(run: RunResult, case_table: CaseTable) -> list[str]:
+    """Returns notes on the tests that ran in no cell, on floating versions and on retries, and the warnings."""
     notes: dict[str, list[CellResult]] = {}
-    for _, _, row in census.rows():
+    for _, _, row in case_table.rows():
         for number in members(row.flaky & ~row.bad):
             notes.setdefault(_flaky_note(row.cases[number]), []).append(run.cells[number])
     for cell in run.cells:
         for text in _cell_notes(cell):
             notes.setdefault(text, []).append(cell)
-    sampled = (
-        [left_out_note(run.plan.options.get("sample") or "profile's", run.plan.left_out)] if run.plan.left_out else []
-    )
+    sampled = []
+    if run.plan.left_out:
+        sampled.append(left_out_note(run.plan.options.get("sample") or "profile's", run.plan.left_out))
     by_cell = (printable(f"{text.rstrip('.')} ({names(cells, 2)})") for text, cells in notes.items())
-    return [*sampled, *_never_run_notes(census), *by_cell]
+    return [*sampled, *_never_run_notes(case_table), *by_cell]
 
 
-def _never_run_notes(census: Census) -> Iterator[str]:
-    """A note for each reason to skip. Whole modules come first, since each may stand for many tests."""
+def _never_run_notes(case_table: CaseTable) -> Iterator[str]:
+    """Yields a note for each reason to skip. Whole modules come first, since each may stand for many tests."""
     by_reason: dict[str, dict[str, None]] = {}
-    for suite, test in sorted(census.never_run(), key=lambda pair: "::" in pair[1]):
-        reason = _one_line(census.suites[suite][test].skip_reason)[:200]
+    for suite, test in sorted(case_table.never_run(), key=lambda pair: "::" in pair[1]):
+        reason = _one_line(case_table.suites[suite][test].skip_reason)[:200]
         by_reason.setdefault(reason, {})[_one_line(test)[:200]] = None
     groups = list(by_reason.items())
     for reason, tests in groups[:MAX_SKIP_REASONS]:
@@ -92,8 +95,8 @@ def _never_run_notes(census: Census) -> Iterator[str]:
 def _cell_notes(cell: CellResult) -> Iterator[str]:
     typed = {axis_name(axis): value for axis, value in cell.record.axes.items()}
     for axis, facts in cell.record.floating.items():
-        capped = f"; capped, as {facts['capped']}" if facts["capped"] else ""
-        yield f"{axis} {typed.get(axis, 'here')} is {facts['version']}, locked {facts['date']}{capped}"
+        held_back = f"; held back because {facts['capped']}" if facts["capped"] else ""
+        yield f"{axis} {typed.get(axis, 'here')} is {facts['version']}, locked {facts['date']}{held_back}"
     for task in cell.tasks:
         yield from (f"started again after being {fault['reason']}" for fault in task.faults)
         if task.reused_from:

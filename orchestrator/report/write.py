@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.report.case_table import CaseTable
 from orchestrator.report.causes import Cause, causes_of
-from orchestrator.report.census import Census
 from orchestrator.report.html import report_html
 from orchestrator.report.markdown import summary_markdown
 from orchestrator.report.wording import notes_of
@@ -30,19 +30,20 @@ class Reports:
 
 def write_reports(folder: RunFolder) -> Reports:
     join_shards(folder)
-    run, census = folder.run_result(), Census()
+    run, case_table = folder.run_result(), CaseTable()
     numbers = {cell: number for number, cell in enumerate(run.plan.cells)}
 
     def cases_of(cell: str, suite: str) -> list[Case]:
-        """Each task's tests are read once, and one task's are in memory at a time."""
-        census.add(numbers[cell], suite, cases := folder.cases(cell, suite))
+        """Reads a task's tests for junit.xml and adds them to the table, so that each file is read only once."""
+        cases = folder.cases(cell, suite)
+        case_table.add(numbers[cell], suite, cases)
         return cases
 
     with atomic_file(folder.path / "junit.xml") as stream:
         write_junit(run, cases_of, stream)
-    causes = causes_of(run, census)
-    notes = [*notes_of(run, census), *(printable(f"warning: {text}") for text in combine_coverage(folder))]
+    causes = causes_of(run, case_table)
+    notes = [*notes_of(run, case_table), *(printable(f"warning: {text}") for text in combine_coverage(folder))]
     write_text(folder.path / "summary.md", summary_markdown(run, causes, notes))
-    write_text(folder.path / "report.html", report_html(run, census, causes, notes, folder.path))
+    write_text(folder.path / "report.html", report_html(run, case_table, causes, notes, folder.path))
     write_json(folder.path / "results.json", run.as_json())
     return Reports(run, causes, notes, folder.path)

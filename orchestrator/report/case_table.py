@@ -1,4 +1,4 @@
-"""What became of each test in each cell. A set of cells is an integer with a bit for each, so this stays small."""
+"""A table of each test's outcome in each cell. To keep it small, a set of cells is an integer with one bit per cell."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ MAX_KEPT_TEXT = 8 << 20  # of the failures' tracebacks and output, over all cell
 
 
 def members(cells: int) -> Iterator[int]:
+    """Yields the number of each cell in a set."""
     while cells:
         lowest = cells & -cells
         yield lowest.bit_length() - 1
@@ -16,32 +17,30 @@ def members(cells: int) -> Iterator[int]:
 
 
 @dataclass(slots=True)
-class TestRow:
+class CaseRow:
     """The cells in which one test had each outcome."""
-
-    __test__ = False
 
     passed: int = 0
     skipped: int = 0
     expected_to_fail: int = 0  # among the skipped
-    bad: int = 0
+    bad: int = 0  # failed or errored
     flaky: int = 0
     skip_reason: str = ""
-    cases: dict[int, Case] = field(default_factory=dict)  # by cell, where it was bad or flaky
+    cases: dict[int, Case] = field(default_factory=dict)  # by cell, where it failed, errored or was flaky
 
 
-class Census:
+class CaseTable:
     """A row for each test of each suite."""
 
     def __init__(self) -> None:
-        self.suites: dict[str, dict[str, TestRow]] = {}
+        self.suites: dict[str, dict[str, CaseRow]] = {}
         self._texts: dict[str, str] = {}
         self._room = MAX_KEPT_TEXT
 
     def add(self, cell: int, suite: str, cases: list[Case]) -> None:
         bit, rows = 1 << cell, self.suites.setdefault(suite, {})
         for case in cases:
-            row = rows.get(case.id) or rows.setdefault(case.id, TestRow())
+            row = rows.get(case.id) or rows.setdefault(case.id, CaseRow())
             if case.outcome == "passed":
                 row.passed |= bit
                 if case.flaky:
@@ -49,28 +48,31 @@ class Census:
                     row.cases.setdefault(cell, self._slim(case))
             elif case.outcome == "skipped":
                 row.skipped |= bit
-                row.expected_to_fail |= bit if case.message.startswith("expected to fail") else 0
+                if case.message.startswith("expected to fail"):
+                    row.expected_to_fail |= bit
                 row.skip_reason = row.skip_reason or case.message
             else:
                 row.bad |= bit
                 row.cases[cell] = self._slim(case)
 
     def _slim(self, case: Case) -> Case:
-        failures = [{**each, "text": self._shared(each["text"])} for each in case.failures]
+        """Returns a copy with only what the reports show."""
+        failures = [{**failure, "text": self._shared(failure["text"])} for failure in case.failures]
         text = self._shared(f"{case.text}\n{case.output}".strip())
         return Case(case.id, "", "", case.outcome, case.message[:500], text, crashed=case.crashed, failures=failures)
 
     def _shared(self, text: str) -> str:
+        """Returns the one kept copy of a text, or an empty text once there is no room left."""
         if text not in self._texts and len(text) <= self._room:
             self._texts[text] = text
             self._room -= len(text)
         return self._texts.get(text, "")
 
-    def rows(self) -> Iterator[tuple[str, str, TestRow]]:
+    def rows(self) -> Iterator[tuple[str, str, CaseRow]]:
         return ((suite, test, row) for suite, rows in self.suites.items() for test, row in rows.items())
 
     def never_run(self) -> list[tuple[str, str]]:
-        """The suite and id of what was skipped wherever it was collected. A module has run if one of its tests has."""
+        """Returns the suite and id of each test that was skipped everywhere. A module has run if a test in it has."""
         ran = {test for _, test, row in self.rows() if row.passed | row.bad | row.expected_to_fail}
         ran |= {test.partition("::")[0] for test in ran}
         return [(suite, test) for suite, test, _ in self.rows() if test not in ran]
