@@ -1,44 +1,59 @@
-"""gate.support-claims: what the project's metadata promises must each have a cell that passed."""
+"""gate.support-claims: each Python and lower bound in the project's metadata must have a cell that passed."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from orchestrator.qualify.dossier import Standing, Violation
+from orchestrator.qualify.model import GateCell, Violation
 from orchestrator.resolve.projects import Metadata, lower_bound
 from orchestrator.runner.judging.proof import framework_of
 from orchestrator.spec.versions import parse_version
 
 
-def check_claims(project: Metadata | None, standings: Sequence[Standing]) -> Iterator[Violation]:
+def check_claims(project: Metadata | None, cells: Sequence[GateCell]) -> Iterator[Violation]:
     if project is None:
-        yield Violation(
-            "support-claims", "there is no project whose claims could be read", "Set `project`, or drop the rule."
-        )
+        detail = "there is no project whose metadata could be checked"
+        yield Violation("support-claims", detail, "Set `project`, or remove gate.support-claims.")
         return
-    passed = [
-        task.observed for each in standings if each.is_cleared for _, task in each.tasks.values() if task.observed
-    ]
+    observed = [task.observed for cell in cells if cell.is_cleared for task in cell.tasks.values() if task.observed]
     for minor in project.claimed_pythons:
-        if not any(seen["python"].startswith(f"{minor}.") for seen in passed):
+        if not any(environment["python"].startswith(f"{minor}.") for environment in observed):
             detail = f"{project.name} claims Python {minor}, and no cell passed on it"
             yield Violation("support-claims", detail, "Add it to the python axis, or drop the claim.")
 
-    frameworks = {framework_of(name) or name for each in standings if each.record for name in each.record.frameworks}
-    requirements = [(canonicalize_name(each.name), each) for each in map(Requirement, project.requires)]
-    for name, bound in dict.fromkeys((name, lower_bound(each.specifier)) for name, each in requirements):
-        family = framework_of(name) or name
-        versions = (
-            v for seen in passed for each, v in seen["packages"].items() if (framework_of(each) or each) == family
-        )
-        if bound and (family in frameworks or framework_of(name)) and not any(_is_at(bound, each) for each in versions):
+    axes = {_family(name) for cell in cells if cell.record for name in cell.record.frameworks}
+    for name, bound in _lower_bounds(project):
+        is_framework = _family(name) in axes or framework_of(name)
+        if is_framework and not any(_is_at(bound, version) for version in _versions_of(name, observed)):
             detail = f"{project.name} claims {name}>={bound}, and no cell passed with {name} {bound}"
-            yield Violation("support-claims", detail, f"Add {bound} to its axis, or raise the bound.")
+            yield Violation("support-claims", detail, f"Add {bound} to its axis, or raise the lower bound.")
+
+
+def _lower_bounds(project: Metadata) -> list[tuple[str, Version]]:
+    bounds: list[tuple[str, Version]] = []
+    for requirement in map(Requirement, project.requires):
+        if bound := lower_bound(requirement.specifier):
+            bounds.append((canonicalize_name(requirement.name), bound))
+    return list(dict.fromkeys(bounds))
+
+
+def _family(distribution: str) -> str:
+    """Returns one name for all builds of a framework, such as tensorflow and tensorflow-cpu."""
+    return framework_of(distribution) or distribution
+
+
+def _versions_of(name: str, observed: Sequence[dict[str, Any]]) -> Iterator[str]:
+    for environment in observed:
+        for distribution, version in environment["packages"].items():
+            if _family(distribution) == _family(name):
+                yield version
 
 
 def _is_at(bound: Version, text: str) -> bool:
-    """Any patch of 2.2 stands for >=2.2. Only 2.2.1 stands for >=2.2.1."""
-    version, floor = parse_version(text), (*bound.release, 0)[: max(2, len(bound.release))]
+    """Whether a version tests a lower bound. Any patch of 2.2 tests >=2.2, but only 2.2.1 tests >=2.2.1."""
+    version = parse_version(text)
+    floor = bound.release if len(bound.release) > 1 else (bound.major, 0)
     return version is not None and (*version.release, 0, 0)[: len(floor)] == floor

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.qualify.dossier import Run, Standing, Violation
+from orchestrator.qualify.model import GateCell, Run, Violation
 from orchestrator.report.markdown import table
 from orchestrator.report.wording import grid_of
-from orchestrator.results.model import CellResult, RunResult
+from orchestrator.results.model import CellRecord, CellResult, RunResult
 from orchestrator.support.files import file_digest, write_json, write_text
 
 FORMAT = 1
@@ -16,8 +16,10 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Qualification:
+    """The gate's answer. The release qualifies if there are no violations."""
+
     runs: Sequence[Run]
-    standings: Sequence[Standing]
+    cells: Sequence[GateCell]
     violations: Sequence[Violation]
     notes: Sequence[str]
     lock: Path
@@ -28,12 +30,15 @@ class Qualification:
         write_json(folder / "qualification.json", self._answer())
 
     def _artifacts(self) -> list[dict[str, str]]:
-        """The wheel, the project's source or a vendor's image. With none of them, what was tested is the files."""
-        records = [each.record for each in self.standings if each.record and each.record.subject]
-        found = {record.artifact: record.subject["artifact"] for record in records if record.artifact}
-        vendors = (record.vendor_image.partition("@sha256:") for record in records if record.vendor_image)
-        named = [*found.items(), *dict.fromkeys((name, digest) for name, _, digest in vendors)]
-        named = named or [(self.runs[0].result.plan.name, record.subject["files"]) for record in records[:1]]
+        """Names what was tested: the wheel, the project's source or a vendor's image, or else the test files."""
+        records = [cell.record for cell in self.cells if cell.record and cell.record.subject]
+        projects = {record.artifact: record.subject["artifact"] for record in records if record.artifact}
+        named = list(projects.items())
+        for image in dict.fromkeys(record.vendor_image for record in records if record.vendor_image):
+            name, _, digest = image.partition("@sha256:")
+            named.append((name, digest))
+        if records and not named:
+            named.append((self.runs[0].result.plan.name, records[0].subject["files"]))
         return [{"name": name, "sha256": digest} for name, digest in named]
 
     def _answer(self) -> dict[str, Any]:
@@ -41,24 +46,24 @@ class Qualification:
         return {
             "format": FORMAT,
             "qualified": not self.violations,
-            "violations": [{"rule": each.rule, "detail": str(each)} for each in self.violations],
+            "violations": [{"rule": violation.rule, "detail": str(violation)} for violation in self.violations],
             "notes": list(self.notes),
             "artifacts": self._artifacts(),
             "lock": file_digest(self.lock) if self.lock.exists() else None,
             "runs": [
                 {"run": plan.run, "backend": plan.backend, "commit": plan.commit, "dirty": plan.dirty} for plan in plans
             ],
-            "images": {each.cell.id: each.record.image for each in self.standings if each.record and each.record.image},
+            "images": {cell.id: cell.record.image for cell in self.cells if cell.record and cell.record.image},
             "reused": [
-                {"cell": each.cell.id, "suite": suite, "from": task.reused_from}
-                for each in self.standings
-                for suite, (_, task) in each.tasks.items()
+                {"cell": cell.id, "suite": suite, "from": task.reused_from}
+                for cell in self.cells
+                for suite, task in cell.tasks.items()
                 if task.reused_from
             ],
         }
 
     def _statement(self) -> dict[str, Any]:
-        """In-toto's test-result predicate, unsigned. Each of its tests is one suite of one cell."""
+        """Returns an unsigned in-toto statement with the test-result predicate."""
         answer = self._answer()
         commits = {run["commit"]: run["dirty"] for run in answer["runs"] if run["commit"]}
         configuration: list[dict[str, Any]] = [
@@ -69,43 +74,52 @@ class Qualification:
             configuration.append({"name": self.lock.name, "digest": {"sha256": answer["lock"]}})
         configuration += [
             {"name": record.image, "digest": {"sha256": record.image_digest}, "annotations": {"cell": record.id}}
-            for each in self.standings
-            if (record := each.record) and record.image_digest
+            for cell in self.cells
+            if (record := cell.record) and record.image_digest
         ]
-        tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
-        for each in self.standings:
-            otherwise = "warnedTests" if each.is_cleared or not each.is_required else "failedTests"
-            for suite, (_, task) in () if each.is_outdated else each.tasks.items():
-                tests[otherwise if task.outcome.reason else "passedTests"].append(f"{each.cell.id}/{suite}")
+        tests = self._tests_of_statement()
         if_qualified = "WARNED" if tests["warnedTests"] else "PASSED"
         result = "FAILED" if self.violations else if_qualified
+        subject = [{"name": item["name"], "digest": {"sha256": item["sha256"]}} for item in answer["artifacts"]]
         return {
             "_type": "https://in-toto.io/Statement/v1",
-            "subject": [{"name": each["name"], "digest": {"sha256": each["sha256"]}} for each in answer["artifacts"]],
+            "subject": subject,
             "predicateType": "https://in-toto.io/attestation/test-result/v0.1",
             "predicate": {"result": result, "configuration": configuration, **tests},
         }
 
+    def _tests_of_statement(self) -> dict[str, list[str]]:
+        """Sorts the results into the statement's lists. A test there is one suite of one cell."""
+        tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
+        for cell in self.cells:
+            if cell.is_outdated:
+                continue
+            if_not_passed = "failedTests" if cell.is_required and not cell.is_cleared else "warnedTests"
+            for suite, task in cell.tasks.items():
+                tests[if_not_passed if task.outcome.reason else "passedTests"].append(f"{cell.id}/{suite}")
+        return tests
+
     def _compatibility(self) -> str:
-        """A floating value goes by its version, which stays true."""
-        words, cells = {}, []
-        for each in self.standings:
-            if result := each.result:
-                record = result.record
-                word = _compatibility_word(result.outcome.status, is_cleared=each.is_cleared)
-                words[record.id] = "not tested" if each.is_outdated else word
-                axes = {
-                    axis: record.floating.get(axis.lower(), {}).get("version", value)
-                    for axis, value in record.axes.items()
-                }
-                cells.append(CellResult(replace(record, axes=axes), result.tasks))
-        grid = grid_of(RunResult(self.runs[0].result.plan, cells))
+        """Returns a Markdown table that says which cells the release works in."""
+        words, results = {}, []
+        for cell in self.cells:
+            if result := cell.result:
+                word = _compatibility_word(result.outcome.status, is_cleared=cell.is_cleared)
+                words[cell.id] = "not tested" if cell.is_outdated else word
+                results.append(CellResult(_with_resolved_versions(result.record), result.tasks))
+        grid = grid_of(RunResult(self.runs[0].result.plan, results))
         rows = [[*values, *(words[cell.record.id] if cell else "" for cell in row)] for values, row in grid.rows]
         return "\n".join(table(grid.headings, rows)) + "\n"
 
 
+def _with_resolved_versions(record: CellRecord) -> CellRecord:
+    """Replaces each floating value, such as `latest`, with its version, so that the table stays true."""
+    axes = {axis: record.floating.get(axis.lower(), {}).get("version", value) for axis, value in record.axes.items()}
+    return replace(record, axes=axes)
+
+
 def _compatibility_word(status: str, *, is_cleared: bool) -> str:
-    """A cell that has passed and is not cleared lacks a suite."""
+    """Returns a cell's entry in the table. One that passed but is not cleared lacks a suite, and is "not tested"."""
     if is_cleared:
         return "yes" if status == "passed" else "yes, with known issues"
     return {"failed": "no", "infeasible": "does not install"}.get(status, "not tested")

@@ -2,86 +2,96 @@
 
 from collections.abc import Iterator, Sequence
 
-from orchestrator.qualify.dossier import Standing, Violation
+from orchestrator.qualify.model import GateCell, Violation
 from orchestrator.qualify.waivers import Waivers
-from orchestrator.report.census import Census
+from orchestrator.report.case_table import CaseTable
+from orchestrator.results.model import Outcome
 from orchestrator.spec.axes import as_text
 from orchestrator.spec.match import matches
 from orchestrator.spec.model import Gate
 from orchestrator.support.text import counted, first_few
 
+Problem = tuple[str, str]  # what keeps a cell from being cleared, and the remedy
 
-def check_cells(gate: Gate, standings: Sequence[Standing], waivers: Waivers) -> Iterator[Violation]:
-    """Also notes which cells are cleared, and which `require` has made required."""
-    insisted = set()
+_FIX_AND_RUN = "Fix that, and run the matrix again."
+_WAIVER_LIMITS = (
+    "A waiver covers only failed tests, in a suite that has a passed test and is known to have run to its end. "
+    'So make pytest the suite\'s last command, or let the script go on and end it with: touch "$MLMATRIX_COMPLETE"'
+)
+
+
+def check_cells(gate: Gate, cells: Sequence[GateCell], waivers: Waivers) -> Iterator[Violation]:
+    """Checks that the required cells passed. Sets each cell's `is_cleared`, and `is_required` from gate.require."""
+    named_by_require = set()
     for conditions in gate.require:
-        found = {each.cell.id for each in standings if matches(conditions, each.cell)}
-        insisted |= found
-        if not found:
-            yield Violation("require", f"no cell of the gate matches {as_text(conditions)}", "Add one to the matrix.")
-    for standing in standings:
-        name, result = standing.cell.id, standing.result
-        problems = list(_problems(standing, waivers))
-        standing.is_cleared = not problems
-        standing.is_required |= name in insisted
-        is_excused = result and result.outcome.status == "infeasible" and name not in insisted
-        if standing.is_required and not is_excused:
-            rule = "require" if name in insisted else "cells"
-            yield from (Violation(rule, f"{name}: {detail}", remedy) for detail, remedy in problems)
-    if not any(standing.is_cleared for standing in standings):
-        yield Violation("cells", "no cell of the gate passed", "A release needs at least one that does.")
+        matching = {cell.id for cell in cells if matches(conditions, cell.definition)}
+        named_by_require |= matching
+        if not matching:
+            detail = f"no cell that the gate checks matches {as_text(conditions)}"
+            yield Violation("require", detail, "Add one to the matrix.")
+    for cell in cells:
+        problems = list(_problems(cell, waivers))
+        is_named = cell.id in named_by_require
+        is_infeasible = cell.result is not None and cell.result.outcome.status == "infeasible"
+        cell.is_cleared = not problems
+        cell.is_required |= is_named
+        if is_named or (cell.is_required and not is_infeasible):
+            for detail, remedy in problems:
+                yield Violation("require" if is_named else "cells", f"{cell.id}: {detail}", remedy)
+    if not any(cell.is_cleared for cell in cells):
+        yield Violation("cells", "no cell that the gate checks has passed", "A release needs at least one.")
 
 
-def _problems(standing: Standing, waivers: Waivers) -> Iterator[tuple[str, str]]:
-    again = f"Run it, as with `mlmatrix run --cell {standing.cell.id}`, and qualify the runs together."
-    if standing.record is None:
-        yield "was not in the run", again
-    elif outcome := standing.record.outcome:
-        advice = {
-            "infeasible": "Change its versions, or gate.require.",
-            "failed": "Mend that, and run the matrix again.",
-        }
-        yield f"{outcome}: {outcome.detail.partition(chr(10))[0]}", advice.get(outcome.status, again)
+def _problems(cell: GateCell, waivers: Waivers) -> Iterator[Problem]:
+    if cell.record is None:
+        yield "was not in the run", _how_to_run(cell)
+    elif outcome := cell.record.outcome:
+        remedies = {"infeasible": "Change its versions, or take it out of gate.require.", "failed": _FIX_AND_RUN}
+        yield _summary(outcome), remedies.get(outcome.status, _how_to_run(cell))
     else:
-        yield from (
-            (f"suite {suite} was not in the run", again) for suite in standing.suites if suite not in standing.tasks
-        )
-        yield from filter(None, (_failure(standing, suite, waivers, again) for suite in standing.tasks))
+        for suite in cell.suites:
+            if suite not in cell.tasks:
+                yield f"suite {suite} was not in the run", _how_to_run(cell)
+        for suite in cell.tasks:
+            if problem := _problem_of_suite(cell, suite, waivers):
+                yield problem
 
 
-def _failure(standing: Standing, suite: str, waivers: Waivers, again: str) -> tuple[str, str] | None:
-    task = standing.tasks[suite][1]
+def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem | None:
+    task = cell.tasks[suite]
     if task.outcome.reason is None:
         return None
-    summary = f"suite {suite} {task.outcome}: {task.outcome.detail.partition(chr(10))[0]}"
+    summary = f"suite {suite} {_summary(task.outcome)}"
     if task.outcome.status != "failed":
-        return summary, again
-    cases = standing.cases(suite)
-    bad = [case.id for case in cases if case.is_bad]
-    open_ = [test for test in bad if not waivers.cover(standing, suite, test)]
-    if task.is_waivable and open_:
-        return (
-            f"suite {suite} {task.outcome}: {first_few(open_)}",
-            "Mend that, or add a waiver with a reason and an end date.",
-        )
+        return summary, _how_to_run(cell)
+    cases = cell.cases(suite)
+    failed = [case.id for case in cases if case.is_bad]
+    unwaived = [test for test in failed if not waivers.cover(cell, suite, test)]
+    if task.is_waivable and unwaived:
+        remedy = "Fix that, or add a waiver with a reason and an end date."
+        return f"suite {suite} {task.outcome}: {first_few(unwaived)}", remedy
     if task.is_waivable and any(case.is_proof for case in cases):
         return None
     if task.unreached:
-        hint = "Mend that. A waiver cannot cover tests that never ran, and `retries` carries on after a crash."
-        return f"{summary}, and {counted(task.unreached, 'test')} never ran", hint
-    hint = (
-        " A waiver covers only failed tests, in a suite that has a passed test and is known to have run to its end."
-        ' So make pytest the suite\'s last command, or let the script go on and end it with: touch "$MLMATRIX_COMPLETE"'
-    )
-    return summary, "Mend that, and run the matrix again." + (hint if bad and not open_ else "")
+        remedy = "Fix that. A waiver cannot cover tests that never ran. With `retries`, a suite goes on after a crash."
+        return f"{summary}, and {counted(task.unreached, 'test')} never ran", remedy
+    if failed and not unwaived:
+        return summary, f"{_FIX_AND_RUN} {_WAIVER_LIMITS}"
+    return summary, _FIX_AND_RUN
 
 
-def _exceeds(number: int, total: int, limit: str) -> bool:
-    return number > (float(limit.rstrip(" %")) * total / 100 if limit.endswith("%") else int(limit))
+def _summary(outcome: Outcome) -> str:
+    first_line = outcome.detail.partition("\n")[0]
+    return f"{outcome}: {first_line}"
 
 
-def check_counts(gate: Gate, standings: Sequence[Standing], census: Census) -> Iterator[Violation]:
-    results = [result for each in standings if each.is_required and each.tasks and (result := each.result)]
+def _how_to_run(cell: GateCell) -> str:
+    return f"Run it, for example with `mlmatrix run --cell {cell.id}`, and qualify the runs together."
+
+
+def check_counts(gate: Gate, cells: Sequence[GateCell], case_table: CaseTable) -> Iterator[Violation]:
+    """Checks the limits on the numbers of executed, skipped and flaky tests."""
+    results = [cell.result for cell in cells if cell.is_required and cell.tasks and cell.result]
     for result in results:
         name, counts = result.record.id, result.counts
         executed, skipped = counts["total"] - counts["skipped"], counts["skipped"]
@@ -91,11 +101,19 @@ def check_counts(gate: Gate, standings: Sequence[Standing], census: Census) -> I
         if gate.max_skipped and _exceeds(skipped, counts["total"], gate.max_skipped):
             detail = f"{name} skipped {skipped} of {counts['total']} tests, more than {gate.max_skipped}"
             yield Violation("max-skipped", detail, "Give those tests what they need, or raise gate.max-skipped.")
-    flaky, passed = (sum(result.counts[key] for result in results) for key in ("flaky", "passed"))
+    flaky = sum(result.counts["flaky"] for result in results)
+    passed = sum(result.counts["passed"] for result in results)
     if gate.max_flaky and _exceeds(flaky, passed, gate.max_flaky):
-        tests = first_few([test for _, test, row in census.rows() if row.flaky])
+        tests = first_few([test for _, test, row in case_table.rows() if row.flaky])
         detail = f"{counted(flaky, 'test')} needed a retry, more than {gate.max_flaky}: {tests}"
-        yield Violation("max-flaky", detail, "Make them steady, or raise gate.max-flaky.")
-    if gate.every_test_runs and (idle := [test for _, test in census.never_run()]):
-        detail = f"skipped in every cell: {first_few(idle)}"
+        yield Violation("max-flaky", detail, "Fix the flaky tests, or raise gate.max-flaky.")
+    if gate.every_test_runs and (never_run := [test for _, test in case_table.never_run()]):
+        detail = f"skipped in every cell: {first_few(never_run)}"
         yield Violation("every-test-runs", detail, "Add a cell in which they run, or delete them.")
+
+
+def _exceeds(number: int, total: int, limit: str) -> bool:
+    """Compares a number with a limit, which is a number too or a percentage of `total`."""
+    if limit.endswith("%"):
+        return number > float(limit.rstrip(" %")) * total / 100
+    return number > int(limit)

@@ -11,11 +11,12 @@ from orchestrator.support.files import read_json
 
 
 def checked_result(folder: RunFolder) -> RunResult:
-    """A sharded suite's result is made again from its shards, so the caller must hold the folder."""
+    """Checks a run's files and returns its result. It joins the shards again, so the caller must hold the folder."""
     plan = folder.plan()
     for record in map(folder.record, plan.cells):
-        for part in (part for suite in record.suites for part in record.parts(suite)):
-            _check_task(folder, plan.run, record, part)
+        for suite in record.suites:
+            for part in record.parts(suite):
+                _check_task(folder, plan.run, record, part)
     join_shards(folder)
     run = folder.run_result()
     _check_against_report(folder, run)
@@ -45,7 +46,7 @@ def _check_task(folder: RunFolder, run: str, record: CellRecord, part: str) -> N
 
 
 def _check_against_report(folder: RunFolder, run: RunResult) -> None:
-    """A failure whose files are lost would be a gap, which another run could fill."""
+    """Refuses a folder that has lost the files of a failure. That would be a gap, which another run could fill."""
     report = read_json(path := folder.path / "results.json")
     if not isinstance(report, dict):  # the run was killed
         return

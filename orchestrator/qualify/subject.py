@@ -1,4 +1,4 @@
-"""What a cell tests, apart from its lock: the part of a run's identity that `qualify` holds against the spec."""
+"""A cell's subject: digests of what it tests, apart from its lock. `qualify` compares a run's with today's."""
 
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.resolve.locker import Locked
@@ -6,11 +6,12 @@ from orchestrator.support.files import digest_of
 
 
 def subject_of(locked: Locked, contents: Contents) -> dict[str, str]:
-    """Digests by name. How a suite is spread over machines is no part of it."""
+    """Returns the digests by name. Shards, CPUs and memory are left out, since they do not change what is tested."""
     settings, sources = locked.settings, contents.source_digests(locked)
+    has_artifact = bool(artifact_name(locked, contents))
     subject = {
-        "artifact": sources[0] if artifact_name(locked, contents) else "",
-        "the local requirements": digest_of(sources[bool(artifact_name(locked, contents)) :]),
+        "artifact": sources[0] if has_artifact else "",
+        "the local requirements": digest_of(sources[1:] if has_artifact else sources),
         "files": contents.files(locked).digest,
         "image": digest_of(settings.keys.image.model_dump(exclude_defaults=True), settings.root.interpreter),
         "the device check": digest_of(settings.check and settings.check.words, settings.on_device),
@@ -25,7 +26,7 @@ def subject_of(locked: Locked, contents: Contents) -> dict[str, str]:
 
 def artifact_name(locked: Locked, contents: Contents) -> str | None:
     """The wheel's file name, or the project's name where it was built from its folder."""
-    project = next((each for each in contents.locals_of(locked) if each.metadata.name == locked.request.project), None)
-    if project is None:
-        return None
-    return project.path.name if project.path.is_file() else f"{project.metadata.name} (source)"
+    for local in contents.locals_of(locked):
+        if local.metadata.name == locked.request.project:
+            return local.path.name if local.path.is_file() else f"{local.metadata.name} (source)"
+    return None
