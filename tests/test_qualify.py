@@ -72,14 +72,14 @@ def release(project, index):
         (
             {"waivers": {**WAIVER, "test": "test_it.py::test_old_api[1]"}},
             "cells",
-            ": test_it.py::test_old_api[2]. Mend",
+            ": test_it.py::test_old_api[2]. Fix",
         ),
         ({"waivers": {**WAIVER, "test": "test_it.py::test_old"}}, "cells", "test_old_api"),
         ({"waivers": {**WAIVER, "when": {"fw": "1"}}}, "cells", "test_old_api"),
         ({"waivers": [WAIVER, {**WAIVER, "until": "2020-01-01"}]}, "waivers", "ended on 2020-01-01"),
         ({"waivers": None, "profile": "old"}, None, ""),
         ({"require": {"fw": "3"}}, "require", "fw3.0.0: infeasible"),
-        ({"require": {"accelerator": "cuda"}}, "require", "no cell of the gate matches"),
+        ({"require": {"accelerator": "cuda"}}, "require", "no cell that the gate checks matches"),
         ({"min-tests": 4, "max-skipped": "20%", "max-flaky": 2}, None, ""),
         ({"min-tests": 5}, "min-tests", "executed 4 tests"),
         ({"max-skipped": "19%"}, "max-skipped", "skipped 1 of 5"),
@@ -109,11 +109,16 @@ def test_a_waiver_that_is_not_needed_is_reported_and_one_without_an_end_is_refus
 @pytest.mark.parametrize(
     ("keys", "file", "rule", "words"),
     [
-        ({"suites": {"unit": {**UNIT, "env": {"A": "b"}}}}, None, "cells", "another definition of suite unit"),
+        ({"suites": {"unit": {**UNIT, "env": {"A": "b"}}}}, None, "cells", "suite unit has changed since run"),
         ({"suites": {"unit": UNIT, "new": UNIT}}, None, "cells", "suite new was not in the run"),
         ({"requirements": ["pytest", "six"]}, None, "lock", "no current matrix.lock"),
-        ({}, ("test_new.py", ""), "cells", "other test files"),
-        ({"files": {"exclude": "other/"}, "project": "other/*.whl"}, ("other/{}", None), "cells", "another artifact"),
+        ({}, ("test_new.py", ""), "cells", "the test files have changed"),
+        (
+            {"files": {"exclude": "other/"}, "project": "other/*.whl"},
+            ("other/{}", None),
+            "cells",
+            "the artifact has changed",
+        ),
     ],
 )
 def test_a_run_of_something_else_does_not_qualify(finished, keys, file, rule, words):
@@ -147,7 +152,7 @@ def test_runs_of_one_artifact_qualify_together_unless_they_leave_tests_out(relea
     )
     lock = release.project.path / "matrix.lock"
     lock.write_text(lock.read_text().replace("iniconfig==", "iniconfig==0."))
-    assert "other packages than matrix.lock" in release.qualify(old, new)["lock"]
+    assert "differ from those in matrix.lock" in release.qualify(old, new)["lock"]
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_cell_that_does_not_say_what_it_tested_or_has_no_suite_left_is_not_cle
 def test_a_run_on_other_data_does_not_qualify_and_a_run_is_not_its_own_baseline(runs, copies):
     good, _ = copies
     ran = runs.cli("qualify", good, "--var", "data=small")
-    assert (ran.code, "had other mounts" in ran.stdout, "It had --var data=full." in ran.stdout) == (1, True, True)
+    assert (ran.code, "mounts have changed" in ran.stdout, "It had --var data=full." in ran.stdout) == (1, True, True)
     ran = runs.cli("qualify", good, "--baseline", runs.home / "good")
     assert (ran.code, "itself" in ran.stderr) == (2, True)
 
@@ -113,7 +113,8 @@ def test_a_refusal_for_changed_files_names_them(project):
     assert "yes" not in (project.out / "compatibility.md").read_text()
     (stored,) = project.out.glob("cells/*/files-*.json")
     stored.unlink()
-    assert "tested other test files than the spec has now, in a1, a2" in project.cli("qualify", project.out).stdout
+    ran = project.cli("qualify", project.out)
+    assert f"the test files have changed since run {ran.results['run']}, in a1, a2" in ran.stdout
 
 
 def test_a_wheel_that_an_existing_environment_kept_out_does_not_qualify(project):

@@ -11,14 +11,15 @@ from orchestrator.pipeline import results
 from orchestrator.pipeline.events import Progress
 from orchestrator.pipeline.request import Request
 from orchestrator.pipeline.setup import Setup, open_setup, using_cache
+from orchestrator.qualify.audit import RunAudit
 from orchestrator.qualify.baseline import compare
 from orchestrator.qualify.claims import check_claims
-from orchestrator.qualify.dossier import Dossier, Run, Standing, Violation
 from orchestrator.qualify.evidence import Qualification
 from orchestrator.qualify.gate import check_cells, check_counts
 from orchestrator.qualify.integrity import checked_result
+from orchestrator.qualify.model import GateCell, Run, Violation
 from orchestrator.qualify.waivers import Waivers
-from orchestrator.report.census import Census
+from orchestrator.report.case_table import CaseTable
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.join import join_shards
 from orchestrator.spec.sample import sample
@@ -56,8 +57,8 @@ def qualify(
     return results.QualifyResult(
         violations=[results.Violation(found.rule, found.detail, found.remedy) for found in answer.violations],
         notes=answer.notes,
-        cells=[standing.cell.id for standing in answer.standings],
-        cleared=[standing.cell.id for standing in answer.standings if standing.is_cleared],
+        cells=[cell.id for cell in answer.cells],
+        cleared=[cell.id for cell in answer.cells if cell.is_cleared],
         folder=paths[0],
     )
 
@@ -65,58 +66,60 @@ def qualify(
 def _apply_gate(setup: Setup, runs: list[Run], baseline: Run | None) -> Qualification:
     gate, locker = setup.spec.run_keys.gate, setup.locker
     waivers = Waivers(gate.waivers, datetime.now(UTC).date())
-    dossier = Dossier(runs, lambda cell, target: locker.lock(cell, lambda _: target), setup.contents)
-    standings, census = _standings(setup, runs), Census()
-    for number, standing in enumerate(standings):
-        dossier.fill(standing)
-        for suite in standing.tasks:
-            census.add(number, suite, standing.cases(suite))
+    audit = RunAudit(runs, lambda cell, target: locker.lock(cell, lambda _: target), setup.contents)
+    cells, case_table = _gate_cells(setup, runs), CaseTable()
+    for number, cell in enumerate(cells):
+        audit.add_results(cell)
+        for suite in cell.tasks:
+            case_table.add(number, suite, cell.cases(suite))
 
-    violations: list[Violation] = [*dossier.violations(), *check_cells(gate, standings, waivers)]
-    violations += [*check_counts(gate, standings, census), *waivers.violations()]
-    if gate.support_claims and dossier.locked:
-        request = dossier.locked[0].request
-        violations += check_claims(request.locals[0].metadata if request.project else None, standings)
-    blocking, changes = compare(standings, baseline, waivers) if baseline else ([], [])
+    violations: list[Violation] = [*audit.violations(), *check_cells(gate, cells, waivers)]
+    violations += [*check_counts(gate, cells, case_table), *waivers.violations()]
+    if gate.support_claims and audit.locked:
+        request = audit.locked[0].request
+        violations += check_claims(request.locals[0].metadata if request.project else None, cells)
+    blocking, changes = compare(cells, baseline, waivers) if baseline else ([], [])
     reused = [
-        f"{each.cell.id}/{suite} was not run again: its result is from run {task.reused_from}"
-        for each in standings
-        for suite, (_, task) in each.tasks.items()
+        f"{cell.id}/{suite} was not run again: its result is from run {task.reused_from}"
+        for cell in cells
+        for suite, task in cell.tasks.items()
         if task.reused_from
     ]
-    notes = [*waivers.notes(), *changes, *reused, *_warnings(standings)]
-    return Qualification(runs, standings, [*violations, *blocking], notes, setup.spec.lock_path)
+    notes = [*waivers.notes(), *changes, *reused, *_warnings(cells)]
+    return Qualification(runs, cells, [*violations, *blocking], notes, setup.spec.lock_path)
 
 
-def _warnings(standings: Sequence[Standing]) -> list[str]:
+def _warnings(cells: Sequence[GateCell]) -> list[str]:
     """Such as settings that a back end could not apply."""
-    cells: dict[str, list[str]] = {}
-    for standing in standings:
-        for warning in standing.record.warnings if standing.record else []:
-            cells.setdefault(warning.rstrip("."), []).append(standing.cell.id)
-    return [f"{warning}, in {first_few(names)}" for warning, names in cells.items()]
+    ids: dict[str, list[str]] = {}
+    for cell in cells:
+        for warning in cell.record.warnings if cell.record else []:
+            ids.setdefault(warning.rstrip("."), []).append(cell.id)
+    return [f"{warning}, in {first_few(names)}" for warning, names in ids.items()]
 
 
-def _standings(setup: Setup, runs: list[Run]) -> list[Standing]:
+def _gate_cells(setup: Setup, runs: list[Run]) -> list[GateCell]:
     """The gate's cells. One whose selection hangs on a version that nothing has locked counts."""
     spec, locker = setup.spec, setup.locker
     selection = Selection().within(spec, spec.run_keys.gate.profile)
     targets = (cell.record.target for run in runs for cell in run.result.cells if cell.record.target)
     offered = next(({key: target[key] for key in ("os", "arch")} for target in targets), {})
     releases = {**runs[0].folder.locks().releases, **(locker.file.releases if locker.file else {})}
-    standings = []
-    for cell in spec.cells(
+    cells = []
+    for definition in spec.cells(
         lambda series: releases.get(str(series)) or locker.values_of(series), setup.progress.warn, offered
     ):
-        cell = cell.pinned(locker.recorded_versions(cell))
-        if selection.takes(spec, cell) is not False:
-            suites = spec.suites_of(cell)
-            chosen = [name for name in suites if selection.runs(cell, name)]
-            standings.append(Standing(cell, chosen, suites, not spec.settle(cell).keys.optional))
+        definition = definition.pinned(locker.recorded_versions(definition))
+        if selection.takes(spec, definition) is not False:
+            suites = spec.suites_of(definition)
+            chosen = [name for name in suites if selection.runs(definition, name)]
+            cells.append(GateCell(definition, chosen, suites, not spec.settle(definition).keys.optional))
     if selection.sample:
-        feasible = {each.cell: each.suites for each in standings if not locker.is_recorded_infeasible(each.cell)}
+        feasible = {
+            cell.definition: cell.suites for cell in cells if not locker.is_recorded_infeasible(cell.definition)
+        }
         left_out = feasible.keys() - sample(feasible, selection.sample)
-        standings = [each for each in standings if each.cell not in left_out]
-    if not standings:
+        cells = [cell for cell in cells if cell.definition not in left_out]
+    if not cells:
         raise UsageError(spec.document.describe(("gate", "profile"), "this profile selects no cell."))
-    return standings
+    return cells
