@@ -67,11 +67,17 @@ def test_every_flag_in_an_example_exists():
             assert flags_in(rest.partition(" -- ")[0]) <= flags_of(COMMANDS[name]), page
 
 
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.+)$", page.read_text().lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / path).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / path).read_text().lower()
+        assert not anchor or anchor in anchors_of(page.parent / path)
 
 
 @pytest.mark.slow
