@@ -8,7 +8,7 @@ ADVICE = "If the tests do not need such a file, as with a log, put it in .gitign
 
 
 def changed_files(before: Mapping[str, str] | None, now: Mapping[str, str]) -> str:
-    """In words, from digests by path. Empty where none differs, or where the run did not record its files."""
+    """Describes how two sets of digests by path differ. The text is empty if they do not, or if `before` is None."""
     if before is None:
         return ""
     kinds = {

@@ -13,7 +13,7 @@ ORIGIN = "origin.json"  # beside a task's data: the root of its working director
 
 
 def combine_coverage(folder: RunFolder) -> list[str]:
-    """Returns warnings."""
+    """Writes the run's .coverage, and returns a warning for each data file that could not be read."""
     files = sorted(folder.path.glob("cells/*/suites/**/coverage/*.db"))
     files = [file for file in files if "artifacts" not in file.relative_to(folder.path).parts[4:]]
     if not files:
@@ -40,6 +40,7 @@ def combine_coverage(folder: RunFolder) -> list[str]:
 
 
 def _own_path(sources: Mapping[str, str], root: str, workdir: str, measured: str) -> str:
+    """Maps a path that was measured inside a cell to the user's own file."""
     home = Path(sources["spec"])
     if installed := re.search(r"/(?:site|dist)-packages/(.+)", measured):
         project = Path(sources["project"])

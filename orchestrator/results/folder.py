@@ -20,7 +20,7 @@ from orchestrator.support.files import atomic_file, read_json, remove, write_jso
 
 
 def _encoded(cases: list[Case]) -> bytes:
-    """pydantic's JSON is several times as fast as Python's, but refuses the lone surrogates that a test may print."""
+    """Encodes tests.json. pydantic is several times as fast as json, but refuses lone surrogates."""
     rows = list(map(_without_defaults, cases))
     try:
         return pydantic_core.to_json(rows)
@@ -42,7 +42,7 @@ def _decoded(data: bytes) -> list[Case]:
 
 
 def _without_defaults(case: Case) -> dict[str, Any]:
-    """Of a million tests that pass, only the names and times are worth the space."""
+    """Returns a test's row in tests.json. A plain pass keeps only its names and time, since there may be millions."""
     if case.outcome == "passed" and not (case.flaky or case.output or case.properties or case.doubtful or case.text):
         return {"id": case.id, "classname": case.classname, "name": case.name, "outcome": "passed", "time": case.time}
     return vars(case)
@@ -54,7 +54,7 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps a second mlmatrix out of this folder, and names it where it is full or read-only."""
+        """Locks the folder against a second mlmatrix, and explains the error if it is full or read-only."""
         try:
             with self._locked():
                 yield
@@ -66,7 +66,7 @@ class RunFolder:
 
     @property
     def _is_ours(self) -> bool:
-        """The marker is a hidden file, which a copy such as a CI artifact may lack."""
+        """Whether mlmatrix wrote this folder. A plan counts too, since a CI artifact may lack the hidden marker."""
         plan = read_json(self.path / "plan.json")
         has_plan = isinstance(plan, dict) and {"format", "run", "backend", "cells"} <= plan.keys()
         return has_plan or (self.path / RUN_MARKER).exists()
@@ -134,14 +134,14 @@ class RunFolder:
             raise UsageError(f"{path} is missing or damaged. Restore it, or start a new run.") from None
 
     def locks(self) -> LockFile:
-        """What the run installed, in the format of matrix.lock."""
+        """Returns what the run installed, in the format of matrix.lock."""
         return read_lock_file(self.path / "run.lock") or LockFile()
 
     def cell(self, cell: str) -> Path:
         return self.path / "cells" / cell
 
     def task(self, cell: str, suite: str) -> Path:
-        """Here and below, `suite` may be one shard of it, as `part_name` names that."""
+        """Returns a task's folder. In all methods, `suite` may also be a shard's name from `part_name`."""
         return self.cell(cell) / "suites" / suite
 
     def write_record(self, record: CellRecord) -> None:
@@ -155,16 +155,16 @@ class RunFolder:
             return record
 
     def write_files(self, record: CellRecord, digests: Mapping[str, str]) -> None:
-        """The digest of each file that a cell tests. One cell keeps them for all with the same `files_key`."""
+        """Stores the digest of each file that a cell tests, on behalf of all cells with the same `files_key`."""
         write_json(self.cell(record.id) / f"files-{record.files_key}.json", digests)
 
     def files(self, record: CellRecord) -> dict[str, str] | None:
-        """None in a run that did not record them."""
+        """Returns what `write_files` stored, or None if the run did not record its files."""
         found = map(read_json, self.path.glob(f"cells/*/files-{record.files_key}.json"))
         return next((digests for digests in found if isinstance(digests, dict)), None)
 
     def write_result(self, cell: str, part: str, result: TaskResult, cases: list[Case]) -> None:
-        """The result comes last: where it exists, the task is finished and all its files are here."""
+        """Stores a task's tests and then its result, so a task that has a result.json has all its files."""
         folder = self.task(cell, part)
         with atomic_file(folder / "tests.json") as stream:
             stream.write(_encoded(cases))
@@ -184,19 +184,18 @@ class RunFolder:
             return _decoded(path.read_bytes()) if path.with_name("result.json").exists() else []
 
     def write_note(self, cell: str, suite: str, name: str, value: Any) -> None:
-        """For what the scheduler must know again after a restart."""
+        """Stores a JSON file beside a task's result, for what a resumed run or a later stage must know."""
         write_json(self.task(cell, suite) / f"{name}.json", value)
 
     def note(self, cell: str, suite: str, name: str) -> Any:
         return read_json(self.task(cell, suite) / f"{name}.json")
 
     def run_result(self) -> RunResult:
-        """A task without a result counts as cancelled."""
+        """Reads the whole run. A task without a result counts as cancelled."""
         plan = self.plan()
         cells = []
         for record in map(self.record, plan.cells):
             suites = [] if record.outcome else record.suites
-            cells.append(
-                CellResult(record, [self.result(record.id, suite) or TaskResult(suite, CANCELLED) for suite in suites])
-            )
+            tasks = [self.result(record.id, suite) or TaskResult(suite, CANCELLED) for suite in suites]
+            cells.append(CellResult(record, tasks))
         return RunResult(plan, cells)

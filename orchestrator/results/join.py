@@ -1,4 +1,4 @@
-"""One result from several: a task's hosts, and a suite's shards."""
+"""Joins several results into one: those of a task's hosts, and those of a suite's shards."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CANCELLED, STATUSES, CellRecord, Outcome, TaskResult
-from orchestrator.runner.evidence.cases import OUTCOMES, Case, count
+from orchestrator.runner.evidence.cases import Case, count
 from orchestrator.runner.judging.judge import Judgement
 from orchestrator.runner.judging.tally import Tally, by_occurrence
 
@@ -16,7 +16,7 @@ _SAME_IDS = "A test's id must be the same in every process."
 
 
 def deciding_host(hosts: Sequence[Judgement]) -> int:
-    """The rank of the host whose judgement is the task's."""
+    """Returns the rank of the host whose judgement is the task's."""
 
     def weight(rank: int) -> tuple[int, ...]:
         """A failure of its own comes first, then one that followed it, then a pass, then a host that ran nothing."""
@@ -28,7 +28,7 @@ def deciding_host(hosts: Sequence[Judgement]) -> int:
 
 
 def join_hosts(hosts: Sequence[Judgement]) -> Judgement:
-    """A test passes only if it passed on every host that ran it."""
+    """Joins the hosts' judgements. A test passes only if it passed on every host that ran it."""
     rank = deciding_host(hosts)
     if len(hosts) == 1:
         return hosts[0]
@@ -38,7 +38,7 @@ def join_hosts(hosts: Sequence[Judgement]) -> Judgement:
         collected |= Counter(host.tally.collected)
         for key, case in by_occurrence(host.cases).items():
             known = cases.setdefault(key, case)
-            worst = max(known, case, key=lambda each: (each.is_bad, each.is_bad or -OUTCOMES.index(each.outcome)))
+            worst = max(known, case, key=_precedence_among_hosts)
             cases[key] = replace(
                 worst, flaky=known.flaky or case.flaky, failures=worst.failures or case.failures or known.failures
             )
@@ -49,6 +49,13 @@ def join_hosts(hosts: Sequence[Judgement]) -> Judgement:
         tally=Tally(list(cases.values()), dict(collected), unreached),
         warnings=list(dict.fromkeys(text for host in hosts for text in host.warnings)),
     )
+
+
+def _precedence_among_hosts(case: Case) -> int:
+    """A failure on any host decides. Otherwise a pass does, since a test may skip on all hosts but one."""
+    if case.is_bad:
+        return 2
+    return 1 if case.outcome == "passed" else 0
 
 
 def join_shards(folder: RunFolder) -> None:
@@ -66,9 +73,8 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
     cases, repeated = _without_repeats([folder.cases(record.id, part) for part in parts], collections)
     order = sorted(range(len(parts)), key=lambda index: STATUSES.index(results[index].outcome.status))
     worst = results[order[0]].outcome
-    disagreement = _disagreement(collections) or _disagreement(
-        [folder.note(record.id, p, "listed") or {} for p in parts]
-    )
+    listings = [folder.note(record.id, part, "listed") or {} for part in parts]  # with `junit: false`
+    disagreement = _disagreement(collections) or _disagreement(listings)
     if worst.reason:
         outcome = Outcome(worst.reason, f"shard {order[0] + 1}: {worst.detail}")
     else:
@@ -78,6 +84,7 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
         warnings.append(f"suite {suite} ran {repeated[0]} in several shards. Does its runner read MLMATRIX_SHARD?")
     origins = [result.reused_from for result in results]
     missed = _missed(cases, collections) if worst.reason else []  # where all have passed, the audit has said so
+    has_only_failed_tests = bool(worst.reason) and not missed and not disagreement
     result = TaskResult(
         suite,
         outcome,
@@ -87,9 +94,7 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
         seconds=round(sum(result.seconds for result in results), 1),
         faults=[{**fault, "shard": number} for number, result in enumerate(results, 1) for fault in result.faults],
         unreached=sum(result.unreached for result in results) + len(missed),
-        is_waivable=bool(worst.reason)
-        and not (missed or disagreement)
-        and all(result.is_waivable for result in results),
+        is_waivable=has_only_failed_tests and all(result.is_waivable for result in results),
         logs=[f"shard-{index + 1}/{log}" for index in order for log in results[index].logs],
         spans={name: spans for result in results for name, spans in result.spans.items()},
         reused_from=next(filter(None, origins), None),
@@ -98,7 +103,10 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
 
 
 def _without_repeats(shards: list[list[Case]], collections: list[dict[str, int]]) -> tuple[list[Case], list[str]]:
-    """Each shard reports a module that is skipped or broken. A runner that ignores its shard repeats every test."""
+    """Returns the shards' tests with each uncollected one only once, and the ids of those that passed repeatedly.
+
+    Every shard reports a module that is skipped or broken, and a test runner that ignores its shard repeats every test.
+    """
     kept: list[Case] = []
     others: dict[tuple[str, int], Case] = {}
     repeated = []
@@ -107,15 +115,17 @@ def _without_repeats(shards: list[list[Case]], collections: list[dict[str, int]]
         for key, case in by_occurrence(case for case in cases if case.id not in collected).items():
             if key in others and case.outcome == "passed":
                 repeated.append(case.id)
-            others[key] = max(others.get(key, case), case, key=lambda each: (each.is_bad, each.is_proof))
+            others[key] = max(others.get(key, case), case, key=lambda found: (found.is_bad, found.is_proof))
     return [*others.values(), *kept], repeated
 
 
 def _missed(cases: list[Case], collections: list[dict[str, int]]) -> list[str]:
+    """Returns the tests that were collected and that no shard ran."""
     return sorted({test for collected in collections for test in collected} - {case.id for case in cases})
 
 
 def _disagreement(collections: list[dict[str, int]]) -> Outcome | None:
+    """Returns a failure if the shards did not all collect the same tests."""
     for number, collected in enumerate(collections, 1):
         if odd := sorted({test for test, _ in collected.items() ^ collections[0].items()}):
             detail = f"shards 1 and {number} collected different tests, such as {odd[0]}. {_SAME_IDS}"
@@ -124,7 +134,7 @@ def _disagreement(collections: list[dict[str, int]]) -> Outcome | None:
 
 
 def _audit(cases: list[Case], collections: list[dict[str, int]]) -> Outcome:
-    """For shards that have each passed: together they must have run every collected test exactly once."""
+    """Judges a suite whose shards have all passed. Together they must have run every collected test exactly once."""
     if missed := _missed(cases, collections):
         return Outcome("no-report", f"no shard ran {missed[0]}. {_SAME_IDS}")
     for test, times in Counter(case.id for case in cases).items():

@@ -16,7 +16,7 @@ Matrix = Mapping[str, Sequence[str]]  # the suites of each cell
 
 @dataclass(frozen=True)
 class Entry:
-    """A suite is open from the moment a run begins until it passes, so a kill leaves it open."""
+    """The state of one suite in one cell. It is open from the start of a run until it passes, even after a kill."""
 
     state: State
     run: str = ""  # the run whose pass closes it
@@ -30,7 +30,7 @@ class Variant:
     variables: dict[str, str]
     project: str | None
     cells: dict[str, dict[str, Entry]] = field(default_factory=dict)
-    has_all_cells: bool = False  # of the spec as it was then. Else a cell that it lacks need not be new.
+    has_all_cells: bool = False  # whether it has seen the whole matrix, so that a cell it lacks is a new one
 
     @property
     def flags(self) -> str:
@@ -57,6 +57,7 @@ class Variant:
         self.has_all_cells = True
 
     def begin(self, plan: RunPlan, records: Iterable[CellRecord]) -> None:
+        """Opens each suite that a new run is about to run."""
         for record in records:
             for suite in self._suites_of(record):
                 if not self._is_open_beyond(record.id, suite, plan):
@@ -81,7 +82,7 @@ class Variant:
         return record.suites or list(self.cells.get(record.id, [NO_SUITE]))
 
     def _is_open_beyond(self, cell: str, suite: str, plan: RunPlan) -> bool:
-        """Whether this run's arguments may leave out the tests that have failed."""
+        """Whether a suite is open for tests that this run's arguments may leave out."""
         known, args = self.entry(cell, suite), _args_of(plan)
         return bool(args and known and known.state == "open" and known.args != args)
 
@@ -102,7 +103,7 @@ class LatestResults:
         return next((variant for variant in self.variants if (variant.variables, variant.project) == wanted), None)
 
     def of(self, plan: RunPlan) -> Variant:
-        """The variant to which a run belongs, which becomes the last."""
+        """Returns the variant that a run belongs to, and moves it to the end. Old variants with flags are dropped."""
         variables = dict(text.partition("=")[::2] for text in plan.options.get("var") or [])
         project = plan.options.get("project")
         variant = self.find(variables, project) or Variant(variables, project)

@@ -40,18 +40,12 @@ def _tasks(cell: CellResult) -> list[TaskResult]:
 
 
 def _stand_in(task: TaskResult) -> Iterator[Case]:
-    """Where no test shows that a task did not pass, a case of ours does, so that no dashboard shows it green."""
+    """Yields a made-up test for a task that did not pass and has no failed test, so that no dashboard shows green."""
     outcome: Outcome = task.outcome
     if outcome.reason and not (task.counts["failed"] or task.counts["errored"]):
         kind = "skipped" if outcome.status in ("infeasible", "not-run") else "errored"
-        yield Case(
-            outcome.reason,
-            "mlmatrix",
-            outcome.reason,
-            kind,
-            f"{outcome}: {outcome.detail}".partition("\n")[0],
-            outcome.detail,
-        )
+        message = f"{outcome}: {outcome.detail}".partition("\n")[0]
+        yield Case(outcome.reason, "mlmatrix", outcome.reason, kind, message, outcome.detail)
 
 
 def _suite(cell: CellResult, task: TaskResult, cases: list[Case]) -> Any:
@@ -59,15 +53,12 @@ def _suite(cell: CellResult, task: TaskResult, cases: list[Case]) -> Any:
     suite = junitparser.TestSuite(f"{record.id}/{task.suite}")
     properties = {"cell": record.id, "suite": task.suite, "status": task.outcome.status, "reason": task.outcome.reason}
     properties["image"] = record.vendor_image or record.image
-    for name, value in (
-        *record.axes.items(),
-        *((f"mlmatrix.{name}", value) for name, value in properties.items() if value),
-    ):
+    ours = [(f"mlmatrix.{name}", value) for name, value in properties.items() if value]
+    for name, value in [*record.axes.items(), *ours]:
         suite.add_property(printable(name), printable(as_text(value)))
     counts = count(cases)
-    suite.tests, suite.failures, suite.errors, suite.skipped = (
-        counts[key] for key in ("total", "failed", "errored", "skipped")
-    )
+    suite.tests, suite.failures = counts["total"], counts["failed"]
+    suite.errors, suite.skipped = counts["errored"], counts["skipped"]
     suite.time = round(sum(case.time for case in cases), 3)
     return suite
 
@@ -82,7 +73,7 @@ def _attribute(text: str) -> str:
 
 
 def _cases(prefix: str, cases: list[Case]) -> list[str]:
-    """Nearly all are plain passes, which are formatted directly, since an element is slow to make."""
+    """Returns each test's XML. Plain passes, which are nearly all, are formatted directly since elements are slow."""
     classnames = {name: f"{prefix}.{name}" if name else prefix for name in {case.classname for case in cases}}
     quoted = {name: _attribute(whole) for name, whole in classnames.items()}
     return [

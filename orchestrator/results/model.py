@@ -37,7 +37,7 @@ STATUSES = tuple(REASONS)  # among a cell's suites, the first of these decides
 
 @dataclass(frozen=True)
 class Outcome(Stored):
-    """A reason, from which the status follows. Without one, it is a pass."""
+    """How a task or a cell ended. The status follows from the reason, and having no reason means that it passed."""
 
     reason: str | None = None
     detail: str = ""
@@ -68,7 +68,7 @@ def span(kind: str, start: float, end: float | None = None) -> Span:
 
 
 def part_name(suite: str, shard: int, shards: int) -> str:
-    """A task's name within its cell, and its folder there."""
+    """Returns a task's name within its cell, which is also its folder there."""
     return suite if shards == 1 else f"{suite}/shard-{shard}"
 
 
@@ -77,7 +77,7 @@ CANCELLED = Outcome("cancelled", "the run was stopped before this had finished")
 
 @dataclass(frozen=True)
 class TaskResult(Stored):
-    """Of one task, or of a suite's shards together."""
+    """The result of one task, or of all the shards of a suite together."""
 
     suite: str
     outcome: Outcome
@@ -108,13 +108,13 @@ class CellRecord(Stored):
     axes: dict[str, Any]
     optional: StrictBool = False
     suites: list[str] = field(default_factory=list)
-    outcome: Outcome | None = None  # where it ended without running anything
-    identity: str | None = None  # of its lock, project and files
+    outcome: Outcome | None = None  # set only if the cell ended before any suite ran
+    identity: str | None = None  # a digest of its lock, project and files
     image: str | None = None
     vendor_image: str | None = None
     floating: dict[str, dict[str, str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    shards: dict[str, StrictInt] = field(default_factory=dict)  # of the suites that have several
+    shards: dict[str, StrictInt] = field(default_factory=dict)  # for the suites that have several
     spans: list[Span] = field(default_factory=list)
     frameworks: list[str] = field(default_factory=list)  # the distributions that its axes name
     target: dict[str, Any] | None = None  # the Python and platform that it was locked for
@@ -124,10 +124,11 @@ class CellRecord(Stored):
 
     @property
     def files_key(self) -> str:
-        """The same for all cells that test the same files."""
+        """A key that is the same for all cells that test the same files."""
         return digest_of([self.subject.get(key) for key in ("files", "artifact", "the local requirements")])[:16]
 
     def parts(self, suite: str) -> list[str]:
+        """Returns the names of a suite's tasks: one for each shard."""
         shards = self.shards.get(suite, 1)
         return [part_name(suite, shard, shards) for shard in range(1, shards + 1)]
 
@@ -141,17 +142,20 @@ class CellRecord(Stored):
 
 @dataclass(frozen=True)
 class CellResult:
+    """A cell with the result of each of its suites."""
+
     record: CellRecord
     tasks: Sequence[TaskResult]
 
     @property
     def outcome(self) -> Outcome:
-        """A cell passes only if each of its suites does."""
+        """The worst outcome of its suites, so a cell passes only if each of them does."""
         if not self.tasks:
             return self.record.outcome or CANCELLED
         worst = min(self.tasks, key=lambda task: STATUSES.index(task.outcome.status))
-        names_suite = worst.outcome.reason and len(self.tasks) > 1
-        return Outcome(worst.outcome.reason, f"{worst.suite}: {worst.outcome.detail}") if names_suite else worst.outcome
+        if worst.outcome.reason and len(self.tasks) > 1:
+            return Outcome(worst.outcome.reason, f"{worst.suite}: {worst.outcome.detail}")
+        return worst.outcome
 
     @property
     def counts(self) -> dict[str, int]:
@@ -163,6 +167,7 @@ class CellResult:
 
     def as_json(self) -> dict[str, Any]:
         record = self.record
+        # If one suite found a wrong environment, what that suite observed is shown for the cell.
         ordered = sorted(self.tasks, key=lambda task: task.outcome.reason not in ("mismatch", "no-accelerator"))
         suites = [
             {
@@ -209,7 +214,7 @@ class RunPlan(Stored):
     file: str = "matrix.yaml"
     commit: str | None = None
     dirty: StrictBool = False  # whether tracked files differed from that commit
-    left_out: list[str] = field(default_factory=list)  # by the sample
+    left_out: list[str] = field(default_factory=list)  # the cells that the sample left out
     sources: dict[str, str] = field(default_factory=dict)  # where the spec's folder and the project's are
     format: StrictInt = FORMAT
 
@@ -219,6 +224,8 @@ class RunPlan(Stored):
 
 @dataclass(frozen=True)
 class RunResult:
+    """A run with the result of each of its cells."""
+
     plan: RunPlan
     cells: Sequence[CellResult]
 

@@ -21,7 +21,8 @@ class Stored:
 
         It takes no JSON text, because pydantic's parser refuses the lone surrogates that a test may print.
         """
-        instance: Self = _adapter(cls).validate_python(keys)
+        kind: type = cls
+        instance: Self = _adapter(kind).validate_python(keys)
         return instance
 
     @model_validator(mode="before")
