@@ -26,7 +26,7 @@ def axis_name(typed: str) -> str:
 
 
 def canonical(axis: str, value: Any) -> Any:
-    """One spelling for the values of a special axis: CUDA and gpu are cuda, cp311 is 3.11."""
+    """Returns the standard spelling of a special axis's value: CUDA and gpu are cuda, cp311 is 3.11."""
     return _canonical_text(axis, value) if isinstance(value, str) else value
 
 
@@ -42,7 +42,7 @@ def _canonical_text(axis: str, value: str) -> str:
 
 
 def system_of(label: str) -> str:
-    """linux, macos or windows for one of GitHub's runner labels; any other label stays as it is."""
+    """Turns one of GitHub's runner labels into linux, macos or windows. Any other label stays as it is."""
     family = re.split(r"[-_\d]", label)[0]
     family = _SYSTEMS.get(family, family)
     return family if family in ("linux", "macos", "windows") else label
@@ -58,7 +58,7 @@ def host_defaults() -> dict[str, str]:
 
 
 def flattened(axes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each axis, and each key inside a mapping as AXIS.KEY."""
+    """Yields each axis with its value, and each key inside a mapping as AXIS.KEY."""
     for typed, value in axes.items():
         name = axis_name(prefix + typed)
         yield name, canonical(name, value)
@@ -67,7 +67,7 @@ def flattened(axes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def values_of(axes: Axes) -> dict[str, Any]:
-    """A cell's values by name. A key inside a mapping also goes by its own name, unless an axis has that name."""
+    """Returns a cell's values by name. A key inside a mapping also gets its short name, unless an axis has that."""
     values = dict(flattened(axes))
     for name, value in list(values.items()):
         values.setdefault(name.rpartition(".")[2], value)

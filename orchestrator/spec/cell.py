@@ -33,10 +33,11 @@ class Cell:
         return as_text(self.values["arch"])
 
     def pinned(self, versions: Mapping[str, str]) -> "Cell":
+        """Returns a copy that knows what its floating versions have resolved to."""
         return replace(self, versions=versions)
 
     def framework_at(self, axis: str) -> str | None:
-        """The framework axis that a name reaches. config.torch and torch are two names for one value."""
+        """Returns the framework axis that a name refers to. config.torch and torch are two names for one value."""
         if axis in self.wanted:
             return axis
         leaf = axis.rpartition(".")[2]

@@ -37,13 +37,13 @@ def mapping_at(data: Any, key: str) -> dict[str, Any]:
 
 
 def axis_names(blocks: list[Block]) -> set[str]:
-    """Every name under which some cell may have a value."""
+    """Returns every name under which some cell may have a value."""
     names = {*SPECIAL, *(axis_name(axis) for block in blocks for axis in block.axes)}
     return names.union(*(values_of({axis: value}) for block in blocks for _, axis, value in block.values()))
 
 
 def conditions_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str, Any]]]:
-    """Each rule's and each suite's `when`."""
+    """Yields each rule's and each suite's `when`, with its location."""
     for index, rule in enumerate(as_list(data.get("rules"))):
         yield ("rules", index, "when"), mapping_at(rule, "when")
     for name, suite in mapping_at(data, "suites").items():
@@ -51,7 +51,7 @@ def conditions_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str,
 
 
 def selections_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str, Any]]]:
-    """The conditions of the profiles and the gate. They choose among cells, and do not make an axis used."""
+    """Yields the conditions of the profiles and the gate. They only select cells, so they are no use of an axis."""
     gate = mapping_at(data, "gate")
     lists: list[tuple[Location, Any]] = [(("gate", "require"), gate.get("require"))]
     for name in (profiles := mapping_at(data, "profiles")):
@@ -65,14 +65,13 @@ def selections_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str,
 
 
 def check_names(document: Document) -> None:
-    """The suites and the profile that other keys name."""
+    """Checks that the suites and the profile that other keys name exist."""
     data = document.data
     profiles, gate = mapping_at(data, "profiles"), mapping_at(data, "gate")
     named: list[tuple[Location, str, Any]] = [(("gate", "profile"), "profile", gate.get("profile"))]
     for name in profiles:
-        named += [
-            (("profiles", name, "suites"), "suite", each) for each in as_list(mapping_at(profiles, name).get("suites"))
-        ]
+        for suite in as_list(mapping_at(profiles, name).get("suites")):
+            named.append((("profiles", name, "suites"), "suite", suite))
     for index, waiver in enumerate(as_list(gate.get("waivers"))):
         if isinstance(waiver, dict):
             named.append((("gate", "waivers", index, "suite"), "suite", waiver.get("suite")))
@@ -86,10 +85,9 @@ def check_conditions(document: Document, axes: Collection[str]) -> None:
     for location, conditions in (*conditions_of(document.data), *selections_of(document.data)):
         for key, value in conditions.items():
             for axis, wanted in conditions_in({key: value}):
-                problem = (
-                    problem_with(wanted) if axis in axes else f'no cell has the axis "{axis}".{suggestion(axis, axes)}'
-                )
-                if problem:
+                if axis not in axes:
+                    document.complain((*location, key), f'no cell has the axis "{axis}".{suggestion(axis, axes)}')
+                elif problem := problem_with(wanted):
                     document.complain((*location, key), problem)
 
 
@@ -113,9 +111,8 @@ def _reference_problem(name: str, location: Location, axes: Collection[str], var
     if kind == "vars" and key not in variables:
         return "no such variable. Give it a default under vars." + suggestion(key, variables)
     if kind not in ("matrix", "vars") and name not in ("cell.id", "cell.image", "args"):
-        return "unknown reference." + suggestion(
-            name, [f"matrix.{key or kind}", "vars.NAME", "cell.id", "cell.image", "args"]
-        )
+        known = [f"matrix.{key or kind}", "vars.NAME", "cell.id", "cell.image", "args"]
+        return "unknown reference." + suggestion(name, known)
     if location[0] == "vars":
         return "a variable's default is plain text."
     if kind != "vars" and any(location[: len(key)] == key for key in _WHOLE_RUN):

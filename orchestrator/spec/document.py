@@ -40,10 +40,12 @@ class Document:
         return self.lines.get(location, 1)
 
     def describe(self, location: Location, message: str) -> str:
+        """Returns a message prefixed with the file, the line and the key."""
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
         return f"{self.path}:{self.line(location)}: {key + ': ' if key else ''}{message}"
 
     def complain(self, location: Location, message: str) -> None:
+        """Notes a problem, which `raise_problems` later reports with all the others."""
         self.problems.append((self.line(location), self.describe(location, message)))
 
     def raise_problems(self) -> None:
@@ -52,7 +54,7 @@ class Document:
 
 
 def decode(raw: bytes) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with or without a byte order mark."""
+    """Decodes text as editors save it: UTF-8 or UTF-16, with or without a byte order mark."""
     for mark, encoding in _BYTE_ORDER_MARKS:
         if raw.startswith(mark):
             return raw.decode(encoding)
@@ -93,7 +95,7 @@ def _read_text(path: Path) -> str:
 
 
 def _refuse_deep_nesting(path: Path, text: str) -> None:
-    """The composer recurses, so depth is measured on the flat stream of events first."""
+    """Measures the depth on the flat stream of events, before PyYAML's composer can recurse too far."""
     depth = 0
     for event in yaml.parse(text, Loader=yaml.SafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -121,7 +123,7 @@ def _syntax_problem(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
 
 
 def _pod_scalar(location: Location, text: str) -> str | int | bool:
-    """The pod overlay goes to Kubernetes as it is, and there numbers and booleans are not text, except in these."""
+    """Converts a number or a boolean in kubernetes.pod, which goes out unchanged. Some keys always take text."""
     always_text = {"labels", "annotations", "nodeSelector", "command", "args", "value", "values", "limits", "requests"}
     if always_text.intersection(location):
         return text
@@ -131,6 +133,8 @@ def _pod_scalar(location: Location, text: str) -> str | int | bool:
 
 
 class _Converter:
+    """Turns YAML nodes into plain data, noting each key's line and enforcing the limits on size."""
+
     def __init__(self, document: Document) -> None:
         self.document = document
         self.values = 0
@@ -167,7 +171,7 @@ class _Converter:
         raise SpecError([self.document.describe(location[:2], message)])
 
     def _entries(self, node: yaml.MappingNode, location: Location, depth: int) -> dict[str, tuple[int, yaml.Node]]:
-        """A mapping's keys with their lines and values; its own keys win over merged ones."""
+        """Returns a mapping's keys with their lines and values. Its own keys win over merged ones."""
         entries: dict[str, tuple[int, yaml.Node]] = {}
         own: dict[str, int] = {}
         for key, value in node.value:

@@ -29,7 +29,7 @@ class Block:
     include: list[PlacedAxes] = field(default_factory=list)
 
     def values(self) -> Iterator[tuple[Location, str, Any]]:
-        """Every value that is typed here and can reach a cell, with its place and its axis."""
+        """Yields every value that is typed here and can reach a cell, with its location and its axis."""
         for axis, values in self.axes.items():
             for index, value in enumerate([] if isinstance(values, Series) else values):
                 yield (*self.location, axis, index), axis, value
@@ -47,7 +47,7 @@ class Combination:
 
 
 def read_blocks(document: Document, matrix: Any) -> list[Block]:
-    """The matrix's blocks. What is wrong with them is added to the document's problems."""
+    """Reads the matrix's blocks. What is wrong with them is added to the document's problems."""
     blocks = []
     for location, mapping in _items(("matrix",), matrix):
         if isinstance(mapping, dict) and mapping:
@@ -106,6 +106,7 @@ def _refuse_two_spellings(document: Document, location: Location, mapping: dict[
 
 
 def _as_typed(document: Document, location: Location, value: Any) -> Any:
+    """Puts back the text of values that YAML reads as null, since an axis's values are the text typed."""
     if isinstance(value, dict):
         return {key: _as_typed(document, (*location, key), item) for key, item in value.items()}
     if isinstance(value, list):
@@ -116,10 +117,10 @@ def _as_typed(document: Document, location: Location, value: Any) -> Any:
 def expand(
     document: Document, blocks: list[Block], values_of: Callable[[Series], list[str]], warn: Callable[[str], None]
 ) -> list[Combination]:
-    """All blocks' combinations, in order, each once."""
+    """Returns the combinations of all blocks, in order and without repeats."""
     combinations: dict[str, Combination] = {}
     for block in blocks:
-        axes = {axis: values_of(v) if isinstance(v, Series) else v for axis, v in block.axes.items()}
+        axes = {axis: values_of(given) if isinstance(given, Series) else given for axis, given in block.axes.items()}
         size = math.prod(map(len, axes.values())) if axes else 0
         if size > 10 * MAX_CELLS or size * (len(block.exclude) + len(block.include)) > MAX_COMPARISONS:
             _refuse_size(document, size)
@@ -133,6 +134,7 @@ def expand(
 
 
 def identity(axes: Axes) -> str:
+    """Returns a text that is equal for two spellings of the same cell."""
     values = {axis_name(axis): canonical(axis_name(axis), value) for axis, value in axes.items()}
     return json.dumps(values, sort_keys=True)
 
@@ -173,6 +175,7 @@ def _expand_block(
 
 
 def _fitting(product: list[Axes], entry: Axes) -> list[int]:
+    """Returns the positions of the combinations that an `exclude` or `include` entry matches."""
     hits = list(range(len(product)))
     for key, wanted in entry.items():
         name = axis_name(key)
@@ -181,7 +184,7 @@ def _fitting(product: list[Axes], entry: Axes) -> list[int]:
 
 
 def _fits(axis: str, wanted: Any, actual: Any) -> bool:
-    """A mapping fits one that has at least its keys."""
+    """Whether two values match. A wanted mapping matches one that has at least its keys."""
     if isinstance(wanted, dict) and isinstance(actual, dict):
         return all(key in actual and _fits(axis_name(key), value, actual[key]) for key, value in wanted.items())
     return bool(canonical(axis, wanted) == canonical(axis, actual))

@@ -44,7 +44,7 @@ def package_name(value: str) -> str:
 
 
 def _instant(value: str) -> str:
-    """RFC 3339 in UTC, because uv reads a bare date in the local time zone. A date includes its whole day."""
+    """Converts to RFC 3339 in UTC, because uv reads a bare date as local time. A date includes its whole day."""
     if value.lower() == "false":
         return "false"
     try:
@@ -125,14 +125,18 @@ class Model(BaseModel):
 
     @classmethod
     def defaults(cls) -> Self:
-        """Equal to cls(), which would build a validator at import."""
+        """Returns the same as cls(), without building a validator, which would slow down the import."""
         return cast(Self, cls.model_construct())
 
     def given(self, name: str) -> bool:
+        """Whether the spec sets this key, even to null."""
         return name in self.model_fields_set or name in self._cleared
 
     def overridden(self, patch: "Model") -> Self:
-        """Lists append, mappings merge, scalars replace and null clears. Keys that only the patch has are left out."""
+        """Returns a copy with the patch applied, ignoring the keys that only the patch's class has.
+
+        Lists append, mappings merge, scalars replace and null clears.
+        """
         changes = {}
         for name, field in type(self).model_fields.items():
             if name in patch._cleared:

@@ -17,7 +17,7 @@ _OPERATOR = re.compile("|".join(_OPERATORS))
 
 
 def cell_ids(combinations: Iterable[Combination], frameworks: Collection[str]) -> list[str]:
-    """An id depends on other cells in one case only: where two read the same, the later one gets a hash."""
+    """Returns each cell's id. It depends on no other cell, unless two would be equal: the later then gets a hash."""
     ids: dict[str, None] = {}
     for combination in combinations:
         text, exact = _readable(combination, frameworks)
@@ -28,16 +28,16 @@ def cell_ids(combinations: Iterable[Combination], frameworks: Collection[str]) -
 
 
 def _readable(combination: Combination, frameworks: Collection[str]) -> tuple[str, bool]:
-    """The id's words, and whether they say all there is to say about the cell."""
+    """Returns the readable id, and whether all of the cell's values can be read back from it."""
     values = dict(flattened(combination.axes))
-    whole = combination.declared <= values.keys()
+    has_all_axes = combination.declared <= values.keys()
     words, exact = [], True
     for path in sorted(values, key=lambda path: (_rank(path, frameworks), path)):
         if isinstance(values[path], dict):
             exact = False
             continue
         name = path.rpartition(".")[2]
-        needs_no_name = whole and path in combination.declared and name not in frameworks
+        needs_no_name = has_all_axes and path in combination.declared and name not in frameworks
         word, is_exact = _word(name, as_text(values[path]), needs_no_name)
         words.append(word)
         exact = exact and is_exact
@@ -46,7 +46,7 @@ def _readable(combination: Combination, frameworks: Collection[str]) -> tuple[st
 
 @cache
 def _word(name: str, text: str, needs_no_name: bool) -> tuple[str, bool]:
-    """One axis's part of an id, and whether the value can be read back from it."""
+    """Returns one axis's part of an id, and whether the value can be read back from it."""
     if name == "python":
         word = "py" + text
     elif name in _FIRST:
@@ -62,11 +62,12 @@ def _word(name: str, text: str, needs_no_name: bool) -> tuple[str, bool]:
 
 
 def _rank(path: str, frameworks: Collection[str]) -> int:
+    """Orders the parts of an id: the special axes, then the frameworks, then the rest."""
     name = path.rpartition(".")[2]
     return _FIRST.get(name, 4 if name in frameworks or path in frameworks else 5)
 
 
 @cache
 def slug(text: str, separator: str = "-") -> str:
-    """Lower-case ASCII letters and digits, with single dots or separators between them."""
+    """Reduces text to lower-case ASCII letters and digits, with single dots or separators between them."""
     return re.sub(r"[^a-z0-9]+", lambda run: "." if run[0] == "." else separator, text.lower()).strip("." + separator)

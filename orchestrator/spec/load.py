@@ -62,7 +62,7 @@ class Spec:
     def cells(
         self, releases: Callable[[Series], list[str]], warn: Callable[[str], None], offered: Mapping[str, str]
     ) -> list[Cell]:
-        """`offered` holds the back end's os and arch, for the cells that name none."""
+        """Expands the matrix. `offered` holds the back end's os and arch, for the cells that name none."""
         combinations = expand(self.document, self.blocks, releases, warn)
         if not combinations:
             raise SpecError([self.document.describe(("matrix",), "no cell is left. Does exclude match too much?")])
@@ -76,16 +76,17 @@ class Spec:
         return cells
 
     def sample_of(self, series: Series) -> Settings:
-        """The settings of a cell that has this axis alone. They name the package and the index to ask for releases."""
+        """Returns the settings of a cell with only this axis, which name the package and index to ask for releases."""
         values = {**host_defaults(), series.axis: "latest"}
         return self.settle(Cell(series.axis, {}, values, {series.axis: Wanted("latest")}))
 
     def settle(self, cell: Cell, image: str = "", args: Sequence[str] = ()) -> Settings:
+        """Returns a cell's settings, with references filled in and rules applied."""
         return self._settle(cell, image, tuple(args))
 
     @cached_property
     def _settle(self) -> Callable[[Cell, str, tuple[str, ...]], Settings]:
-        """Remembers only the cells in use. The settings of all would fill the memory in a large matrix."""
+        """A cache of the latest cells' settings. Those of all cells would fill the memory in a large matrix."""
 
         @lru_cache(maxsize=256)
         def settled(cell: Cell, image: str, args: tuple[str, ...]) -> Settings:
@@ -94,13 +95,13 @@ class Spec:
         return settled
 
     def suites_of(self, cell: Cell) -> list[str]:
-        """The suites that match a cell, or may yet once its floating versions are known."""
+        """Returns the suites that match a cell, or may yet once its floating versions are known."""
         scope = Scope(self.variables, cell)
         suites = self.document.data["suites"].items()
         return [name for name, suite in suites if matches(scope.fill(suite.get("when") or {}), cell) is not False]
 
     def unused_axes(self, cells: Sequence[Cell]) -> Iterator[str]:
-        """A problem for each axis whose values change nothing about what a cell tests."""
+        """Yields a problem for each axis whose values change nothing about what a cell tests."""
         data = {**self.document.data, "matrix": None}
         used = {*SPECIAL, *self.frameworks}
         used.update(axis_name(name[len("matrix.") :]) for name in references_in(data) if name.startswith("matrix."))
@@ -121,6 +122,7 @@ class Spec:
                 )
 
     def _check_coverage(self, cells: Sequence[Cell], warn: Callable[[str], None]) -> None:
+        """Refuses a suite that matches no cell, and warns of idle rules and profiles and of cells without a suite."""
         for location, conditions in checks.conditions_of(self.document.data):
             if all(matches(Scope(self.variables, cell).fill(conditions), cell) is False for cell in cells):
                 if location[0] == "suites":
@@ -138,7 +140,7 @@ class Spec:
 
 
 def load_spec(path: Path, overrides: Mapping[str, str] | None = None) -> Spec:
-    """Raises one SpecError with everything that is wrong. `overrides` are the values of --var."""
+    """Reads a spec, or raises one SpecError with everything that is wrong. `overrides` are the values of --var."""
     return check_spec(read_document(path), overrides)
 
 

@@ -16,7 +16,7 @@ Answer = bool | None
 
 
 def conditions_in(conditions: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """(axis, wanted) pairs, where {config: {key: value}} is a condition on config.key."""
+    """Yields (axis, wanted) pairs, where {config: {key: value}} is a condition on config.key."""
     for key, wanted in conditions.items():
         if isinstance(wanted, dict) and "not" not in wanted:
             yield from conditions_in(wanted, f"{prefix}{key}.")
@@ -25,6 +25,7 @@ def conditions_in(conditions: Mapping[str, Any], prefix: str = "") -> Iterator[t
 
 
 def problem_with(wanted: Any) -> str | None:
+    """Says what is wrong with the value of a condition, if anything."""
     if isinstance(wanted, list):
         return next(filter(None, map(problem_with, wanted)), None)
     if isinstance(wanted, dict):
@@ -91,7 +92,7 @@ def _version_matches(specifier: SpecifierSet, axis: str, cell: Cell) -> Answer:
 
 
 def _settled_by_series(specifier: SpecifierSet, series: tuple[int, ...]) -> bool:
-    """Whether knowing "2.4" is enough: it is for "<2.5" and for "==2.3.1", and is not for ">=2.4.1"."""
+    """Whether a series alone decides a specifier. 2.4 decides "<2.5" and "==2.3.1", but not ">=2.4.1"."""
     bounds = (parse_version(clause.version.removesuffix(".*")) for clause in specifier)
     return not any(
         bound and bound.release[: len(series)] == series and any(bound.release[len(series) :]) for bound in bounds

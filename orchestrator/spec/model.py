@@ -206,7 +206,7 @@ class Gate(Model):
 
 
 def frameworks_by_axis(value: Any) -> Any:
-    """Every form of `frameworks` as {axis: {accelerator: requirement}}, where "*" stands for any accelerator."""
+    """Turns every form of `frameworks` into {axis: {accelerator: requirement}}, where "*" is any accelerator."""
     entries: dict[str, Any] = {}
     for item in as_list(value):
         entries.update(item if isinstance(item, dict) else {str(item): None})

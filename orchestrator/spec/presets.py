@@ -32,7 +32,7 @@ def accelerator_preset(name: str) -> Accelerator:
 
 
 def build_of(distribution: str, accelerator: str, os: str, arch: str) -> str:
-    """The requirement that gives a distribution's build for an accelerator."""
+    """Returns the requirement that gives a distribution's build for an accelerator."""
     if distribution == "tensorflow" and accelerator == "cpu" and (os, arch) != ("linux", "x86_64"):
         return distribution  # there the only build is a CPU build
     return _BUILDS.get(distribution, {}).get(accelerator, distribution)

@@ -26,7 +26,7 @@ def references_in(value: Any) -> set[str]:
 
 @dataclass(frozen=True)
 class Scope:
-    """What references stand for."""
+    """The values that references stand for."""
 
     variables: Mapping[str, str]
     cell: Cell | None = None
@@ -54,7 +54,7 @@ class Scope:
         return REFERENCE.sub(joined, text)
 
     def fill(self, value: Any) -> Any:
-        """A copy with every reference filled in. In a list, a reference to a list becomes several items."""
+        """Returns a copy with every reference filled in. In a list, a reference to a list becomes several items."""
         if isinstance(value, dict):
             return {key: self.fill(item) for key, item in value.items()}
         if isinstance(value, list):

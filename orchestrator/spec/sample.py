@@ -16,7 +16,7 @@ SAMPLES = ("pairwise", "edges")
 
 
 def sample(cells: Mapping[Cell, Sequence[str]], method: str) -> set[Cell]:
-    """`cells` has each cell's suites. Every suite keeps a cell."""
+    """Picks the sample. `cells` maps each cell to its suites, and every suite keeps at least one cell."""
     rows = {cell: {axis: as_text(value) for axis, value in sorted(values_of(cell.axes).items())} for cell in cells}
     covers = _pairs(rows) if method == "pairwise" else _edges(rows)
     return _fewest({cell: covers[cell] | {("suite", name) for name in suites} for cell, suites in cells.items()})
@@ -28,20 +28,25 @@ def left_out_note(method: str, ids: Sequence[str]) -> str:
 
 
 def _pairs(rows: Mapping[Cell, dict[str, str]]) -> dict[Cell, set[Hashable]]:
+    """Returns what each cell covers in a pairwise sample: its axis values, and each pair of them."""
     return {cell: {*combinations(row.items(), 1), *combinations(row.items(), 2)} for cell, row in rows.items()}
 
 
 def _edges(rows: Mapping[Cell, dict[str, str]]) -> dict[Cell, set[Hashable]]:
-    """Each axis's oldest and newest value, and the two cells that come closest to being oldest and newest in all."""
+    """Returns what each cell covers in an edges sample.
+
+    That is each axis's oldest and newest value, and the two cells that come closest to being oldest and newest in all.
+    """
     ages: dict[str, dict[str, Any]] = {}
     for cell, row in rows.items():
         for axis, value in row.items():
             ages.setdefault(axis, {}).setdefault(value, _age(cell, axis, value))
     orders = {
-        axis: sorted(each, key=each.__getitem__) if all(each.values()) else list(each) for axis, each in ages.items()
+        axis: sorted(age_of, key=age_of.__getitem__) if all(age_of.values()) else list(age_of)
+        for axis, age_of in ages.items()
     }
 
-    def height(cell: Cell) -> float:
+    def newness(cell: Cell) -> float:
         return sum(orders[axis].index(value) / len(orders[axis]) for axis, value in rows[cell].items())
 
     covers: dict[Cell, set[Hashable]] = {
@@ -49,19 +54,22 @@ def _edges(rows: Mapping[Cell, dict[str, str]]) -> dict[Cell, set[Hashable]]:
         for cell, row in rows.items()
     }
     if rows:
-        for corner in (min(rows, key=height), max(rows, key=height)):
+        for corner in (min(rows, key=newness), max(rows, key=newness)):
             covers[corner].add(corner.id)
     return covers
 
 
 def _age(cell: Cell, axis: str, value: str) -> Any:
-    """None for a value that is no version. Such an axis keeps the order in which it was typed."""
+    """Returns a key that sorts versions, or None for another value. Such an axis keeps the order typed."""
     version = parse_version(cell.versions.get(axis, value))
     return (0, version) if version else {"oldest": (-1,), "latest": (1,), "pre": (2,)}.get(value.lower())
 
 
 def _fewest(covers: Mapping[Cell, set[Hashable]]) -> set[Cell]:
-    """Greedy set cover. A cell's gain only ever shrinks, so it is worked out again only when the cell is on top."""
+    """Picks few cells that together cover everything, by greedy set cover.
+
+    A cell's gain only ever shrinks, so it is worked out again only when the cell is at the top of the queue.
+    """
     cells = list(covers)
     queue = [(-len(covers[cell]), index) for index, cell in enumerate(cells)]
     heapq.heapify(queue)

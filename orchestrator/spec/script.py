@@ -22,13 +22,15 @@ class Script:
 
 
 def compile_script(source: str, scope: Scope, prefix: str) -> Script:
-    """Raises ValueError where a value cannot be passed safely."""
+    """Replaces a script's references with variables. Raises ValueError where a value cannot be passed safely."""
     script = Script()
     script.text = _Scanner(source, scope, prefix, script.variables, "").scan() if "${{" in source else source
     return script
 
 
 class _Scanner:
+    """Copies a script while tracking which quotes and brackets are open, and replaces each reference."""
+
     def __init__(self, source: str, scope: Scope, prefix: str, variables: dict[str, str], context: str) -> None:
         self.source, self.scope, self.prefix, self.variables = source, scope, prefix, variables
         self.position = 0
@@ -72,7 +74,7 @@ class _Scanner:
         return self._take(1)
 
     def _wholly_quoted(self) -> str | None:
-        """ "${{ args }}" is no word at all when the list is empty, as "$@" is."""
+        """Expands a reference that fills its quotes. Like "$@", an empty "${{ args }}" gives no word at all."""
         quote = self.source[self.position]
         reference = REFERENCE.match(self.source, self.position + 1) if quote in "'\"" else None
         if reference and self.source.startswith(quote, reference.end()):

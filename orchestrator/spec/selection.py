@@ -1,4 +1,4 @@
-"""--only, --cell, --suite, --profile, --sample and --failed."""
+"""Selects cells and suites, for --only, --cell, --suite, --profile, --sample and --failed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,7 +38,7 @@ class Selection:
         return cls(conditions, ids, suites)
 
     def within(self, spec: Spec, name: str | None, sample: str | None = None) -> "Selection":
-        """Narrowed by a profile. `sample` replaces the profile's."""
+        """Returns a copy that is narrowed by the named profile. `sample` replaces the profile's sample."""
         profiles = spec.run_keys.profiles
         if name and name not in profiles:
             raise UsageError(f"{spec.document.path}: --profile {name}: no such profile.{suggestion(name, profiles)}")
@@ -60,6 +60,7 @@ class Selection:
         return " ".join(flags + [f"--cell {id}" for id in self.ids] + [f"--suite {name}" for name in self.suites])
 
     def takes(self, spec: Spec, cell: Cell) -> Answer:
+        """Whether a cell is selected, or None if that depends on a version that is not resolved yet."""
         if not self:
             return True
         if (self.ids and cell.id not in self.ids) or (self.tasks and cell.id not in self.tasks):
@@ -71,11 +72,12 @@ class Selection:
         return all_of([matches(self.only, cell), is_named, negated(is_skipped)])
 
     def runs(self, cell: Cell, suite: str) -> bool:
+        """Whether a suite is selected in this cell."""
         lists = (self.suites, self.profile.suites, (self.tasks or {}).get(cell.id))
         return all(suite in names for names in lists if names)
 
     def candidates(self, spec: Spec, cells: Sequence[Cell]) -> list[Cell]:
-        """The cells that are selected, or may be once their floating versions are known."""
+        """Returns the cells that are selected, or may be once their floating versions are known."""
         for flag, noun, asked, known in (
             ("--only", "axis", self.only, {axis for cell in cells for axis in cell.values}),
             ("--cell", "cell", self.ids, {cell.id for cell in cells}),
@@ -90,6 +92,7 @@ class Selection:
         return chosen
 
     def empty(self, spec: Spec, cells: Sequence[Cell]) -> UsageError:
+        """Returns the error for a selection that matches no cell."""
         offers = ""
         for axis in self.only:
             values = dict.fromkeys(as_text(cell.values[axis]) for cell in cells if axis in cell.values)

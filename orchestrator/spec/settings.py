@@ -60,6 +60,8 @@ class _Overridable(CellKeys):
 
 @dataclass(frozen=True)
 class Settings:
+    """All that the spec says about one cell."""
+
     cell: Cell
     root: Root  # for the keys that no rule changes
     keys: _Overridable
@@ -84,13 +86,13 @@ class Settings:
 
 
 def _accelerator_keys(root: Root, accelerator: str) -> tuple[str | None, Accelerator]:
-    """The entry under `accelerators`, with its name as typed."""
+    """Returns the entry under `accelerators`, with its name as typed."""
     entries = (entry for entry in root.accelerators.items() if canonical("accelerator", entry[0]) == accelerator)
     return next(entries, (None, Accelerator()))
 
 
 def settle(document: Document, scope: Scope) -> Settings:
-    """A rule or suite whose condition needs a version that is not resolved yet does not apply."""
+    """Works out a cell's settings. A rule or suite whose condition needs an unresolved version does not apply."""
     cell = scope.cell
     assert cell is not None
     data, suites = _for_cell(document.data, scope, cell)
@@ -125,7 +127,10 @@ def settle(document: Document, scope: Scope) -> Settings:
 
 
 def _for_cell(raw: dict[str, Any], scope: Scope, cell: Cell) -> tuple[dict[str, Any], list[str]]:
-    """The spec's data and the cell's suites. What is for other cells is blanked, so that the rest keeps its place."""
+    """Returns the spec's data as it applies to one cell, and the names of the cell's suites.
+
+    Rules and suites for other cells are blanked and not removed, so that errors still name the right line.
+    """
     rules: list[Any] = [
         rule if matches(scope.fill(rule["when"]), cell) else {"when": {}} for rule in as_list(raw.get("rules"))
     ]
@@ -170,7 +175,8 @@ def _framework(document: Document, cell: Cell, axis: str, builds: dict[str, str]
 
 
 def _on_device(names: list[str], frameworks: tuple[Framework, ...], absent: set[str]) -> tuple[str, ...]:
-    known = {key: each.distribution for each in frameworks for key in (each.axis, each.stands_for)}
+    """Returns the distributions that `on-device` names, without the framework axes that this cell lacks."""
+    known = {key: framework.distribution for framework in frameworks for key in (framework.axis, framework.stands_for)}
     present = (axis_name(name) for name in names if name and axis_name(name) not in absent)
     return tuple(dict.fromkeys(known.get(name) or canonicalize_name(name) for name in present))
 
@@ -186,7 +192,9 @@ def _suite(document: Document, scope: Scope, root: Root, name: str) -> SuiteSett
         keys=keys,
         run=_command(document, scope, ("suites", name, "run")),
         setup=_command(document, scope, ("suites", name, "setup")) if keys.setup else None,
-        services={each: _service(document, scope, ("suites", name, "services", each)) for each in keys.services},
+        services={
+            service: _service(document, scope, ("suites", name, "services", service)) for service in keys.services
+        },
         places_args="args" in references_in(raw),
     )
 

@@ -15,7 +15,7 @@ _CPUS = re.compile(rf"{_NUMBER}(m?)")
 
 
 def parse_duration(value: object) -> float:
-    """Seconds. A bare number is refused: GitHub would read minutes and pytest-timeout seconds."""
+    """Returns seconds. A bare number is refused: GitHub would read minutes and pytest-timeout seconds."""
     text = str(value).strip().lower()
     parts = _DURATION_PART.findall(text)
     if not parts or _DURATION_PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
@@ -27,7 +27,7 @@ def parse_duration(value: object) -> float:
 
 
 def parse_size(value: object) -> int:
-    """Bytes. As in Kubernetes, 2G is decimal and 2Gi is binary."""
+    """Returns bytes. As in Kubernetes, 2G is decimal and 2Gi is binary."""
     match = _SIZE.fullmatch(str(value).strip().lower())
     if not match:
         raise ValueError(f'"{value}" is not a size. Write it as in 512Mi, 2Gi or 2G.')

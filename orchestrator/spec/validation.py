@@ -24,7 +24,7 @@ _EXPECTED = {
 
 
 def problems_in(error: ValidationError, *, unfilled: bool = False) -> Iterator[tuple[Location, str]]:
-    """With `unfilled`, values that hold a reference are left for later, when each cell has filled them in."""
+    """Yields each problem with its location. With `unfilled`, a value that holds a reference is checked later."""
     for problem in error.errors():
         location = tuple(part for part in problem["loc"] if part != "[key]")
         if problem["type"] == "extra_forbidden":

@@ -20,7 +20,7 @@ def parse_version(text: str) -> Version | None:
 
 
 def parse_specifier(text: str) -> SpecifierSet | None:
-    """A specifier such as ">=2.2,<2.5", or "2.4.*" and "2.4.x" for "==2.4.*"."""
+    """Parses a specifier such as ">=2.2,<2.5". It takes "2.4.*" and "2.4.x" for "==2.4.*"."""
     text = re.sub(r"^(\d+(?:\.\d+)*)\.[x*]$", r"==\1.*", text.strip())
     try:
         return SpecifierSet(text, prereleases=True) if text else None
@@ -88,7 +88,7 @@ class Series:
         return " ".join(filter(None, [self.axis, self.range, f"last {self.last}" if self.last else ""]))
 
     def values(self, releases: Iterable[Version]) -> list[str]:
-        """One value per minor release, oldest first. A minor release that the range cuts short is named in full."""
+        """Returns one value per minor release, oldest first. One that the range cuts short gets its full version."""
         allowed = parse_specifier(self.range) or SpecifierSet()
         chosen: dict[str, str] = {}
         for version in sorted(release for release in releases if not release.is_prerelease):
