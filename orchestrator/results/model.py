@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pydantic import StrictBool, StrictFloat, StrictInt, field_validator
+
 from orchestrator.results.statuses import Status, Verdict
+from orchestrator.results.stored import Stored
 from orchestrator.runner.evidence.cases import count
 from orchestrator.support.files import digest_of
 
@@ -33,8 +36,8 @@ STATUSES = tuple(REASONS)  # among a cell's suites, the first of these decides
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A reason, from which the status follows. Without one, it is a pass."""
+class Outcome(Stored):
+    """How a task or a cell ended. The status follows from the reason, and having no reason means that it passed."""
 
     reason: str | None = None
     detail: str = ""
@@ -49,23 +52,23 @@ class Outcome:
     def as_json(self) -> dict[str, Any]:
         return {"status": self.status, "reason": self.reason, "detail": self.detail}
 
+    @field_validator("reason")
     @classmethod
-    def from_json(cls, keys: dict[str, Any]) -> "Outcome":
-        """Raises LookupError without a known reason, which must not be read as a pass."""
-        if not any(keys["reason"] in reasons for reasons in REASONS.values()):
-            raise KeyError(keys["reason"])
-        return cls(**keys)
+    def _is_known(cls, reason: str | None) -> str | None:
+        if not any(reason in reasons for reasons in REASONS.values()):
+            raise ValueError("unknown reason")
+        return reason
 
 
-Span = list[Any]  # what was done (lock, build, wait or run), its start and its end
+Span = tuple[str, StrictFloat, StrictFloat]  # what was done (lock, build, wait or run), its start and its end
 
 
 def span(kind: str, start: float, end: float | None = None) -> Span:
-    return [kind, round(start, 2), round(end or time.time(), 2)]
+    return kind, round(start, 2), round(end or time.time(), 2)
 
 
 def part_name(suite: str, shard: int, shards: int) -> str:
-    """A task's name within its cell, and its folder there."""
+    """Returns a task's name within its cell, which is also its folder there."""
     return suite if shards == 1 else f"{suite}/shard-{shard}"
 
 
@@ -73,42 +76,45 @@ CANCELLED = Outcome("cancelled", "the run was stopped before this had finished")
 
 
 @dataclass(frozen=True)
-class TaskResult:
-    """Of one task, or of a suite's shards together."""
+class TaskResult(Stored):
+    """The result of one task, or of all the shards of a suite together."""
 
     suite: str
     outcome: Outcome
-    counts: dict[str, int] = field(default_factory=lambda: count([]))
+    counts: dict[str, StrictInt] = field(default_factory=lambda: count([]))
     observed: dict[str, Any] | None = None
     warnings: list[str] = field(default_factory=list)
-    seconds: float = 0.0
+    seconds: StrictFloat = 0.0
     faults: list[dict[str, Any]] = field(default_factory=list)  # earlier attempts that the infrastructure ended
-    unreached: int = 0  # tests that were to run, and that a crash or -x kept from it
-    is_waivable: bool = False  # all that went wrong is that tests failed, and nothing was kept from running
+    unreached: StrictInt = 0  # tests that were to run, and that a crash or -x kept from it
+    is_waivable: StrictBool = False  # all that went wrong is that tests failed, and nothing was kept from running
     logs: list[str] = field(default_factory=list)  # within the suite's folder; the one that explains most comes first
     spans: dict[str, list[Span]] = field(default_factory=dict)  # by task
     reused_from: str | None = None  # the run in which it passed
 
+    @field_validator("counts")
     @classmethod
-    def from_json(cls, keys: dict[str, Any]) -> "TaskResult":
-        return cls(**{**keys, "outcome": Outcome.from_json(keys["outcome"])})
+    def _has_every_count(cls, counts: dict[str, int]) -> dict[str, int]:
+        if counts.keys() != count([]).keys():
+            raise ValueError("missing or unknown counts")
+        return counts
 
 
 @dataclass
-class CellRecord:
+class CellRecord(Stored):
     """What is known of a cell apart from its tasks' results."""
 
     id: str
     axes: dict[str, Any]
-    optional: bool = False
+    optional: StrictBool = False
     suites: list[str] = field(default_factory=list)
-    outcome: Outcome | None = None  # where it ended without running anything
-    identity: str | None = None  # of its lock, project and files
+    outcome: Outcome | None = None  # set only if the cell ended before any suite ran
+    identity: str | None = None  # a digest of its lock, project and files
     image: str | None = None
     vendor_image: str | None = None
     floating: dict[str, dict[str, str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    shards: dict[str, int] = field(default_factory=dict)  # of the suites that have several
+    shards: dict[str, StrictInt] = field(default_factory=dict)  # for the suites that have several
     spans: list[Span] = field(default_factory=list)
     frameworks: list[str] = field(default_factory=list)  # the distributions that its axes name
     target: dict[str, Any] | None = None  # the Python and platform that it was locked for
@@ -118,31 +124,38 @@ class CellRecord:
 
     @property
     def files_key(self) -> str:
-        """The same for all cells that test the same files."""
+        """A key that is the same for all cells that test the same files."""
         return digest_of([self.subject.get(key) for key in ("files", "artifact", "the local requirements")])[:16]
 
     def parts(self, suite: str) -> list[str]:
+        """Returns the names of a suite's tasks: one for each shard."""
         shards = self.shards.get(suite, 1)
         return [part_name(suite, shard, shards) for shard in range(1, shards + 1)]
 
+    @field_validator("outcome")
     @classmethod
-    def from_json(cls, keys: dict[str, Any]) -> "CellRecord":
-        return cls(**{**keys, "outcome": keys["outcome"] and Outcome.from_json(keys["outcome"])})
+    def _is_no_pass(cls, outcome: Outcome | None) -> Outcome | None:
+        if outcome and outcome.reason is None:
+            raise ValueError("a cell that ran nothing cannot have passed")
+        return outcome
 
 
 @dataclass(frozen=True)
 class CellResult:
+    """A cell with the result of each of its suites."""
+
     record: CellRecord
     tasks: Sequence[TaskResult]
 
     @property
     def outcome(self) -> Outcome:
-        """A cell passes only if each of its suites does."""
+        """The worst outcome of its suites, so a cell passes only if each of them does."""
         if not self.tasks:
             return self.record.outcome or CANCELLED
         worst = min(self.tasks, key=lambda task: STATUSES.index(task.outcome.status))
-        names_suite = worst.outcome.reason and len(self.tasks) > 1
-        return Outcome(worst.outcome.reason, f"{worst.suite}: {worst.outcome.detail}") if names_suite else worst.outcome
+        if worst.outcome.reason and len(self.tasks) > 1:
+            return Outcome(worst.outcome.reason, f"{worst.suite}: {worst.outcome.detail}")
+        return worst.outcome
 
     @property
     def counts(self) -> dict[str, int]:
@@ -154,6 +167,7 @@ class CellResult:
 
     def as_json(self) -> dict[str, Any]:
         record = self.record
+        # If one suite found a wrong environment, what that suite observed is shown for the cell.
         ordered = sorted(self.tasks, key=lambda task: task.outcome.reason not in ("mismatch", "no-accelerator"))
         suites = [
             {
@@ -184,7 +198,7 @@ class CellResult:
 
 
 @dataclass
-class RunPlan:
+class RunPlan(Stored):
     """What was asked for. It is on disk before anything is submitted."""
 
     run: str
@@ -194,15 +208,15 @@ class RunPlan:
     spec: str  # the digest of the spec's meaning
     options: dict[str, Any]  # the flags that a resumed run must share
     cells: list[str]
-    partial: bool = False
+    partial: StrictBool = False
     variables: dict[str, str] = field(default_factory=dict)
-    rendered: bool = False
+    rendered: StrictBool = False
     file: str = "matrix.yaml"
     commit: str | None = None
-    dirty: bool = False  # whether tracked files differed from that commit
-    left_out: list[str] = field(default_factory=list)  # by the sample
+    dirty: StrictBool = False  # whether tracked files differed from that commit
+    left_out: list[str] = field(default_factory=list)  # the cells that the sample left out
     sources: dict[str, str] = field(default_factory=dict)  # where the spec's folder and the project's are
-    format: int = FORMAT
+    format: StrictInt = FORMAT
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -210,6 +224,8 @@ class RunPlan:
 
 @dataclass(frozen=True)
 class RunResult:
+    """A run with the result of each of its cells."""
+
     plan: RunPlan
     cells: Sequence[CellResult]
 
