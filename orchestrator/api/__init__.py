@@ -12,6 +12,7 @@ from orchestrator.api.matrix import Matrix
 from orchestrator.errors import Interrupted, MlmatrixError, NoCulprit, NothingToRun, SpecError, UsageError
 from orchestrator.pipeline.events import Activity, CommandStarted, Event, Finding, Finished, Message, Reported, Warned
 from orchestrator.results.statuses import Status, Verdict
+from orchestrator.runner.reasons import Reason
 
 if TYPE_CHECKING:
     from orchestrator.pipeline.commands.listing import ListedCell, ListResult
@@ -62,6 +63,7 @@ __all__ = [
     "NoCulprit",
     "NothingToRun",
     "QualifyResult",
+    "Reason",
     "RenderResult",
     "Reported",
     "ResolvedVersion",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.results.statuses import Status
+from orchestrator.runner.reasons import Reason
 from orchestrator.support.operation import current_operation
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Finished:
 
     name: str
     status: Status
-    reason: str | None
+    reason: Reason | None
     detail: str
     summary: str  # its counts and its time, as in "3 passed in 2s"
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from orchestrator.pipeline.events import Finding
 from orchestrator.results.statuses import Status, Verdict
+from orchestrator.runner.reasons import Reason
 
 if TYPE_CHECKING:
     from orchestrator.report.write import Reports
@@ -24,7 +25,7 @@ class CellProblem:
 
     cell: str
     status: Status
-    reason: str | None
+    reason: Reason | None
     detail: str
     optional: bool
 
@@ -91,7 +92,7 @@ class RenderResult:
 class SuiteResult:
     name: str
     status: Status
-    reason: str | None
+    reason: Reason | None
     detail: str
     counts: Mapping[str, int]
     seconds: float
@@ -104,7 +105,7 @@ class CellResult:
     id: str
     axes: Mapping[str, Any]
     status: Status
-    reason: str | None
+    reason: Reason | None
     detail: str
     optional: bool
     image: str | None

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pydantic import StrictBool, StrictFloat, StrictInt, field_validator
+from pydantic import StrictBool, StrictFloat, StrictInt
 
 from orchestrator.results.statuses import Status, Verdict
 from orchestrator.results.stored import Stored
 from orchestrator.runner.evidence.cases import count
+from orchestrator.runner.reasons import Reason
 from orchestrator.support.files import digest_of
 
 FORMAT = 1
 
-REASONS: dict[Status, tuple[str | None, ...]] = {
+REASONS: dict[Status, tuple[Reason | None, ...]] = {
     "failed": (
         "tests",
         "crash",
@@ -39,7 +40,7 @@ STATUSES = tuple(REASONS)  # among a cell's suites, the first of these decides
 class Outcome(Stored):
     """How a task or a cell ended. The status follows from the reason, and having no reason means that it passed."""
 
-    reason: str | None = None
+    reason: Reason | None = None
     detail: str = ""
 
     @property
@@ -51,13 +52,6 @@ class Outcome(Stored):
 
     def as_json(self) -> dict[str, Any]:
         return {"status": self.status, "reason": self.reason, "detail": self.detail}
-
-    @field_validator("reason")
-    @classmethod
-    def _is_known(cls, reason: str | None) -> str | None:
-        if not any(reason in reasons for reasons in REASONS.values()):
-            raise ValueError("unknown reason")
-        return reason
 
 
 Span = tuple[str, StrictFloat, StrictFloat]  # what was done (lock, build, wait or run), its start and its end

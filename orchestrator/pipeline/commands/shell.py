@@ -5,7 +5,6 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import cast
 
 from orchestrator.backends.base import Backend
 from orchestrator.backends.protocol import Attempt
@@ -18,7 +17,6 @@ from orchestrator.pipeline.setup import Setup, choose_default_backend, open_setu
 from orchestrator.pipeline.stages.checking import check_inputs
 from orchestrator.pipeline.stages.locking import lock_cells
 from orchestrator.pipeline.stages.orders import orders_for
-from orchestrator.runner.reasons import Reason
 from orchestrator.support.operation import POLL_SECONDS, check_stop, is_stopping
 from orchestrator.support.processes import Command
 
@@ -54,7 +52,7 @@ def _prepare(setup: Setup, backend: Backend) -> Attempt:
     (cell,) = lock_cells(setup, builder.target_of, executor.check, executor.offered()).selected
     check_stop()
     if (outcome := cell.record.outcome) and outcome.reason:
-        raise CellError(cast(Reason, outcome.reason), f"{cell.record.id}: {outcome}: {outcome.detail}")
+        raise CellError(outcome.reason, f"{cell.record.id}: {outcome}: {outcome.detail}")
     assert cell.locked is not None
     if not cell.record.suites:
         raise UsageError(f"no suite matches {cell.record.id}, so it has no environment.")
