@@ -23,11 +23,6 @@ def blocks(page, kind):
     return re.findall(rf"^```{kind}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def anchors_of(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-
-
 def flags_of(command):
     return {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
 
