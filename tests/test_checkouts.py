@@ -26,6 +26,22 @@ CASES = {
     "namespace": ({"mylib/a/__init__.py": INIT}, {"mylib/a/part.py": ""}, "", "mylib/a/part.py"),
     "beside": ({"mylib.py": "def f():\n    import helper\n"}, {"helper.py": ""}, "", "helper.py"),
     "beside-in-src": ({"mylib/__init__.py": INIT}, {"src/other/__init__.py": ""}, "src/", "src/other/__init__.py"),
+    "beside-in-root": (
+        {"mylib/__init__.py": INIT},
+        {"other/__init__.py": "", "other/part.py": "", "tests/test_it.py": "def test_it(): import other.part"},
+        "",
+        "other/__init__.py",
+    ),
+    "tooling-in-root": (
+        {"mylib/__init__.py": INIT},
+        {
+            **dict.fromkeys(["scripts/__init__.py", "qa/__init__.py", "qa/conftest.py", "unused/__init__.py"], ""),
+            "train.py": "",
+            "tests/test_it.py": "def test_it(): import mylib, qa, scripts, train",
+        },
+        "",
+        None,
+    ),
     "imports-extra": ({"mylib/__init__.py": "from . import testing"}, {"mylib/testing.py": ""}, "", "mylib/testing.py"),
     "renamed": ({"mylib/__init__.py": INIT}, {"code/__init__.py": INIT, "code/part.py": ""}, None, "code/part.py"),
     "data": (

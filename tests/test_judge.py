@@ -244,6 +244,11 @@ def test_a_journal_that_breaks_off_is_a_crash_even_with_exit_code_0(attempt):
     assert_fails(attempt.judge(), "crash", "pytest ended abruptly")
 
 
+def test_pytest_exit_during_a_test_fails_with_its_message(attempt):
+    attempt.journal(["a", "b"], [*ran(a="passed"), begin("b"), {"event": "interrupt", "message": "no db"}], status=0)
+    assert_fails(attempt.judge(), "crash", "while running b: no db")
+
+
 @pytest.mark.parametrize("line", ["not json", '{"event": "unknown"}', '{"event": "report"}'])
 def test_a_journal_with_a_damaged_line_is_not_trusted(attempt, line):
     with attempt.pytest(a="passed").open("a") as journal:

@@ -16,6 +16,11 @@ from .copies import Copy
 from .modules import is_for_developers, module_of
 
 _NAMESPACE = re.compile(rb"\A\s*\Z|declare_namespace|extend_path")
+# What projects call the unshipped packages that they keep beside a flat layout's own.
+_SUPPORT_PACKAGE = re.compile(
+    r"^_|(^|_)(ci|bin|scripts?|tools?|tooling|utils?|helpers?|tasks|dev\w*|demos?|examples?|samples?|sandbox|tutorials?"
+    r"|notebooks?|experiments?|recipes?|mocks?|fakes?|dummy|stubs?|bench\w*|codegen)(_|$)"
+)
 
 
 class Omissions:
@@ -56,6 +61,17 @@ class Omissions:
             else:
                 optional[module] = path
         return sorted({*lacking, *(optional[module] for module in self._imported(set(optional)))})
+
+    def packages_in_root(self) -> dict[str, Path]:
+        """The packages beside a flat layout's own that belong in the wheel if the tests import them, by name.
+
+        A project's root also holds its tooling, so lying there is not enough, as it is in `src/`.
+        """
+        return {
+            module: path
+            for module, path in self._neighbours()
+            if path.name == "__init__.py" and path.parents[1] == self.project and not _is_support(path.parent)
+        }
 
     def _only_joins_a_namespace(self, path: Path) -> bool:
         is_shipped_around = (self.home / self.unshipped[path]).parent.is_dir()
@@ -102,6 +118,13 @@ class Omissions:
         all_words = {word for of_one_file in words.values() for word in of_one_file}
         in_code = {word for word in all_words if os.fsencode(word) in code}
         return [path for path in files if in_code.intersection(words[path])]
+
+
+def _is_support(package: Path) -> bool:
+    """Whether a package is named like tooling, or holds tests."""
+    if is_for_developers(package.name) or _SUPPORT_PACKAGE.search(package.name.lower()):
+        return True
+    return any(next(package.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py", "conftest.py"))
 
 
 def _is_developers_file(name: str) -> bool:

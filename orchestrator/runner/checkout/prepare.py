@@ -28,6 +28,7 @@ class Checkout:
             "roots": [],
             "unshipped": [],
             "code": [],
+            "packages": {},
             "prefix": "",
             "reads": str(self.reads_file),
         }
@@ -41,7 +42,7 @@ class Checkout:
         for name, folder in {**folders, **plan.editable}.items():
             if name in survey["owned"]:
                 self._prepare_package(name, self.root / folder, survey)
-        if not (self.settings["editable"] or self.settings["unshipped"]):
+        if not (self.settings["editable"] or self.settings["unshipped"] or self.settings["packages"]):
             return {}
         self.settings["prefix"] = survey["observed"]["prefix"]
         # marshal is the one format that needs no import to be read.
@@ -78,10 +79,11 @@ class Checkout:
     def _look_for_omissions(self, copies: list[Copy], omissions: Omissions) -> None:
         self.lacking = omissions.modules()
         self.settings["unshipped"] = list(map(str, omissions.data()))
+        self.settings["packages"] = {name: str(path) for name, path in omissions.packages_in_root().items()}
         code = set(omissions.code)
         self.settings["code"] = [str(copy.source_of(file)) for copy in copies for file in copy.files if file in code]
 
     def omitted(self) -> list[str]:
-        """The modules that the project's wheel lacks, and the other files that its code has read from the source."""
+        """The modules that the project's wheel lacks, and the other files that were used from the source."""
         reads = os.fsdecode(self.reads_file.read_bytes()).splitlines() if self.reads_file.exists() else []
         return [os.path.relpath(path, self.root) for path in dict.fromkeys([*map(str, self.lacking), *reads])]

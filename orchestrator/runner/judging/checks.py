@@ -77,7 +77,8 @@ def _crash(last: LastRound) -> Failure | None:
         if limit:
             return Failure("timeout", _with_stacks(last, f"{PLUGIN_TIMEOUT} after {limit:g}s{_where(last)}"))
         how = f"killed by {signal}" if signal else f"pytest ended abruptly (exit code {last.exit_code})"
-        return Failure("crash", _with_stacks(last, how + _where(last)))
+        why = next((f": {session.interruption}" for session in last.sessions if session.interruption), "")
+        return Failure("crash", _with_stacks(last, how + _where(last) + why))
     if in_workers and in_workers[0].id in limits:
         return Failure("timeout", _with_stacks(last, in_workers[0].message))
     if in_workers:
