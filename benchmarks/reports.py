@@ -31,6 +31,7 @@ def junit(cell):
 
 def gather(source, home):
     """What `run` does with each task's report, and at its end."""
+    from orchestrator.report.terminal import print_summary
     from orchestrator.report.write import write_reports
     from orchestrator.resolve.lockfile import LockFile
     from orchestrator.results.folder import RunFolder
@@ -45,7 +46,7 @@ def gather(source, home):
         counts = count(cases := read_report(path))
         outcome = Outcome("tests" if counts["failed"] else None)
         folder.write_result(path.stem, "unit", TaskResult("unit", outcome, counts), cases)
-    write_reports(folder)
+    print_summary(write_reports(folder))
 
 
 def run(folder):
