@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
+from typing import Any
 
 from orchestrator.runner.reasons import Reason
 
@@ -18,6 +19,10 @@ class MlmatrixError(Exception):
     """A message for the user: what happened, the likely cause and what to try."""
 
     exit_code = ExitCode.NO_VERDICT
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles without calling `__init__` again, since that of a subclass takes other arguments than `args`."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class UsageError(MlmatrixError):

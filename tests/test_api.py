@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import pickle
 import re
 import signal
 import tempfile
@@ -78,9 +79,12 @@ def test_a_run_returns_what_its_folder_holds_and_qualifies(project, here):
     finished = {event.name: event.status for event in events if isinstance(event, api.Finished)}
     assert (finished, events[-1]) == ({f"{good}/unit": "passed", f"{bad}/unit": "failed"}, api.Reported(result))
     assert matrix.report(project.out) == result
+    with pytest.raises(api.UsageError, match="Pass its `folder`"):
+        matrix.qualify([result])
 
     answer = matrix.qualify([result.folder])
     assert (answer.qualified, answer.cleared, [found.rule for found in answer.violations]) == (False, [good], ["cells"])
+    assert [bool(result), bool(answer), bool(matrix.run(cell=good, out=project.home / "good"))] == [False, False, True]
     assert [cell.id for cell in matrix.run(failed=True).cells] == [bad]
 
 
@@ -170,6 +174,13 @@ def test_variables_and_selections_reach_the_cells(project, here):
         (lambda: Matrix().run(only={"python": []}), "is empty"),
         (lambda: Matrix().run(cell=[]), "cell is empty"),
         (lambda: Matrix().run(args="-k fast"), "takes a list"),
+        (lambda: Matrix(variables=["a=1"]), "takes a mapping"),
+        (lambda: Matrix(None), "file takes a path"),
+        (lambda: Matrix().run(out=""), "out is empty"),
+        (lambda: Matrix().run(resume="results"), "True or False"),
+        (lambda: Matrix().run(only={"python": {"not": "3.9"}}), "not a mapping"),
+        (lambda: Matrix().run(progress=[]), "a plain function"),
+        (lambda: Matrix().run(cancel=lambda: False), "threading.Event"),
         (lambda: Matrix().run(jobs=0), "1 or more"),
         (lambda: Matrix().run(backend="dokcer"), 'Did you mean "docker"'),
         (lambda: Matrix().run(namespace="ci"), "no effect on the local back end"),
@@ -182,6 +193,28 @@ def test_a_wrong_call_raises_with_its_cause(project, here, call, text):
     project.spec()
     with pytest.raises(api.UsageError, match=text):
         call()
+
+
+def test_cancelling_a_shell_ends_its_commands_children(project, here):
+    project.spec()
+    cancel, started = threading.Event(), project.home / "started"
+    command = ["sh", "-c", f"sleep {PATIENCE} & echo $! > {started}; wait"]
+    with ThreadPoolExecutor() as pool:
+        future = pool.submit(Matrix().shell, f"py{PYTHON}", command, cancel=cancel)
+        wait_for(lambda: future.done() or (started.exists() and started.read_text()))
+        cancel.set()
+        assert future.result(PATIENCE / 2).exit_code == 128 + signal.SIGTERM
+
+
+@pytest.mark.parametrize("error", [api.SpecError(["one", "two"]), api.NothingToRun("none", any_passed=True)])
+def test_an_error_can_cross_to_another_process(error):
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), copy.exit_code, vars(copy)) == (
+        type(error),
+        str(error),
+        error.exit_code,
+        vars(error),
+    )
 
 
 def test_doctor_and_clean_return_what_they_found(project, here):

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.errors import UsageError
@@ -42,10 +41,8 @@ class Matrix:
     """
 
     def __init__(self, file: PathLike = DEFAULT_SPEC, *, variables: Mapping[str, str] | None = None) -> None:
-        self.file = Path(file)
-        self.variables = {
-            name: arguments.text(f"variables[{name!r}]", value) for name, value in (variables or {}).items()
-        }
+        self.file = arguments.path("file", file)
+        self.variables = arguments.variables(variables)
 
     def __repr__(self) -> str:
         return f"Matrix({str(self.file)!r}, variables={self.variables!r})"
@@ -76,8 +73,8 @@ class Matrix:
             suites=arguments.names("suite", suite),
             profile=profile,
             sample=sample,
-            requires_current_lock=bool(locked),
-            resolves_afresh=bool(upgrade),
+            requires_current_lock=arguments.switch("locked", locked),
+            resolves_afresh=arguments.switch("upgrade", upgrade),
             backend=backend,
             backend_settings=arguments.backend_settings(registry=registry, namespace=namespace, context=context),
             pytest_args=arguments.strings("args", args),
@@ -94,7 +91,7 @@ class Matrix:
         """Writes the spec from the project's own metadata, or from the GitHub workflow `from_`."""
         from orchestrator.pipeline.commands.init import init
 
-        return perform(lambda _: init(self.file, arguments.optional_path(from_), job), progress, cancel)
+        return perform(lambda _: init(self.file, arguments.optional_path("from_", from_), job), progress, cancel)
 
     def list(
         self,
@@ -129,7 +126,13 @@ class Matrix:
         from orchestrator.pipeline.commands.lock import lock
 
         request = self._request(
-            only=only, cell=cell, profile=profile, project=project, backend=backend, locked=check, upgrade=upgrade
+            only=only,
+            cell=cell,
+            profile=profile,
+            project=project,
+            backend=backend,
+            locked=arguments.switch("check", check),
+            upgrade=upgrade,
         )
         return perform(partial(lock, request), progress, cancel)
 
@@ -207,8 +210,19 @@ class Matrix:
             upgrade=upgrade,
             args=args,
         )
-        request = replace(request, stops_at_first_failure=bool(fail_fast), reuses_passes=bool(reuse))
-        work = partial(run, request, out=arguments.optional_path(out), jobs=jobs, resume=resume, failed=failed)
+        request = replace(
+            request,
+            stops_at_first_failure=arguments.switch("fail_fast", fail_fast),
+            reuses_passes=arguments.switch("reuse", reuse),
+        )
+        work = partial(
+            run,
+            request,
+            out=arguments.optional_path("out", out),
+            jobs=jobs,
+            resume=arguments.switch("resume", resume),
+            failed=arguments.switch("failed", failed),
+        )
         return perform(work, progress, cancel)
 
     def render(
@@ -247,7 +261,7 @@ class Matrix:
             upgrade=upgrade,
             args=args,
         )
-        return perform(partial(render, request, out=Path(out)), progress, cancel)
+        return perform(partial(render, request, out=arguments.path("out", out)), progress, cancel)
 
     def collect(
         self,
@@ -262,7 +276,7 @@ class Matrix:
         from orchestrator.pipeline.commands.render import collect
 
         settings = arguments.backend_settings(namespace=namespace, context=context)
-        return perform(partial(collect, Path(out), settings), progress, cancel)
+        return perform(partial(collect, arguments.path("out", out), settings), progress, cancel)
 
     def report(
         self, folder: PathLike, *, progress: Listener | None = None, cancel: threading.Event | None = None
@@ -270,7 +284,7 @@ class Matrix:
         """Writes a run's reports again from its stored results."""
         from orchestrator.pipeline.commands.run import report_again
 
-        return perform(partial(report_again, Path(folder)), progress, cancel)
+        return perform(partial(report_again, arguments.path("folder", folder)), progress, cancel)
 
     def qualify(
         self,
@@ -285,7 +299,12 @@ class Matrix:
         from orchestrator.pipeline.commands.qualify import qualify
 
         request = self._request(project=project)
-        work = partial(qualify, request, paths=arguments.paths(folders), baseline=arguments.optional_path(baseline))
+        work = partial(
+            qualify,
+            request,
+            paths=arguments.paths("folders", folders),
+            baseline=arguments.optional_path("baseline", baseline),
+        )
         return perform(work, progress, cancel)
 
     def bisect(
@@ -368,6 +387,6 @@ class Matrix:
 
         settings = arguments.backend_settings(namespace=namespace, context=context)
         work = partial(
-            clean, self.file.parent, out=arguments.optional_path(out), settings=settings, older_than=older_than
+            clean, self.file.parent, out=arguments.optional_path("out", out), settings=settings, older_than=older_than
         )
         return perform(work, progress, cancel)

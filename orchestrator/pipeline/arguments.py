@@ -22,15 +22,34 @@ def names(keyword: str, given: Names) -> list[str]:
 
 
 def strings(keyword: str, given: Iterable[str]) -> list[str]:
+    if isinstance(given, Mapping):
+        raise UsageError(f"{keyword} takes a value or a list of values, and not a mapping.")
     if isinstance(given, str):
         raise UsageError(f"{keyword} takes a list, as in {given.split()!r}, and not one string.")
     return [text(keyword, value) for value in (given if isinstance(given, Iterable) else [given])]
 
 
 def text(keyword: str, value: object) -> str:
-    if not isinstance(value, str):
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, int | float):
         raise UsageError(f"{keyword}: {value!r} is not a string. Put it in quotes; as a number, 3.10 would be 3.1.")
+    if not isinstance(value, str):
+        raise UsageError(f"{keyword} takes a string, and not a {type(value).__name__}.")
     return value
+
+
+def switch(keyword: str, value: object) -> bool:
+    """A string is refused, since both "false" and a path would count as true."""
+    if value not in (True, False, None):
+        raise UsageError(f"{keyword} takes True or False, and not {value!r}.")
+    return bool(value)
+
+
+def variables(given: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(given, Mapping | None):
+        raise UsageError('variables takes a mapping, as in {"date": "2026-01-01"}.')
+    return {name: text(f"variables[{name!r}]", value) for name, value in (given or {}).items()}
 
 
 def axis_conditions(only: Only) -> list[str]:
@@ -44,16 +63,27 @@ def project_text(project: PathLike | bool | None) -> str | None:
         raise UsageError("project takes a folder or a wheel, or False for none.")
     if project is False:
         return "false"
-    return None if project is None else os.fspath(project)
+    return None if project is None else text("project", project)
 
 
 def backend_settings(**given: str | None) -> dict[str, str]:
     return {name: text(name, value) for name, value in given.items() if value}
 
 
-def optional_path(given: PathLike | None) -> Path | None:
-    return None if given is None else Path(given)
+def path(keyword: str, given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        advice = " Pass its `folder`." if hasattr(given, "folder") else ""
+        raise UsageError(f"{keyword} takes a path, and not a {type(given).__name__}.{advice}")
+    if given == "":
+        raise UsageError(f"{keyword} is empty. Give a path.")
+    return Path(given)
 
 
-def paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
+def optional_path(keyword: str, given: PathLike | None) -> Path | None:
+    return None if given is None else path(keyword, given)
+
+
+def paths(keyword: str, given: PathLike | Iterable[PathLike]) -> list[Path]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [path(keyword, given)]
+    return [path(keyword, item) for item in given]

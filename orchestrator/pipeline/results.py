@@ -1,5 +1,6 @@
 """What the commands return. `orchestrator.api` makes these types public, so their fields stay in every release."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,18 @@ from orchestrator.runner.reasons import Reason
 
 if TYPE_CHECKING:
     from orchestrator.report.write import Reports
+
+
+class _Judged(ABC):
+    """A result that is true only if it is `ok`, so that `if matrix.qualify(...)` lets no failure through."""
+
+    @property
+    @abstractmethod
+    def ok(self) -> bool:
+        """Whether the command would exit with 0."""
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,7 @@ class LockedCell:
 
 
 @dataclass(frozen=True)
-class LockResult:
+class LockResult(_Judged):
     """`stale` comes only from a check. With `failed` and `incomplete`, `problems` says why nothing was written."""
 
     state: Literal["written", "current", "stale", "failed", "incomplete"]
@@ -67,7 +80,7 @@ def _all_could_be_built(problems: Sequence[CellProblem]) -> bool:
 
 
 @dataclass(frozen=True)
-class BuildResult:
+class BuildResult(_Judged):
     images: Mapping[str, str]  # by cell
     problems: Sequence[CellProblem]
 
@@ -77,7 +90,7 @@ class BuildResult:
 
 
 @dataclass(frozen=True)
-class RenderResult:
+class RenderResult(_Judged):
     folder: Path
     manifests: str  # YAML for `kubectl apply`
     secret_command: str | None  # creates the Secret that the Jobs read
@@ -124,7 +137,7 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(_Judged):
     run: str
     verdict: Verdict
     partial: bool
@@ -133,6 +146,10 @@ class RunResult:
     cells: Sequence[CellResult]
     causes: Sequence[Cause]
     _reports: "Reports" = field(repr=False, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "passed" and not self.cancelled
 
     def print_summary(self) -> None:
         """Prints what the command line ends with: each cause, the grid and the verdict."""
@@ -151,7 +168,7 @@ class Violation:
 
 
 @dataclass(frozen=True)
-class QualifyResult:
+class QualifyResult(_Judged):
     violations: Sequence[Violation]
     notes: Sequence[str]
     cells: Sequence[str]  # those that the gate looks at
@@ -161,6 +178,10 @@ class QualifyResult:
     @property
     def qualified(self) -> bool:
         return not self.violations
+
+    @property
+    def ok(self) -> bool:
+        return self.qualified
 
 
 @dataclass(frozen=True)
@@ -178,14 +199,18 @@ class BisectResult:
 
 
 @dataclass(frozen=True)
-class ShellResult:
+class ShellResult(_Judged):
     exit_code: int
     stdout: str = ""
     stderr: str = ""
 
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
 
 @dataclass(frozen=True)
-class DoctorResult:
+class DoctorResult(_Judged):
     findings: Sequence[Finding]
 
     @property
@@ -201,7 +226,7 @@ class CleanedRun:
 
 
 @dataclass(frozen=True)
-class CleanResult:
+class CleanResult(_Judged):
     runs: Sequence[CleanedRun]
     problems: Sequence[str] = ()
     cache: Path | None = None  # where it was pruned

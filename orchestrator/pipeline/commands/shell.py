@@ -1,6 +1,7 @@
 """Runs one command, or a shell, in a cell's environment."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -19,6 +20,8 @@ from orchestrator.pipeline.stages.locking import lock_cells
 from orchestrator.pipeline.stages.orders import orders_for
 from orchestrator.support.operation import POLL_SECONDS, check_stop, is_stopping
 from orchestrator.support.processes import Command
+
+_SECONDS_TO_STOP = 10
 
 
 def shell(request: Request, progress: Progress, *, arguments: Sequence[str], capture: bool) -> ShellResult:
@@ -63,7 +66,7 @@ def _prepare(setup: Setup, backend: Backend) -> Attempt:
 
 
 def _run(command: Command, *, capture: bool) -> ShellResult:
-    """A stop of the operation reaches the command as SIGTERM."""
+    """A stop of the operation reaches the command as SIGTERM, and its children too if they hold our pipes."""
     output = subprocess.PIPE if capture else None
     with subprocess.Popen(
         command.arguments,
@@ -74,12 +77,23 @@ def _run(command: Command, *, capture: bool) -> ShellResult:
         stderr=output,
         encoding="utf-8",
         errors="replace",
+        start_new_session=capture,
     ) as process:
-        while not is_stopping():
-            with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=POLL_SECONDS)
-                break
-        process.terminate()
-        stdout, stderr = process.communicate()
+        stdout, stderr = _wait(process, has_own_group=capture)
     code = process.returncode if process.returncode >= 0 else 128 - process.returncode
     return ShellResult(code, stdout or "", stderr or "")
+
+
+def _wait(process: subprocess.Popen[str], *, has_own_group: bool) -> tuple[str | None, str | None]:
+    while not is_stopping():
+        with suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=POLL_SECONDS)
+    if not has_own_group:
+        process.terminate()
+        return process.communicate()
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, number)
+        with suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=_SECONDS_TO_STOP)
+    return None, None  # a child has left the group, and still holds the pipes

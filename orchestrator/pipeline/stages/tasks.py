@@ -61,6 +61,7 @@ class TaskRunner:
             result, cases = self._carry_out(attempt, queued_at)
             self.folder.write_result(cell, part, replace(result, faults=state["faults"]), cases)
         except Interrupted:
+            self.progress.doing(attempt.order.name, "")
             if self.removes_on_stop:
                 self.folder.write_note(cell, part, "attempts", {**state, "number": attempt.number + 1})
                 self.executor.remove(attempt)
