@@ -137,6 +137,7 @@ def test_damage_to_wheels_builds_and_environments_is_named_and_repaired(project,
     assert named_as_damaged(project.run(), cache) == set()
 
 
+@pytest.mark.slow
 def test_damage_to_layers_is_named_and_gives_the_same_image(project, index, registry, cache):
     project.spec(requirements="lib", resolve={"index": index.url})
     project.env["DOCKER_HOST"] = os.environ["DOCKER_HOST"]

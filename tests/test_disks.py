@@ -45,6 +45,7 @@ def test_a_temporary_folder_that_fills_up_under_a_task_gives_no_verdict(project,
     assert (ran.results["verdict"], list(disk.glob("mlmatrix-*"))) == ("incomplete", [])
 
 
+@pytest.mark.slow
 def test_a_temporary_folder_that_is_full_or_too_small_for_the_files_is_named_and_the_run_resumes(project, mount):
     disk = mount(project.home / "tmp", "size=1m")
     project.spec()

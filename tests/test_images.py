@@ -108,6 +108,7 @@ def test_more_wheels_than_an_engine_has_layers(project, spec, index, registry):
     assert len(layers_of(ran.cell["image"])) < 125
 
 
+@pytest.mark.slow
 def test_without_an_engine_the_base_comes_straight_from_its_registry(new_project, project, spec, registry, engine):
     spec(image={"base": f"{registry}/library/python:{PYTHON}-slim"})
     no_engine = {"DOCKER_HOST": new_project().env["DOCKER_HOST"], "MLMATRIX_CACHE_DIR": str(project.home / "cache")}

@@ -211,6 +211,7 @@ def test_much_output_and_a_large_artifact_lose_nothing(project, cluster):
     model.unlink()
 
 
+@pytest.mark.slow
 def test_artifacts_that_were_not_fetched_in_time_are_missing_and_the_verdict_stands(project, cluster):
     project.spec(kubernetes={"hold": "1s"}, suites={"unit": LARGE_ARTIFACT})
     cluster.kubectl("apply", "-f", "-", stdin=render(project, cluster).stdout)
@@ -259,6 +260,7 @@ def test_results_that_outgrow_the_log_are_no_verdict_without_exec(project, clust
     assert all(words in ran.cell["detail"] for words in ("too large for the pod's log", "pods/exec", "shards"))
 
 
+@pytest.mark.slow
 def test_output_and_failures_that_outgrow_the_log_come_back_whole(project, cluster):
     project.write(
         "report.py",

@@ -64,6 +64,7 @@ def test_an_env_beyond_the_limit_is_refused(project):
     assert (ran.code, "limit of 120 kB" in ran.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_durations_of_an_earlier_run_never_put_a_task_beyond_the_limit(project):
     cases = "".join(f'<testcase name="t{number}" time="1"/>' for number in range(4000))
     project.write("cases", f"<testsuite>{cases}</testsuite>")

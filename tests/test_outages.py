@@ -30,6 +30,7 @@ def answer_all(status, body=b"{}"):
     return lambda request: request.reply(status, body) or True
 
 
+@pytest.mark.slow
 def test_the_watch_survives_answers_that_make_no_sense(project, cluster, proxy):
     bare = {"metadata": {"resourceVersion": "1", "labels": {}}}
     events = [b"[]", b'{"type": "ADDED"}', json.dumps({"type": "MODIFIED", "object": bare}).encode(), b"\xff"]

@@ -30,6 +30,7 @@ def test_without_an_address_it_refuses_and_starts_no_ray(project, address):
     assert (ran.code, "never starts Ray itself" in ran.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_wrong_token_says_what_to_set(project, ray):
     project.spec()
     ran = project.run(RAY_AUTH_TOKEN="wrong")

@@ -19,6 +19,7 @@ def killed_while_running(project):
     return started.run
 
 
+@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.slow), "kubernetes"])
 def test_resume_adopts_what_runs_and_repeats_nothing_that_finished(project, place):
     run = killed_while_running(project)
     first = [path.read_text() for path in project.out.glob("cells/*/suites/quick/output.log")]
@@ -43,6 +44,7 @@ def test_resume_gathers_what_finished_meanwhile(project, place):
     assert (ran.code, place.leftovers(run)) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_is_survived(project):
     suites = {f"s{number}": {**TRIVIAL, "run": f"exit {number % 2}"} for number in range(6)}
     project.spec(suites=suites)

@@ -53,6 +53,7 @@ def test_a_change_to_the_runner_counts(project):
     assert not is_reused(project)
 
 
+@pytest.mark.slow
 def test_an_interpreters_files_count_and_so_do_its_editable_sources(project):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.home / "env"], check=True)
     (site,) = project.home.glob("env/lib/python*/site-packages")

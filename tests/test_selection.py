@@ -66,6 +66,7 @@ def test_edges_are_taken_among_the_feasible_cells_and_the_rest_is_named(project,
     assert "leaves out 7 cells: fw1.10.0-x" in ran.stdout
 
 
+@pytest.mark.slow
 def test_failed_runs_again_what_did_not_pass(project):
     suites = {"good": TRIVIAL, "bad": {**TRIVIAL, "run": "test ${{ matrix.a }} = 1 -o -e fixed"}}
     project.spec(matrix={"a": [1, 2]}, suites=suites)
@@ -108,6 +109,7 @@ def test_reuse_skips_only_what_passed_unchanged(project, change):
     assert ((project.home / "runs").read_text().count("ran") == 1) == ("was reused" in ran.stdout) == (not change)
 
 
+@pytest.mark.slow
 def test_reuse_keeps_the_split_in_which_shards_have_passed(project):
     tests = "".join(f"def test_{n}(): time.sleep({n} / 100)\n" for n in range(6))
     project.write(

@@ -53,6 +53,7 @@ def test_the_longest_shard_is_within_15_percent_of_the_best(seconds, shards):
     assert max(sum(map(durations.get, part)) for part in split(durations, shards, pack(durations))) <= 1.15 * best
 
 
+@pytest.mark.slow
 def test_the_next_run_is_split_by_the_durations_of_this_one_or_by_committed_ones(project):
     project.write("test_it.py", NUMBERED.replace("pass", "__import__('time').sleep(n == 1)"))
     project.spec(requirements="pytest", suites={"unit": {"run": "pytest", "shards": 2}})

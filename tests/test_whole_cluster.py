@@ -6,6 +6,7 @@ from helpers.places import stopped
 from helpers.project import HELD, TRIVIAL, wait_for
 
 
+@pytest.mark.slow
 def test_the_clock_stands_while_the_runs_own_pods_hold_the_room(project, whole_cluster):
     slow = {**TRIVIAL, "run": "sleep 9", "resources": {"cpu": 1.5}}
     project.spec(kubernetes={"start-timeout": "8s"}, suites={"one": slow, "other": slow})
@@ -30,6 +31,7 @@ def test_a_preempted_pod_starts_again(project, whole_cluster):
     assert (ran.code, ran.faults("unit")) == (0, ["evicted"])
 
 
+@pytest.mark.slow
 def test_a_restart_of_the_api_server_costs_time_and_one_of_the_node_an_attempt(project, whole_cluster):
     project.spec(suites={"unit": HELD})
     started = project.start_run()
