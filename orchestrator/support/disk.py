@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
-import platformdirs
-
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 _NO_ROOM_BYTES = 128 << 10
@@ -40,6 +38,8 @@ def _uv_cache() -> Path:
 
 
 def _own_folders() -> list[Folder]:
+    import platformdirs  # only after an error, since every command imports this module as it starts
+
     cache = os.environ.get("MLMATRIX_CACHE_DIR") or platformdirs.user_cache_dir("mlmatrix")
     return [
         Folder("the temporary folder", _temporary_folder(), "TMPDIR", "mlmatrix-"),

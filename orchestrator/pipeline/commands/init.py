@@ -46,7 +46,7 @@ def init(file: Path, workflow: Path | None, job: str | None) -> InitResult:
     tools = _test_tools(folder, project)
     extra = tools.get("project", "")[2:-1]
     needs = [Requirement(line) for line in (project.requires if project else ())]
-    needs = [each for each in needs if "extra" not in str(each.marker) or f'extra == "{extra}"' in str(each.marker)]
+    needs = [need for need in needs if "extra" not in str(need.marker) or f'extra == "{extra}"' in str(need.marker)]
     if workflow:
         axes = _from_workflow(workflow, job, needs)
     elif project:
@@ -75,13 +75,13 @@ def _from_metadata(project: Metadata, needs: list[Requirement]) -> dict[str, Any
     allowed = parse_specifier(project.requires_python)
     pythons = [f"3.{minor}" for minor in range(max(min(claimed), 7), max(highest, 7) + 1)]
     matrix: dict[str, Any] = {
-        "python": [each for each in pythons if not allowed or f"{each}.99" in allowed or each in allowed]
+        "python": [minor for minor in pythons if not allowed or f"{minor}.99" in allowed or minor in allowed]
     }
-    found = [each for each in needs if canonicalize_name(each.name) in _FRAMEWORKS]
-    found = [each for each in found if "extra" not in str(each.marker)] or found  # what only the tests need comes last
-    frameworks = sorted({str(canonicalize_name(each.name)) for each in found}, key=_FRAMEWORKS.index)[:_MAX_AXES]
+    found = [need for need in needs if canonicalize_name(need.name) in _FRAMEWORKS]
+    found = [need for need in found if "extra" not in str(need.marker)] or found  # what only the tests need comes last
+    frameworks = sorted({str(canonicalize_name(need.name)) for need in found}, key=_FRAMEWORKS.index)[:_MAX_AXES]
     for name in frameworks:
-        has_floor = any(lower_bound(each.specifier) for each in needs if canonicalize_name(each.name) == name)
+        has_floor = any(lower_bound(need.specifier) for need in needs if canonicalize_name(need.name) == name)
         matrix[name] = ["oldest", "latest"] if has_floor else ["latest"]
     return {"matrix": matrix, **({"frameworks": frameworks} if frameworks else {})}
 
@@ -97,17 +97,17 @@ def _from_workflow(path: Path, name: str | None, needs: list[Requirement]) -> di
         for axis, value in entry.items():
             if axis not in ("include", "exclude"):
                 values.setdefault(axis, []).extend(as_list(value))
-    known = {*_FRAMEWORKS, *(canonicalize_name(each.name) for each in needs)}
+    known = {*_FRAMEWORKS, *(canonicalize_name(need.name) for need in needs)}
     stems = {axis: canonicalize_name(re.sub(r"[-_]?ver(sion)?$", "", axis, flags=re.IGNORECASE)) for axis in values}
     packages = {axis: _ALIASES.get(stem, stem) for axis, stem in stems.items()}
     frameworks = {
-        axis: each for axis, each in packages.items() if each in known and all(map(_is_version, values[axis]))
+        axis: package for axis, package in packages.items() if package in known and all(map(_is_version, values[axis]))
     }
 
     usable = (
         item
         for item in (job.get("env") or {}).items()
-        if all(re.fullmatch(r"matrix\.[\w.-]+", each) for each in references_in(item[1]))
+        if all(re.fullmatch(r"matrix\.[\w.-]+", name) for name in references_in(item[1]))
     )
     env = dict(usable)
     for axis in values:
@@ -164,7 +164,7 @@ def _test_tools(folder: Path, project: Metadata | None) -> dict[str, Any]:
             return {"project": f".[{name}]", "requirements": ["pytest"]}
         if name in groups:
             return {"requirements": ["pytest", f"--group {name}"]}
-        if found := next((each for each in files if (folder / each).is_file()), None):
+        if found := next((file for file in files if (folder / file).is_file()), None):
             return {"requirements": ["pytest", f"-r {found}"]}
     return {"requirements": ["pytest"]}
 

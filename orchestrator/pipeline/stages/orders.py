@@ -142,7 +142,7 @@ def _plan(locked: Locked, settings: Settings, suite: SuiteSettings) -> Plan:
     cell, request = settings.cell, locked.request
     installed = dict(request.target.installed or {})
     ours = [local.metadata for local in request.locals if local.metadata.name not in installed]
-    packages = {**installed, **locked.lock.versions, **{each.name: each.version for each in ours if each.version}}
+    packages = {**installed, **locked.lock.versions, **{local.name: local.version for local in ours if local.version}}
     frameworks, unmet = [], []
     for framework in settings.frameworks:
         name = installed_as(framework, installed) if settings.is_existing else framework.distribution
@@ -163,7 +163,7 @@ def _plan(locked: Locked, settings: Settings, suite: SuiteSettings) -> Plan:
         frameworks=frameworks,
         unmet=unmet,
         project=request.project,
-        installed_project=request.project in (each.name for each in ours),
+        installed_project=request.project in (local.name for local in ours),
         accelerator=cell.accelerator,
         devices=0 if cell.accelerator == "cpu" else suite.keys.resources.gpus or 1,
         on_device=list(settings.on_device),
