@@ -99,7 +99,9 @@ def differences(generated, plain, ways, suite, outcomes):
         pair = expected.get(test), outcomes.get(test)
         is_beyond_the_stop = was_cut_short and (pair[0] is None or (ways and pair[1] in (None, "errored")))
         is_blamed_by_chance = ways and generated.has_wide_teardown_error and "errored" in pair and None not in pair
-        if pair[0] != pair[1] and not (is_beyond_the_stop or is_blamed_by_chance):
+        # xdist answers pytest.exit with an internal error, after which that shard retries nothing.
+        is_unretried = was_cut_short and "pytest::internal" in outcomes and pair[1] == plain.outcomes.get(test)
+        if pair[0] != pair[1] and not (is_beyond_the_stop or is_blamed_by_chance or is_unretried):
             yield f"{test} is {pair[0]} under pytest, and {pair[1]} here"
 
 
