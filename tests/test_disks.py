@@ -62,7 +62,8 @@ def test_a_test_that_fakes_a_full_disk_has_simply_failed(project):
     assert (ran.code, "No space left on device" in ran.log("unit")) == (1, True)
 
 
-@pytest.mark.parametrize("kind", [pytest.param("mounted", marks=pytest.mark.slow), "forbidden"])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["mounted", "forbidden"])
 def test_each_folder_of_a_read_only_home_is_named_in_turn(project, index, mount, kind):
     home = mount(project.home / "home", "ro" if kind == "mounted" else "mode=555")
     own = mount(project.path / ".mlmatrix", "ro" if kind == "mounted" else "mode=555")

@@ -181,6 +181,7 @@ def test_doctor_names_what_is_on_offer_and_what_is_missing(project, cluster):
     assert (ran.code, "kubectl create namespace absent" in ran.stdout, "--registry" in ran.stdout) == (1, True, True)
 
 
+@pytest.mark.slow
 def test_one_watch_serves_the_whole_run(project, cluster):
     project.spec(suites={f"s{number}": TRIVIAL for number in range(4)})
     assert project.run().code == 0

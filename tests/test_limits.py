@@ -24,10 +24,10 @@ SUITES = {
     "report": {"run": f"truncate -s {(256 << 20) + 1} report.xml", "junit": "report.xml"},
     "artifacts": {**TRIVIAL, "run": "echo 1 >small; truncate -s 20G huge", "artifacts": ["small", "huge"]},
 }
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("kubernetes", "ray", "ray-venv")]
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("docker", "kubernetes", "ray", "ray-venv")]
 
 
-@pytest.fixture(scope="module", params=["local", "docker", *SLOW])
+@pytest.fixture(scope="module", params=["local", *SLOW])
 def ran(request, new_place, new_project):
     with new_place(request.param) as place, closing(new_project().on(place)) as project:
         project.write("report.py", REPORTS)

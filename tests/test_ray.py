@@ -77,9 +77,8 @@ def test_a_container_asks_its_engine_for_the_gpus_that_ray_gave_it(project, ray)
     assert (ran.cell["reason"], "could not select device driver" in ran.cell["detail"]) == ("rejected", True), ran
 
 
-@pytest.mark.parametrize(
-    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL], ids=["cancelled", "killed"]
-)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["cancelled", "killed"])
+@pytest.mark.slow
 def test_nothing_outlives_the_driver(project, ray, number):
     project.spec(suites={name: {**HELD, "resources": {"cpu": 1}} for name in "ab"})
     started = project.start_run()

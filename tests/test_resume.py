@@ -36,7 +36,8 @@ def test_resume_adopts_what_runs_and_repeats_nothing_that_finished(project, plac
     assert place.leftovers(run) == []
 
 
-@pytest.mark.parametrize("backend", ["docker", pytest.param("kubernetes", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["docker", "kubernetes"])
 def test_resume_gathers_what_finished_meanwhile(project, place):
     run = killed_while_running(project)
     wait_for(lambda: place.release(run) or not place.busy(run), "the task to end")
