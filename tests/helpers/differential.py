@@ -59,7 +59,7 @@ def run_plain(generated, source, scratch, environment):
     outcomes = {}
     for test, word in [*tests, *((name, word) for word, name in [*modules, *subtests])]:
         outcomes[test] = max(outcomes.get(test, "passed"), WORDS[word], key=OUTCOMES.index)
-    return Plain(done.returncode, outcomes, output + done.stderr.decode(errors="replace"))
+    return Plain(done.returncode, outcomes, done.stderr.decode(errors="replace") + output)  # the summary is last
 
 
 def suites_for(generated):
