@@ -56,7 +56,7 @@ def run_plain(generated, source, scratch, environment):
     modules = re.findall(r"^(ERROR|SKIPPED) (\S+\.py)(?: |$)", output, re.MULTILINE)
     subtests = re.findall(r"^(SUBFAILED)\S* (\S+)", output, re.MULTILINE)  # only the summary has all of them
     tests = [(test, word) for test, word in tests if not (word == "SUBFAILED" and test in rerun)]
-    outcomes = {}
+    outcomes = {"pytest::internal": "errored"} if re.search(r"^INTERNALERROR>", output, re.MULTILINE) else {}
     for test, word in [*tests, *((name, word) for word, name in [*modules, *subtests])]:
         outcomes[test] = max(outcomes.get(test, "passed"), WORDS[word], key=OUTCOMES.index)
     return Plain(done.returncode, outcomes, done.stderr.decode(errors="replace") + output)  # the summary is last
