@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
+from orchestrator.errors import UsageError
 from orchestrator.pipeline import arguments
 from orchestrator.pipeline.arguments import Names, Only, PathLike
 from orchestrator.pipeline.events import Listener
@@ -205,6 +206,10 @@ class Matrix:
         failed: bool = False,
         fail_fast: bool = False,
         reuse: bool = False,
+        changed: bool = False,
+        watch: bool = False,
+        explain: bool = False,
+        record: bool = False,
         test: str | None = None,
         live: bool = False,
         part: str | None = None,
@@ -215,8 +220,12 @@ class Matrix:
         progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> RunResult:
-        """Locks, builds, runs, gathers and reports. `args` go to pytest. Failing tests are a result, not an error."""
+        """Locks, builds, runs, gathers and reports. `args` go to pytest. Failing tests are a result, not an error.
+
+        With `watch` it returns only once it is cancelled, and each run's result goes to `progress` as `Reported`.
+        """
         from orchestrator.pipeline.commands.run import run as run_cells
+        from orchestrator.pipeline.commands.watch import watch as run_after_each_save
 
         request = self._request(
             only=only,
@@ -238,6 +247,9 @@ class Matrix:
             request,
             stops_at_first_failure=arguments.switch("fail_fast", fail_fast),
             reuses_passes=arguments.switch("reuse", reuse),
+            runs_only_affected=arguments.switch("changed", changed) | arguments.switch("watch", watch),
+            renews_records=arguments.switch("record", record),
+            explains=arguments.switch("explain", explain),
             single_test=arguments.test_id(test),
             shows_output=arguments.switch("live", live),
             part=None if part is None else arguments.text("part", part),
@@ -252,7 +264,9 @@ class Matrix:
             failed=arguments.switch("failed", failed),
             junit_bytes=arguments.size("--split-junit", split_junit),
         )
-        return perform(work, progress, cancel)
+        if watch and (resume or failed):
+            raise UsageError("--watch starts a new run after each save, so leave out --resume and --failed.")
+        return run_after_each_save(request, work, progress, cancel) if watch else perform(work, progress, cancel)
 
     def render(
         self,

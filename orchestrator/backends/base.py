@@ -93,6 +93,10 @@ class Backend(ABC):
         """All that can change a task's result here, as JSON-like values. A pass is reused while they stay the same."""
         raise UnknownConditions(f"the {self.name} back end does not say what reaches its tasks.")
 
+    def describe_surroundings(self, order: Order, conditions: Conditions) -> Any:
+        """The same, less all that only tells one machine from another. A record of --changed holds while they do."""
+        return self.describe_conditions(order, conditions)
+
     def checks(self, spec_name: str, *, is_named: bool) -> Sequence[Check]:
         """What `doctor` looks at after this machine itself. `is_named` says that the user chose this back end."""
         return ()

@@ -34,6 +34,9 @@ class Conditions:
                 values[name] = stamp_of_secret(self.once("key", secret_key), value)
         return values
 
+    def which_are_set(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if os.environ.get(name)]
+
     def files(self, folders: tuple[str, ...]) -> str:
         try:
             return self.once(folders, lambda: stamp_of_files(folders, self._max_files))

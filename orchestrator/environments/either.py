@@ -1,5 +1,6 @@
 """Environments for workers of which some may have an engine and some not."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.environments.environment import Environment
@@ -20,6 +21,9 @@ class ImageOrVenv:
 
     def target_of(self, settings: Settings) -> Target:
         return (self.images or self.venvs).target_of(settings)
+
+    def base_layers(self, settings: Settings) -> Sequence[str]:
+        return (self.images or self.venvs).base_layers(settings)
 
     def make(self, locked: Locked) -> Environment:
         environment = self.images.make(locked) if self.images else Environment()

@@ -35,4 +35,7 @@ class EnvironmentBuilder(Protocol):
     def target_of(self, settings: Settings) -> Target:
         """The Python and platform that the cell's environment will have."""
 
+    def base_layers(self, settings: Settings) -> Sequence[str]:
+        """The digests of the layers that the cell's image is built on. A virtual environment has none."""
+
     def make(self, locked: Locked) -> Environment: ...

@@ -41,3 +41,10 @@ class Request:
     stops_at_first_failure: bool = False
     reuses_passes: bool = False
     shows_output: bool = False  # as it comes. It is not stored, so a resumed run chooses afresh
+    runs_only_affected: bool = False
+    renews_records: bool = False  # which a run of the affected tests does anyway
+    explains: bool = False
+
+    @property
+    def is_traced(self) -> bool:
+        return self.runs_only_affected or self.renews_records

@@ -119,6 +119,7 @@ class SuiteResult:
     logs: Sequence[Path]  # the one that explains most comes first
     reused_from: str | None  # the run in which it passed
     hints: Sequence[str] = ()  # what would probably fix its failure
+    why: Mapping[str, str] = field(default_factory=dict)  # with `changed`: why each test ran
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,9 @@ def as_options(request: Request) -> dict[str, Any]:
         "test": request.single_test,
         "fail_fast": request.stops_at_first_failure,
         "reuse": request.reuses_passes,
+        "changed": request.runs_only_affected,
+        "record": request.renews_records,
+        "explain": request.explains,
         "part": request.part,
         "this_platform": request.keeps_to_platform,
         "run": request.locks_of_run and str(request.locks_of_run),
@@ -75,6 +78,9 @@ def _with_options(request: Request, options: Mapping[str, Any]) -> Request:
         single_test=options["test"],
         stops_at_first_failure=options["fail_fast"],
         reuses_passes=options["reuse"],
+        runs_only_affected=options.get("changed", False),
+        renews_records=options.get("record", False),
+        explains=options.get("explain", False),
         part=options.get("part"),
         keeps_to_platform=options.get("this_platform", False),
         locks_of_run=Path(options["run"]) if options.get("run") else None,
@@ -84,7 +90,7 @@ def _with_options(request: Request, options: Mapping[str, Any]) -> Request:
 def resumed_request(request: Request, earlier: RunPlan) -> Request:
     """The request that the earlier run was started with. Refuses a new one that contradicts it."""
     given = as_options(request)
-    stored = {**given, "part": None, "run": None, **earlier.options}
+    stored = {**given, "part": None, "run": None, "changed": False, "record": False, **earlier.options}
     started_with = _with_options(request, stored)
     for name, value in as_options(started_with).items():
         if given[name] and not _means_the_same(name, given[name], value):

@@ -71,6 +71,9 @@ class RunAudit:
         if record.target is None:
             yield not_recorded(run)
             return
+        if run.result.plan.is_selective:
+            detail = f"run {run.id} had --changed, and so ran only the tests that a change had reached"
+            yield Violation("cells", detail, "Run it again without --changed.")
         if options.get("args") or options.get("test"):
             args = " ".join(options.get("args") or [options["test"]])
             detail = f"run {run.id} passed `{args}` to its tests, and may have left some out"

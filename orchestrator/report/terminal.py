@@ -14,6 +14,12 @@ from orchestrator.support.text import printable
 MAX_CAUSES = 20
 
 
+def _print_explanation(lines: list[str]) -> None:
+    """There may be a line for each of thousands of tests, which rich would take seconds over."""
+    if lines:
+        print("\nWhy the tests ran:", *lines, sep="\n")
+
+
 def print_summary(reports: Reports) -> None:
     run, causes, notes, folder = reports.run, reports.causes, reports.notes, reports.folder
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
@@ -21,6 +27,7 @@ def print_summary(reports: Reports) -> None:
     def line(text: str = "", style: str = "") -> None:
         console.print(Text(text, style), soft_wrap=True)
 
+    _print_explanation(reports.explanation)
     for cause in causes[:MAX_CAUSES]:
         line()
         line(cause.heading, f"bold {STYLES[cause.status]}")

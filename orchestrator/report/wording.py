@@ -53,7 +53,8 @@ def label(cell: CellResult) -> str:
     text = str(outcome)
     if outcome.status == "passed":
         flaky = f", {counts['flaky']} flaky" if counts["flaky"] else ""
-        text = f"passed ({counts['passed']}{flaky})"
+        unaffected = f", {cell.unaffected} unaffected" if cell.unaffected else ""
+        text = f"passed ({counts['passed']}{flaky}{unaffected})".replace("(0, ", "(")
     elif outcome.reason == "tests" and (bad := counts["failed"] + counts["errored"]):
         text = f"failed ({bad} of {counts['total']})"
     return text + (" *" if cell.record.optional and outcome.status != "passed" else "")
@@ -124,6 +125,8 @@ def verdict_line(run: RunResult) -> str:
     remarks = ["* optional"] if any(label(cell).endswith("*") for cell in run.cells) else []
     if run.plan.part:
         remarks.append(f"only part {run.plan.part}; `mlmatrix merge` gives the verdict on the whole")
+    elif run.plan.is_selective:
+        remarks.append("partial run: only the tests that changes have reached")
     elif run.plan.partial:
         remarks.append("partial run")
     word = "NOTHING TO JUDGE" if run.is_idle_part else run.verdict.upper()

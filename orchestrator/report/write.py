@@ -5,6 +5,7 @@ from pathlib import Path
 
 from orchestrator.report.case_table import CaseTable
 from orchestrator.report.causes import Cause, causes_of
+from orchestrator.report.explanation import explanation
 from orchestrator.report.html import report_html
 from orchestrator.report.markdown import summary_markdown
 from orchestrator.report.wording import notes_of
@@ -28,6 +29,7 @@ class Reports:
     causes: list[Cause]
     notes: list[str]
     folder: Path
+    explanation: list[str]  # with --explain
 
 
 def write_reports(folder: RunFolder) -> Reports:
@@ -49,7 +51,8 @@ def write_reports(folder: RunFolder) -> Reports:
     write_text(folder.path / "summary.md", summary_markdown(run, causes, notes))
     write_text(folder.path / "report.html", report_html(run, case_table, causes, notes, folder.path))
     write_json(folder.path / "results.json", run.as_json())
-    return Reports(run, causes, notes, folder.path)
+    lines = list(explanation(run, folder)) if run.plan.options.get("explain") else []
+    return Reports(run, causes, notes, folder.path, lines)
 
 
 def write_split_junit(folder: RunFolder, max_bytes: int) -> None:

@@ -81,10 +81,11 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
     worst = results[order[0]].outcome
     listings = [folder.note(record.id, part, "listed") or {} for part in parts]  # with `junit: false`
     disagreement = _disagreement(collections) or _disagreement(listings) or _uneven_split(shards, collections)
+    unaffected = max(result.unaffected for result in results)  # each shard leaves out all of them
     if worst.reason:
         outcome = Outcome(worst.reason, f"shard {order[0] + 1}: {worst.detail}")
     else:
-        outcome = disagreement or _audit(cases, collections)
+        outcome = disagreement or _audit(cases, collections, unaffected)
     warnings = [text for result in results for text in result.warnings]
     if repeated:
         warnings.append(f"suite {suite} ran {repeated[0]} in several shards. Does its runner read MLMATRIX_SHARD?")
@@ -105,6 +106,7 @@ def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResu
         spans={name: spans for result in results for name, spans in result.spans.items()},
         reused_from=next(filter(None, origins), None),
         hints=[hint for result in results for hint in result.hints],
+        unaffected=unaffected,
     )
     return result, cases
 
@@ -163,13 +165,13 @@ def _uneven_split(shards: list[list[Case]], collections: list[dict[str, int]]) -
     )
 
 
-def _audit(cases: list[Case], collections: list[dict[str, int]]) -> Outcome:
+def _audit(cases: list[Case], collections: list[dict[str, int]], unaffected: int) -> Outcome:
     """Judges a suite whose shards have all passed. Together they must have run every collected test exactly once."""
     if missed := _missed(cases, collections):
         return Outcome("no-report", f"no shard ran {missed[0]}. {_SAME_IDS}")
     for test, times in Counter(case.id for case in cases).items():
         if times > collections[0].get(test, times):
             return Outcome("no-report", f"{test} ran in several shards. {_SAME_IDS}")
-    if not any(case.is_proof for case in cases):
+    if not unaffected and not any(case.is_proof for case in cases):
         return Outcome("no-tests", f"all {len(cases)} tests were skipped" if cases else "no test was collected")
     return Outcome()

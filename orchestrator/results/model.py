@@ -100,12 +100,13 @@ class TaskResult(Stored):
     spans: dict[str, list[Span]] = field(default_factory=dict)  # by task
     reused_from: str | None = None  # the run in which it passed
     hints: list[Hint] = field(default_factory=list)
+    unaffected: StrictInt = 0  # tests that --changed has left out. One of them has passed before
 
     @model_validator(mode="before")
     @classmethod
     def _with_later_keys(cls, keys: Any) -> Any:
         """Supplies the keys that the first results of format 1 did not have."""
-        return {"hints": [], **keys} if isinstance(keys, dict) else keys
+        return {"hints": [], "unaffected": 0, **keys} if isinstance(keys, dict) else keys
 
     @field_validator("counts")
     @classmethod
@@ -212,6 +213,10 @@ class CellResult:
         return {key: sum(task.counts[key] for task in self.tasks) for key in count([])}
 
     @property
+    def unaffected(self) -> int:
+        return sum(task.unaffected for task in self.tasks)
+
+    @property
     def warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.record.warnings, *(text for task in self.tasks for text in task.warnings)]))
 
@@ -222,13 +227,13 @@ class CellResult:
         ordered.sort(key=lambda task: task.outcome.reason not in ("mismatch", "no-accelerator"))
         return next((task.observed for task in ordered if task.observed), None)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, is_selective: bool = False) -> dict[str, Any]:
         record, environments = self.record, self.record.own_environments
         suites = [
             {
                 "name": task.suite,
                 **task.outcome.as_json(),
-                "counts": task.counts,
+                "counts": shown_counts(task, is_selective),
                 "seconds": task.seconds,
                 "faults": task.faults,
                 "unreached": task.unreached,
@@ -248,12 +253,17 @@ class CellResult:
             **({"image_with_tools": record.image} if record.vendor_image else {}),
             "artifact": {"name": record.artifact, "sha256": record.subject["artifact"]} if record.artifact else None,
             "observed": self.observed,
-            "counts": self.counts,
+            "counts": shown_counts(self, is_selective),
             "floating": record.floating,
             **({"moved": record.moved} if record.moved else {}),
             "warnings": self.warnings,
             "suites": suites,
         }
+
+
+def shown_counts(result: CellResult | TaskResult, is_selective: bool) -> dict[str, int]:
+    """Returns the counts of what ran, and for a run with --changed also that of what did not need to."""
+    return {**result.counts, "unaffected": result.unaffected} if is_selective else result.counts
 
 
 @dataclass
@@ -285,6 +295,11 @@ class RunPlan(Stored):
     def _with_optional_keys(cls, keys: Any) -> Any:
         """Supplies the keys that most plans leave out."""
         return {"part": None, "merged": [], "masked": {}, **keys} if isinstance(keys, dict) else keys
+
+    @property
+    def is_selective(self) -> bool:
+        """Whether it ran only the tests that a change had reached."""
+        return bool(self.options.get("changed"))
 
     @property
     def shown_variables(self) -> dict[str, str]:
@@ -337,5 +352,5 @@ class RunResult:
             "left_out": plan.left_out,
             **({"part": str(plan.part)} if plan.part else {}),
             **({"merged": [asdict(part) for part in plan.merged]} if plan.merged else {}),
-            "cells": [cell.as_json() for cell in self.cells],
+            "cells": [cell.as_json(plan.is_selective) for cell in self.cells],
         }

@@ -74,13 +74,18 @@ class Task:
     nodes: int | None = None  # None where the suite does not say
     start_timeout: float = 600
     services: list[Service] = field(default_factory=list)
+    is_traced: bool = False  # whether it records what each test depends on
+    unaffected: str = ""  # the tests that need not run, as mlmatrix_unaffected packs them
 
     @property
     def hosts(self) -> int:
         return self.nodes or 1
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        keys = asdict(self)
+        if not self.is_traced:  # the runner in the image of an older rendered run does not know these
+            del keys["is_traced"], keys["unaffected"]
+        return json.dumps(keys, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Task:

@@ -47,13 +47,19 @@ class DockerBackend(Backend):
     def describe_conditions(self, order: Order, conditions: Conditions) -> Any:
         engine = self.infrastructure.required_engine()
         facts = [engine.info.get(name) for name in _ENGINE_FACTS]
+        if not engine.is_local:
+            facts.append(engine.info.get("Name" if engine.traits.is_podman else "ID"))  # Podman's ID is new each time
+        return facts, self.describe_surroundings(order, conditions)
+
+    def describe_surroundings(self, order: Order, conditions: Conditions) -> Any:
+        engine = self.infrastructure.required_engine()
         images = [
             _image_id(engine, service.image, order.arch, conditions) for service in order.task.services if service.image
         ]
         if engine.is_local:
-            return facts, images, conditions.mounts(order), conditions.devices(order)
+            return images, conditions.mounts(order), conditions.devices(order)
         refuse_remote_mounts(list(host_mounts(order)))
-        return facts, images, engine.info.get("Name" if engine.traits.is_podman else "ID")  # Podman's is new each time
+        return images
 
     def refuse_checkout(self) -> None:
         if not self.connect().engine.is_local:

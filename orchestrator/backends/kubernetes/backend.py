@@ -79,6 +79,11 @@ class KubernetesBackend(Backend):
         return dict(keys_for(settings))
 
     def describe_conditions(self, order: Order, conditions: Conditions) -> Any:
+        self.describe_surroundings(order, conditions)
+        return self.executor.api.server, self.executor.api.namespace
+
+    def describe_surroundings(self, order: Order, conditions: Conditions) -> None:
+        """Nothing reaches a pod but what its order names, unless this refuses it."""
         refuse_remote_mounts(list(keys_of(order)["mounts"]))
         for service in order.task.services:
             refuse_unpinned_image(service.image)
@@ -87,7 +92,6 @@ class KubernetesBackend(Backend):
                 raise UnknownConditions(f"kubernetes.pod has a {min(kinds)}, whose data is in the cluster.")
             if "image" in location[-2:] and location[-1] != "pullPolicy":
                 refuse_unpinned_image(text)
-        return self.executor.api.server, self.executor.api.namespace
 
     def limits_if_reachable(self) -> tuple[Callable[[Settings], list[str]], Mapping[str, str]]:
         """The executor's `check` and what it offers, or general ones if the cluster is away. Rendering needs none."""

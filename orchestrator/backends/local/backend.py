@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ from orchestrator.support import processes
 from orchestrator.support.files import read_json, remove_tree
 from orchestrator.support.processes import Command
 
+_NAMES_THE_MACHINE = re.compile(r"^(PATH|USER|LOGNAME|PYENV_ROOT)$|CERT|CA_BUNDLE|PROXY", re.IGNORECASE)
+
 
 class LocalBackend(Backend):
     name = "local"
@@ -37,10 +40,14 @@ class LocalBackend(Backend):
 
     def describe_conditions(self, order: Order, conditions: Conditions) -> Any:
         system = platform.platform(), processes.cpu_count()
+        return system, conditions.variables(INHERITED), self.describe_surroundings(order, conditions)
+
+    def describe_surroundings(self, order: Order, conditions: Conditions) -> Any:
+        variables = conditions.variables([name for name in INHERITED if not _NAMES_THE_MACHINE.search(name)])
         interpreter = None
         if python := order.python:
             interpreter = conditions.files(conditions.once(python, lambda: _import_folders(python)))
-        return system, conditions.variables(INHERITED), interpreter, conditions.mounts(order), conditions.devices(order)
+        return variables, interpreter, conditions.mounts(order), conditions.devices(order)
 
     @contextmanager
     def shell(

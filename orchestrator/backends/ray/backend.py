@@ -52,10 +52,14 @@ class RayBackend(Backend):
         """Whether a folder exists is checked on the worker."""
         return (self.lacking_mount_key(name, "host") for name, mount in settings.root.mounts.items() if not mount.host)
 
-    def describe_conditions(self, order: Order, conditions: Conditions) -> Any:
+    def describe_surroundings(self, order: Order, conditions: Conditions) -> None:
+        """Nothing is known to reach a worker's task but what its order names, unless this refuses it."""
         refuse_remote_mounts(list(host_mounts(order)))
         for service in order.task.services:
             refuse_unpinned_image(service.image)
+
+    def describe_conditions(self, order: Order, conditions: Conditions) -> Any:
+        self.describe_surroundings(order, conditions)
         placement = self.executor.placement
         engines = {worker["engine"] for worker in placement.workers.values()}
         if not engines or None in engines or placement.has_autoscaler:

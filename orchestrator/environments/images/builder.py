@@ -79,6 +79,9 @@ class Images:
             raise CellError("mismatch", f"the base image has Python {python}, not {cell.python}. {advice}")
         return Target.observed(facts, existing=bool(image.prebuilt))
 
+    def base_layers(self, settings: Settings) -> Sequence[str]:
+        return self.bases.of(settings).diff_ids
+
     def _facts(self, settings: Settings, base: Base) -> Facts:
         python = settings.cell.python
         names = program_names(python)

@@ -37,6 +37,9 @@ class VirtualEnvironments:
         facts = self.contents.pythons.find(cell.python)
         return Target.observed(facts, existing=False) if facts else host
 
+    def base_layers(self, settings: Settings) -> Sequence[str]:
+        return ()
+
     def _existing(self, name: str) -> Facts:
         # Never resolved: following the link would leave a virtual environment.
         path = self.contents.spec.folder / Path(name).expanduser() if "/" in name else shutil.which(name)

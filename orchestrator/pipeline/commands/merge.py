@@ -109,6 +109,7 @@ def _plan_of(parts: Sequence[PartRun], cells: Sequence[MergedCell]) -> RunPlan:
 
     backends = sorted({plan.backend for plan in plans})
     options = {**first.options, "part": None, "this_platform": False}
+    options["changed"] = any(plan.is_selective for plan in plans)
     options["backend"] = backends[0] if len(backends) == 1 else None
     return replace(
         first,
@@ -117,7 +118,7 @@ def _plan_of(parts: Sequence[PartRun], cells: Sequence[MergedCell]) -> RunPlan:
         started=min(plan.started for plan in plans),
         options=options,
         cells=[cell.record.id for cell in cells],
-        partial=any(run.part.is_of_a_selection for run in parts),
+        partial=any(run.part.is_of_a_selection or run.plan.is_selective for run in parts),
         commit=first.commit if all(plan.commit for plan in plans) else None,
         dirty=any(plan.dirty for plan in plans),
         left_out=list(dict.fromkeys(cell for plan in plans for cell in plan.left_out)),

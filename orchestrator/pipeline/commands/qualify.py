@@ -37,6 +37,8 @@ def _read_baseline(path: Path, runs: Sequence[Run]) -> Run:
     folder = RunFolder(path)
     if (name := folder.plan().run) in (run.result.plan.run for run in runs):
         raise UsageError(f"--baseline {path}: that is run {name} itself. Name an earlier run, with another --out.")
+    if folder.plan().is_selective:
+        raise UsageError(f"--baseline {path}: run {name} had --changed, and so lacks results. Name a whole run.")
     if not (path / "results.json").exists():  # it was killed
         join_shards(folder)
     return Run(folder, folder.run_result())

@@ -16,6 +16,7 @@ from orchestrator.pipeline.request import Request
 from orchestrator.pipeline.results import RunResult
 from orchestrator.pipeline.setup import Setup, open_backend, open_setup, using_cache
 from orchestrator.pipeline.stages.checking import check_cells
+from orchestrator.pipeline.stages.choosing import Chooser
 from orchestrator.pipeline.stages.dispatch import Dispatcher
 from orchestrator.pipeline.stages.locking import LockedMatrix, expand, lock_cells, take_sample
 from orchestrator.pipeline.stages.recording import new_run_id, record_plan
@@ -51,11 +52,14 @@ def run_stages(
         plan = earlier or record_plan(setup, backend, folder, run_id, matrix, part)
         on_recorded()
         cells = unfinished(setup, folder, earlier, matrix.selected) if earlier else matrix.selected
+        chooser = Chooser(setup, backend, folder, plan.run)
         try:
+            waiting = chooser.choose(cells, builder) if setup.request.is_traced and not earlier else cells
             dispatcher = Dispatcher(setup, backend, folder, plan.run, is_resumed=bool(earlier))
-            dispatcher.build_and_run(cells, builder, jobs or executor.default_jobs)
+            dispatcher.build_and_run(waiting, builder, jobs or executor.default_jobs)
         finally:
             clean_up(executor, plan.run, folder, setup.progress)
+        chooser.learn(matrix.selected)
 
 
 def select_and_lock(
@@ -116,12 +120,25 @@ def run(
 def _check_flags(request: Request, *, resume: bool, failed: bool) -> None:
     if failed and resume:
         raise UsageError("--failed starts a new run, and --resume carries on with an old one. Give one of them.")
+    _check_tracing_flags(request, resume=resume)
     if request.part is not None:
         parse_part(request.part)
         if failed:
             raise UsageError("--failed goes by this machine's runs, so it cannot be split by --part. Give one of them.")
     elif request.keeps_to_platform:
         raise UsageError("--this-platform is for a part. Give --part too, as in --part 1/1, or select with --only.")
+
+
+def _check_tracing_flags(request: Request, *, resume: bool) -> None:
+    flag = "--changed" if request.runs_only_affected else "--record"
+    if request.runs_only_affected and request.renews_records:
+        raise UsageError("--record runs every test, and --changed only some. Both renew the records, so give one.")
+    if request.is_traced and request.reuses_passes:
+        raise UsageError(f"{flag} traces the tests that run, and --reuse would keep them from running. Give one.")
+    if request.is_traced and request.single_test:
+        raise UsageError(f"--test runs one test whatever has changed. Leave out {flag}, or select after -- with -k.")
+    if request.explains and not (request.runs_only_affected or resume):
+        raise UsageError("--explain says why --changed runs each test. Give --changed too.")
 
 
 def _report_what_there_is(folder: RunFolder, run_id: str, progress: Progress) -> None:

@@ -57,7 +57,8 @@ class Durations:
             for task in cell.tasks:
                 if task.unreached or not task.counts["total"]:
                     continue
-                self.tasks.setdefault(cell.record.id, {})[task.suite] = task.seconds
+                if not task.unaffected:
+                    self.tasks.setdefault(cell.record.id, {})[task.suite] = task.seconds
                 if task.suite in cell.record.shards or task.suite in self.tests or cell is run.cells[0]:
                     for case in folder.cases(cell.record.id, task.suite):
                         seen[task.suite][case.id].append(case.time)

@@ -11,7 +11,7 @@ from orchestrator.support.cache import Cache
 from orchestrator.support.files import digest_of, file_digest, read_json, remove, write_json
 
 MAX_KEPT_BYTES = 64 << 20  # a task with more artifacts than this runs again
-_OWN_RUN = ("order.json", "attempts.json", "result.json", ".evidence")
+_OWN_RUN = ("order.json", "attempts.json", "result.json", ".evidence", "trace", "choice.json")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Passes:
 
     def _entry(self, order: Order, identity: str | None) -> Path:
         """One for a task in any conditions, so that a failure in unknown ones withdraws the pass too."""
-        return self.cache.folder("passes") / digest_of(replace(order, run="").as_json(), identity)
+        task = replace(order.task, is_traced=False)
+        return self.cache.folder("passes") / digest_of(replace(order, run="", task=task).as_json(), identity)
 
     def _split_file(self, order: Order, identity: str | None) -> Path:
         """One for all shards of a suite."""
@@ -50,7 +51,12 @@ class Passes:
             if order.task.shards > 1:
                 write_json(self._split_file(order, identity), [order.task.durations, digest_of(order.task.durations)])
             size = sum(path.stat().st_size for path in home.rglob("*"))
-            if result.outcome.status == "passed" and conditions and size <= MAX_KEPT_BYTES:
+            if (
+                result.outcome.status == "passed"
+                and conditions
+                and not order.task.unaffected
+                and size <= MAX_KEPT_BYTES
+            ):
                 new = scratch / "entry"
                 shutil.copytree(home, new / "files", ignore=lambda folder, _: _OWN_RUN if folder == str(home) else ())
                 write_json(new / "result.json", asdict(replace(result, reused_from=order.run, spans={})))

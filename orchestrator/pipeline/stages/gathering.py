@@ -45,7 +45,9 @@ def gather_result(
         _keep_files(
             host, run.task(order.cell, order.part) / place, {"root": state.get("root"), "workdir": task.workdir}
         )
-    if task.shards > 1:
+    if task.unaffected:
+        run.write_note(order.cell, order.part, "unaffected", judgement.tally.unaffected)
+    if task.shards > 1 or task.is_traced:
         # With `junit: false` the tests have no results of their own, but the shards must still agree on them.
         name = "listed" if task.junit is None else "collected"
         run.write_note(order.cell, order.part, name, judgement.tally.collected)
@@ -63,6 +65,7 @@ def gather_result(
         is_waivable=all(host.is_idle or host.is_waivable for host in judgements),
         logs=[f"{place}output.log" for place in dict.fromkeys([places[deciding_host(judgements)], *places])],
         hints=hints,
+        unaffected=len(judgement.tally.unaffected) if task.unaffected else 0,
     )
     return result, judgement.cases
 

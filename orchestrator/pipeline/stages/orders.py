@@ -15,6 +15,7 @@ from orchestrator.pipeline.stages.locking import PlannedCell
 from orchestrator.resolve.locker import Locked, installed_as
 from orchestrator.resolve.origins import origins_in
 from orchestrator.resolve.solver import matches_specifier
+from orchestrator.results.choices import StoredChoice
 from orchestrator.runner.task import Plan, Service, Task
 from orchestrator.spec.axes import values_of
 from orchestrator.spec.settings import Settings, SuiteSettings
@@ -41,8 +42,9 @@ def orders_for(
     cell: PlannedCell,
     environments: Mapping[str, Environment],
     durations: Durations,
+    choices: Mapping[str, StoredChoice] | None = None,
 ) -> Iterator[Order]:
-    """Yields the orders of the suites that `environments` names."""
+    """Yields the orders of the suites that `environments` names. `choices` are those of --changed, by suite."""
     args = request.pytest_args
     for name, environment in environments.items():
         locked = cell.locked_for(name)
@@ -50,6 +52,8 @@ def orders_for(
         (suite,) = (suite for suite in settings.suites if suite.name == name)
         task = _task(locked, settings, suite, environment, args)
         task.only, task.tests = request.single_test, list(request.trial_tests or ())
+        if choice := (choices or {}).get(name):
+            task.is_traced, task.unaffected = choice.is_traced, choice.unaffected
         _add_source_folders(task.plan, locked)
         room = MAX_TASK_BYTES - len(task.to_json())
         if room < 0:

@@ -18,6 +18,7 @@ from orchestrator.pipeline.stages.locking import LockedMatrix, PlannedCell
 from orchestrator.pipeline.stages.orders import orders_for
 from orchestrator.pipeline.stored_request import as_options, masked_options
 from orchestrator.resolve.lockfile import LockFile, merged
+from orchestrator.results.choices import read_choice
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import RunPlan
 from orchestrator.results.parts import Part
@@ -64,7 +65,7 @@ def _plan_of(setup: Setup, backend: Backend, run_id: str, matrix: LockedMatrix) 
         spec=digest_of(spec.document.data),
         options={**as_options(request), "backend": backend.name, **backend.location()},
         cells=[cell.record.id for cell in matrix.selected],
-        partial=bool(setup.selection or request.pytest_args or request.single_test),
+        partial=bool(setup.selection or request.pytest_args or request.single_test or request.runs_only_affected),
         variables=dict(spec.variables),
         rendered=backend.is_rendered,
         file=str(request.spec_file),
@@ -98,7 +99,9 @@ def record_orders(
     durations: Durations,
 ) -> list[Order]:
     """Writes a cell's orders, and then its record with what the build has added. A failed build has no orders."""
-    orders = list(orders_for(setup.request, backend, run_id, cell, environments, durations))
+    traced = environments if setup.request.is_traced else ()
+    choices = {suite: choice for suite in traced if (choice := read_choice(folder, cell.record.id, suite))}
+    orders = list(orders_for(setup.request, backend, run_id, cell, environments, durations, choices))
     for order in orders:
         folder.write_note(order.cell, order.part, "order", order.as_json())
     folder.write_record(cell.record)

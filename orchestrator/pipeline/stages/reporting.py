@@ -4,6 +4,7 @@ from orchestrator.backends.protocol import Executor
 from orchestrator.errors import MlmatrixError
 from orchestrator.pipeline.events import Progress, Reported
 from orchestrator.pipeline.results import Cause, CellResult, RunResult, SuiteResult
+from orchestrator.report.explanation import reasons_of
 from orchestrator.report.write import write_reports
 from orchestrator.results import model as stored
 from orchestrator.results.folder import RunFolder
@@ -26,7 +27,7 @@ def report(folder: RunFolder, progress: Progress) -> RunResult:
         partial=reports.run.plan.partial,
         cancelled=current_operation().is_cancelled,
         folder=folder.path,
-        cells=[_cell_result(cell, folder) for cell in reports.run.cells],
+        cells=[_cell_result(cell, folder, reports.run.plan.is_selective) for cell in reports.run.cells],
         causes=[
             Cause(cause.heading, [cell.record.id for cell in cause.cells], cause.lines, cause.command)
             for cause in reports.causes
@@ -37,7 +38,7 @@ def report(folder: RunFolder, progress: Progress) -> RunResult:
     return result
 
 
-def _cell_result(cell: stored.CellResult, folder: RunFolder) -> CellResult:
+def _cell_result(cell: stored.CellResult, folder: RunFolder, is_selective: bool) -> CellResult:
     record, outcome = cell.record, cell.outcome
     return CellResult(
         id=record.id,
@@ -47,21 +48,22 @@ def _cell_result(cell: stored.CellResult, folder: RunFolder) -> CellResult:
         detail=outcome.detail,
         optional=record.optional,
         image=record.vendor_image or record.image,
-        counts=cell.counts,
+        counts=stored.shown_counts(cell, is_selective),
         warnings=cell.warnings,
-        suites=[_suite_result(record.id, task, folder) for task in cell.tasks],
+        suites=[_suite_result(record.id, task, folder, is_selective) for task in cell.tasks],
     )
 
 
-def _suite_result(cell: str, task: stored.TaskResult, folder: RunFolder) -> SuiteResult:
+def _suite_result(cell: str, task: stored.TaskResult, folder: RunFolder, is_selective: bool) -> SuiteResult:
     return SuiteResult(
         name=task.suite,
         status=task.outcome.status,
         reason=task.outcome.reason,
         detail=task.outcome.detail,
-        counts=task.counts,
+        counts=stored.shown_counts(task, is_selective),
         seconds=task.seconds,
         logs=[folder.task(cell, task.suite) / log for log in task.logs],
         reused_from=task.reused_from,
         hints=list(dict.fromkeys(hint.text for hint in task.hints)),
+        why=reasons_of(folder, cell, task.suite) if is_selective else {},
     )

@@ -53,7 +53,8 @@ class TaskRunner:
             with self.executor.room_for(attempt):
                 check_stop()
                 self._attempt(attempt, state, queued_at)
-        summary = ", ".join(f"{number} {name}" for name, number in result.counts.items() if number and name != "total")
+        counts = {**result.counts, "unaffected": result.unaffected}
+        summary = ", ".join(f"{number} {name}" for name, number in counts.items() if number and name != "total")
         when = f"run {result.reused_from}, reused" if result.reused_from else f"{result.seconds:.0f}s"
         self.progress.done(order.name, result.outcome, f"{summary} in {when}" if summary else "")
         return result

@@ -32,7 +32,9 @@ class Evidence:
         self.artifacts = folder / "artifacts"
         self.services = folder / "services"
         self.coverage = folder / "coverage"
-        self.kept = (self.reports, self.artifacts, self.services, self.coverage)  # none is needed for the verdict
+        self.trace = folder / "trace"
+        # None of these is needed for the verdict.
+        self.kept = (self.reports, self.artifacts, self.services, self.coverage, self.trace)
         self.alive = folder / "alive"  # locked for as long as the runner lives
         self.started = folder / "started"  # exists once it has that lock
         # The start of the output, then the two most recent parts of it.

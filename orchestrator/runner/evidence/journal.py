@@ -80,6 +80,7 @@ class Session:
     round: int = 1
     offered: list[str] = field(default_factory=list)  # the tests that the command asked for
     selected: list[str] = field(default_factory=list)  # those of them that this shard and round are to run
+    unaffected: list[str] = field(default_factory=list)  # left out, since they have passed and nothing has changed
     observed: list[Description] = field(default_factory=list)  # the environment at the start and at the end
     modules: dict[str, str] = field(default_factory=dict)  # where they were imported from
     deviceless: dict[str, bool] = field(default_factory=dict)  # whether each started framework saw no accelerator
@@ -148,6 +149,7 @@ class _Reader:
 
     def on_select(self, event: events.Select) -> None:
         self.session.offered, self.session.selected = event["offered"], event.get("selected", event["offered"])
+        self.session.unaffected = event.get("unaffected", [])
 
     def on_collect(self, event: events.Collect) -> None:
         case = Case.from_nodeid(event["id"])

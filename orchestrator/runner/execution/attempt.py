@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ..records.peers import AttemptEnded, RoundEnded
     from ..records.settings import PluginSettings, Retry, SelectionSettings
     from ..records.state import State
+    from .tracing import Tracing
 
 _END_SECONDS = 60  # for which a host that has ended waits for the others' verdicts
 
@@ -87,6 +88,17 @@ class _Attempt:
         self.checkout, self.marks = Checkout(task.plan, self.root, evidence.folder), Marks(evidence.folder / "marks")
         self.seconds_left = task.timeout
         self.unasked: list[str] = []  # the frameworks that are asked for their devices only after the first round
+        self.tracing = self._start_tracing() if task.is_traced else None
+
+    def _start_tracing(self) -> Tracing:
+        from .tracing import Tracing  # no other run pays for the import
+
+        return Tracing(self.evidence, self.root)
+
+    def _watch_files(self, is_on: bool) -> None:
+        """What the suite's commands open is traced. What the runner itself opens is not."""
+        if self.tracing:
+            self.tracing.opens.listen(is_on)
 
     def carry_out(self) -> None:
         """Runs each stage, and records whatever ends the attempt early for the judge to explain."""
@@ -110,6 +122,8 @@ class _Attempt:
         self.supervisor.end_all()
         self.services.close()
         self._note_oom()
+        if self.tracing:
+            self.tracing.close()
         warnings += gather.gather_artifacts(self.task.artifacts, self.evidence)
         self.output.close()
         warnings += self._note_unseen_pytests()
@@ -205,7 +219,10 @@ class _Attempt:
             self.evidence.record(**self.mask.value(self.observer.hardware(plan, frameworks, observed["packages"])))
         versions = "".join(f", {name} {observed['packages'].get(name)}" for name in plan.frameworks)
         self.output.note(f"Python {observed['python']}{versions}, {plan.accelerator}, on {observed['host']}")
+        self._watch_files(False)
         self.env.update(self.checkout.prepare(survey))
+        if self.tracing:
+            self.tracing.add_installed(survey, [plan.project, *plan.editable], self.checkout.sources)
         self.evidence.record(project_copies=self.checkout.project_copies)
         return not wrong_environment(plan, self.evidence.state())
 
@@ -260,12 +277,19 @@ class _Attempt:
             "sources": self.checkout.sources,
             "shard": (task.shard, task.shards),
             "selection": str(self.evidence.selection),
+            "trace": self.tracing.settings if self.tracing else None,
         }
 
     def _round(self, number: int, retry: Retry, env: dict[str, str]) -> None:
         """Calls the suite's command once, gathers what it wrote, and looks at the environment again."""
         task, self.step = self.task, f"round {number}"
-        selection: SelectionSettings = {**retry, "durations": task.durations, "only": task.only, "tests": task.tests}
+        selection: SelectionSettings = {
+            **retry,
+            "durations": task.durations,
+            "only": task.only,
+            "tests": task.tests,
+            "unaffected": task.unaffected,
+        }
         self.evidence.selection.write_text(json.dumps(selection))
         env = {**env, PYTEST_VARIABLE: json.dumps(self._plugin_settings(number)), **self.marks.begin_round(task.hosts)}
         coverage = gather.coverage_globs(self.env)
@@ -274,6 +298,7 @@ class _Attempt:
         self.evidence.record(phase="run", round=number, exit=None, peer_failed=False, stopped_in=[])
         started = time.monotonic()
         try:
+            self._watch_files(True)
             code = self._command(task.run, {**env, "MLMATRIX_ATTEMPT": str(number)})
             self.evidence.record(exit=code, seconds=time.monotonic() - started)
             self.supervisor.end_all(keep_spared=True)
@@ -282,6 +307,7 @@ class _Attempt:
                 raise
             self.evidence.record(peer_failed=True)
         finally:
+            self._watch_files(False)
             self.evidence.record(
                 omitted=self.checkout.omitted()[:100],
                 is_idle=self.marks.is_idle(names_reports=bool(task.junit)),

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .mlmatrix_scopes import Scopes
     from .mlmatrix_select import Selection
     from .mlmatrix_startup import PYTEST_VARIABLE, with_startup, without_startup
+    from .mlmatrix_trace import Tracer
     from .mlmatrix_writer import Writer, open_journals
 else:
     from mlmatrix_debuggers import NoDebugger
@@ -103,6 +104,16 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str], parser: An
     yield
 
 
+def _tracer(settings: PluginSettings, writer: Writer, is_worker: bool) -> Tracer | None:
+    """Audit hooks came with Python 3.8. An environment that nox or tox has made may have any packages."""
+    trace = settings["trace"]
+    is_able = hasattr(sys, "addaudithook") and sys.implementation.name == "cpython"
+    if not (trace and is_able and os.path.realpath(sys.prefix) == trace["prefix"]):
+        return None
+    tracer: Tracer = __import__("mlmatrix_trace").Tracer(trace, writer, is_worker)  # no other run pays for the import
+    return tracer
+
+
 class Call:
     """One call of pytest, from its first hook to its exit code."""
 
@@ -123,6 +134,9 @@ class Call:
         is_part = settings["shard"][1] > 1 or settings["round"] > 1
         if is_part or settings["retries"]:
             plugins["mlmatrix-scopes"] = Scopes(self.writer, is_part=is_part)
+        self.tracer = _tracer(settings, self.writer, is_worker)
+        if self.tracer:
+            plugins["mlmatrix-tracer"] = self.tracer
         for name, plugin in plugins.items():
             config.pluginmanager.register(plugin, name)
 
@@ -153,6 +167,8 @@ class Call:
     def end(self, outcome: Any) -> None:
         if self.writer.is_forked:
             return
+        if self.tracer:
+            self.tracer.close()
         with self.writer.unmocked():
             _running.remove(self)
             os.environ.update(self.hidden)

@@ -1,4 +1,4 @@
-"""The part of the pytest plugin that chooses a shard's or a retry's tests."""
+"""The part of the pytest plugin that chooses the tests of a shard, a retry or a change."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ if TYPE_CHECKING:
     from .mlmatrix_groups import groups_of
     from .mlmatrix_recorder import only_lists
     from .mlmatrix_split import split
+    from .mlmatrix_unaffected import unpack
     from .mlmatrix_writer import Writer
 else:
     from mlmatrix_groups import groups_of
     from mlmatrix_recorder import only_lists
     from mlmatrix_split import split
+    from mlmatrix_unaffected import unpack
 
 
 class Selection:
-    """Leaves out the tests of other shards, and those that an earlier round has settled."""
+    """Leaves out the tests that no change has reached, those of other shards, and those that a round has settled."""
 
     def __init__(self, settings: PluginSettings, writer: Writer, is_worker: bool) -> None:
         self.settings, self.writer = settings, writer
@@ -84,8 +86,10 @@ class Selection:
         worker = getattr(config, "workerinput", {})
         named = [(item, self.writer.name(item.nodeid)) for item in items]
         wanted = [(item, name) for item, name in named if self.is_wanted(name)]
-        offered = [name for _, name in wanted]
         with self.writer.unmocked():
+            unaffected = self._unaffected(dict(wanted), config)
+            left_out = [name for item, name in wanted if item in unaffected]
+            wanted = [(item, name) for item, name in wanted if item not in unaffected]
             chosen = self._choose(dict(wanted), worker)
         if len(chosen) < len(set(items)):
             config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
@@ -94,10 +98,24 @@ class Selection:
         yield
         if worker.get("workerid", "gw0") == "gw0" and not only_lists(config.option):
             selected = [self.writer.name(item.nodeid) for item in session.items]
+            offered = [name for _, name in wanted]
             event: Select = {"event": "select", "offered": offered}
+            if left_out:
+                event["unaffected"] = left_out
             if selected != offered:
                 event["selected"] = selected
             self.writer.write(event)
+
+    def _unaffected(self, names: dict[Any, str], config: Any) -> set[Any]:
+        """The tests that need not run. One of them must have passed, since they stand in for that proof."""
+        known = unpack(self.selection["unaffected"], names.values())
+        if not known:
+            return set()
+        distribution = getattr(config, "workerinput", {}).get("mlmatrix_distribution", "no")
+        groups = dict(zip(names, groups_of(list(names), distribution)))
+        affected_groups = {groups[item] for item, name in names.items() if name not in known}
+        unaffected = {item for item in names if groups[item] not in affected_groups}
+        return unaffected if any(known[names[item]] for item in unaffected) else set()
 
     def _choose(self, names: dict[Any, str], worker: dict[str, Any]) -> dict[Any, bool]:
         """The tests to run, each with whether it goes last. `names` has the id of each collected test."""

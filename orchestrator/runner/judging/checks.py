@@ -158,7 +158,7 @@ def _missing_report(last: LastRound) -> Failure | None:
 
 
 def _no_passed_test(last: LastRound) -> Failure | None:
-    if any(case.is_proof for case in last.cases):
+    if any(case.is_proof for case in last.cases) or (last.unaffected and last.task.unaffected):
         return None
     if not last.cases and last.task.only:
         return Failure("no-tests", f"the suite's command collected no test with the id {last.task.only}")

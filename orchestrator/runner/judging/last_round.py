@@ -31,6 +31,7 @@ class LastRound:
         self.sessions = [process for process in self.processes if not process.is_worker and task.junit is not None]
 
         self.cases = [case for session in self.sessions for case in session.cases]
+        self.unaffected = [test for process in self.processes for test in process.unaffected]
         self.running = self._running_cases()
         if evidence.cases_file.is_file():
             self.cases += [Case(**keys) for keys in json.loads(evidence.cases_file.read_bytes())]
@@ -68,7 +69,8 @@ class LastRound:
         """The results of this round alone."""
         offered = Counter(test for process in self.processes for test in process.offered)
         calls = sum(not process.is_worker for process in self.processes)
-        return Tally(self.cases, dict(offered), self.unreached(), calls, self._suspect_scopes())
+        scopes = self._suspect_scopes()
+        return Tally(self.cases, dict(offered), self.unreached(), calls, scopes, unaffected=self.unaffected)
 
     def _suspect_scopes(self) -> list[str]:
         """The classes, modules and sessions that were being torn down when a test errored or crashed."""

@@ -37,6 +37,7 @@ class Tally:
     calls: int = 0
     scopes: list[str] = field(default_factory=list)  # the classes, modules or sessions whose teardown may have failed
     retried: dict[str, int] = field(default_factory=dict)  # how often each test has run again after failing
+    unaffected: list[str] = field(default_factory=list)  # left out by --changed. One of them has passed before
 
     @classmethod
     def read(cls, path: Path) -> Tally:
@@ -69,6 +70,7 @@ class Tally:
             max(self.calls, later.calls),
             sorted({*self.scopes, *later.scopes}),
             retried,
+            self.unaffected,
         )
 
     def failure(self) -> Failure | None:

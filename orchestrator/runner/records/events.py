@@ -27,6 +27,7 @@ class Select(_SelectAll, total=False):
     """The tests have been collected and chosen."""
 
     selected: list[str]  # those that this shard and round are to run. Absent where that is all of them
+    unaffected: list[str]  # those that no change has reached. They are not among the offered, and one has passed
 
 
 class Texts(TypedDict):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from .trace import TraceSettings
+
 
 class PluginSettings(TypedDict):
     """The pytest plugin's settings, which travel in an environment variable."""
@@ -21,6 +23,7 @@ class PluginSettings(TypedDict):
     sources: dict[str, str]  # where in it the source of each top-level package or file of the local packages is
     shard: tuple[int, int]  # this shard's number, and how many there are
     selection: str  # the path of the SelectionSettings, which are too large for a variable
+    trace: TraceSettings | None  # where the tests' dependencies are recorded
 
 
 class Retry(TypedDict, total=False):
@@ -38,6 +41,7 @@ class SelectionSettings(Retry):
     durations: str  # as mlmatrix_split packs them
     only: str | None  # the one test to run
     tests: list[str]  # a trial's tests
+    unaffected: str  # as mlmatrix_unaffected packs them
 
 
 class CheckoutSettings(TypedDict):

@@ -1,0 +1,1 @@
+"""What tests depend on, and which of them a change reaches."""
