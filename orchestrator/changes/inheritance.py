@@ -27,6 +27,10 @@ class Step:
     follows: Sequence[int] = ()  # the steps whose results it took
 
 
+def _by_names(functions: Mapping[str, set[int]], names: Iterable[str]) -> Iterator[int]:
+    return (number for name in names for number in functions.get(name, ()))
+
+
 class Inheritance:
     def __init__(self, steps: Sequence[Step], dependencies: Dependencies, outlines: Mapping[str, Outline]) -> None:
         """The first step is the session's, which all tests depend on anyway."""
@@ -40,13 +44,25 @@ class Inheritance:
         self._keepers = Keepers(outlines, map(self._functions.__getitem__, outside_tests))
         self._mentions = {number: self._mentions_of(number) for number in self._functions}
         self._mentioning: dict[str, int] = defaultdict(int)  # the bits of the functions that mention each name
-        self._named: dict[str, set[int]] = defaultdict(set)
+        self._named: dict[str, set[int]] = defaultdict(set)  # functions, and constructors by their class
+        self._methods: dict[str, set[int]] = defaultdict(set)
+        self._nested: dict[int | None, set[int]] = defaultdict(set)
+        self._outer = cache(self._outer_of)
         for number in self._functions:
-            self._named[short_name(dependencies.all[number].name)].add(number)
+            self._index(number)
             for name in self._mentions[number]:
                 self._mentioning[name] |= 1 << number
         self._keys, self._callees = cache(self._keys_of), cache(self._callees_of)
         self._kept: dict[int, int] = defaultdict(int)  # what was left, by the bits of the functions that can get at it
+
+    def _index(self, number: int) -> None:
+        name, owner = short_name(self._dependencies.all[number].name), self._functions[number].owner
+        if self._functions[number].outer:
+            self._nested[self._outer(number)].add(number)
+        elif not owner or name in ("__init__", "__post_init__"):
+            self._named[short_name(owner) or name].add(number)
+        else:
+            self._methods[name].add(number)
 
     def _mentions_of(self, number: int) -> set[str]:
         function, name = self._functions[number], self._dependencies.all[number].name
@@ -99,10 +115,13 @@ class Inheritance:
             is_fresh = self._outer(number) in step.uses
             if takers := self._keys(number, number in links[LIBRARY], is_fresh):
                 keepers[takers].append(number)
+                if self._functions[number].stores_arguments:
+                    callers = (caller for caller in links if caller != LIBRARY and number in links[caller])
+                    keepers[takers] += [caller for caller in callers if not self._is_entry(caller)]
         for takers, numbers in keepers.items():
             self._kept[takers] |= self._with_kept(self._below(numbers, step, links))
 
-    def _outer(self, number: int) -> int | None:
+    def _outer_of(self, number: int) -> int | None:
         _, path, _ = self._dependencies.all[number]
         outer = self._functions[number].outer
         return self._dependencies.find(Dependency("function", path, outer)) if outer else None
@@ -117,8 +136,8 @@ class Inheritance:
         if is_fresh:  # the variables of the function around it end with the test too
             keys -= set(function.writes) - self._keepers.global_names
         takers = 1 << number if keys else 0
-        is_behind_cache = is_called_by_library or self._keepers.is_wrapped(name, function)
-        if is_behind_cache and not is_fresh and not is_called_by_pytest(name, function):
+        is_cached = self._keepers.may_be_behind_cache(name, function, is_called_by_library=is_called_by_library)
+        if is_cached and not is_fresh:
             keys |= self._keepers.ways_to(path, name)
         for key in keys:
             takers |= self._mentioning.get(key, 0)
@@ -133,17 +152,15 @@ class Inheritance:
     def _callees_of(self, number: int) -> frozenset[int]:
         """The functions that it may have called, by their names. Only the first call of each is on record."""
         if number not in self._functions:
-            return frozenset(self._by_names(self._top_level_names(number)))
-        nested = (other for other in self._functions if self._functions[other].outer and self._outer(other) == number)
-        return frozenset([*self._by_names(self._functions[number].names), *nested])
+            return frozenset(_by_names(self._named, self._top_level_names(number)))
+        function = self._functions[number]
+        called = [*_by_names(self._named, function.reaches), *_by_names(self._methods, function.names)]
+        return frozenset([*called, *self._nested.get(number, ())])
 
     def _top_level_names(self, number: int) -> Iterator[str]:
         if number != LIBRARY and self._is_module(number):
             outline = self._outlines.get(self._dependencies.all[number].path, Outline())
             yield from (name for statement in outline.statements for name in statement.calls)
-
-    def _by_names(self, names: Iterable[str]) -> Iterator[int]:
-        return (number for name in names for number in self._named.get(name, ()))
 
     def _below(self, roots: Iterable[int], step: Step, links: Mapping[int, set[int]]) -> int:
         """All that these functions have led to in one step."""

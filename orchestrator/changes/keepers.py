@@ -11,11 +11,11 @@ from functools import cache
 from orchestrator.changes.outline import Function, Outline, Statement, short_name
 
 _CACHING = re.compile(r"cache|memo|lazy|once", re.IGNORECASE)
-_CALLED_BY_PYTEST = re.compile(r"test|pytest_|set_?up|tear_?down", re.IGNORECASE)
+_CALLED_BY_PYTEST = re.compile(r"test|pytest_|(set_?up|tear_?down)_?(class|module|method|function)?$", re.IGNORECASE)
 
 
 def is_called_by_pytest(name: str, function: Function) -> bool:
-    return not function.outer and bool(_CALLED_BY_PYTEST.match(short_name(name)) or "fixture" in function.decorators)
+    return bool(_CALLED_BY_PYTEST.match(short_name(name))) or "fixture" in function.decorators
 
 
 class Keepers:
@@ -105,14 +105,18 @@ class Keepers:
 
     def stores_into(self, function: Function) -> set[str]:
         """The names under which a function may leave something for a later test."""
-        names = {*function.writes, *self._containers.intersection(function.names)}
+        names = {*function.writes, *self._containers.intersection(function.values)}
         if function.own_writes and self.aliases(short_name(function.owner)) & self._made_to_last:
             names.update(function.own_writes)
         return names
 
-    def is_wrapped(self, name: str, function: Function) -> bool:
-        """Whether it may be behind a cache that no stack shows, as functools.cache is written in C."""
-        return self._is_cached(function) or short_name(name) in self._given_to_caches
+    def may_be_behind_cache(self, name: str, function: Function, *, is_called_by_library: bool) -> bool:
+        """A library that calls it may keep the result. functools.cache is written in C, so no stack shows that one."""
+        if is_called_by_pytest(name, function):
+            return False
+        is_operator = short_name(name).startswith("__") and short_name(name) != "__call__"
+        is_wrapped = self._is_cached(function) or short_name(name) in self._given_to_caches
+        return is_wrapped or (is_called_by_library and not is_operator)
 
     def ways_to(self, path: str, name: str) -> set[str]:
         """The names that a test mentions if it gets this function's result without running it."""

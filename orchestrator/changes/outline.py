@@ -21,8 +21,10 @@ class Function(NamedTuple):
     names: list[str]  # all that it mentions
     values: list[str]  # those that it passes on, rather than calls or asks for an attribute
     calls: list[str]
+    reaches: list[str]  # those that can be a module's functions: its globals, and their attributes
     writes: list[str]  # what it stores into beyond its own variables: globals, and attributes of classes or modules
     own_writes: list[str]  # the attributes of `self` that it stores into
+    stores_arguments: bool
 
 
 class Statement(NamedTuple):

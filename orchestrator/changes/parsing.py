@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 from orchestrator.changes.outline import TOP_LEVEL, Function, Kind, Outline, Statement
 from orchestrator.changes.reading import Definition, Reading, body_of, last_name
+from orchestrator.changes.stores import is_container, stores_of
 from orchestrator.support.files import digest_of
 
-_CONTAINERS = frozenset(
-    ("dict", "list", "set", "defaultdict", "OrderedDict", "deque", "WeakKeyDictionary", "WeakValueDictionary", "local")
-)
 # Calls and decorators that are known to do no more than give a value. Any other may register something.
-_PURE = _CONTAINERS | {
+_PURE = {
+    *("dict", "list", "set", "defaultdict", "OrderedDict", "deque", "WeakKeyDictionary", "WeakValueDictionary"),
     *(
         "frozenset",
         "tuple",
@@ -63,27 +62,6 @@ def outline_of(source: bytes) -> Outline | None:
 
 def _is_never_run_on_import(test: ast.expr) -> bool:
     return last_name(test) == "TYPE_CHECKING" or ast.unparse(test) == "__name__ == '__main__'"
-
-
-def _is_container(value: ast.expr | None) -> bool:
-    match value:
-        case ast.Dict([]) | ast.List([]):
-            return True
-        case ast.Call(function, arguments):
-            return last_name(function) in _CONTAINERS and (not arguments or last_name(function) == "defaultdict")
-    return False
-
-
-def _root(target: ast.expr) -> str:
-    """The `a` of `a.b[c]`. An object's class has no name of its own."""
-    match target:
-        case ast.Name(name):
-            return name
-        case ast.Attribute(_, "__class__") | ast.Call(ast.Name("type")):
-            return "cls"
-        case ast.Attribute(inner) | ast.Subscript(inner) | ast.Call(inner):
-            return _root(inner)
-    return ""
 
 
 class _Outliner:
@@ -137,8 +115,8 @@ class _Outliner:
         is_assignment = isinstance(node, ast.Assign | ast.AnnAssign) and not own.targets
         kind: Kind = "name" if is_assignment else "action"
         binds = sorted({*own.locals, *map(last_name, own.targets)})
-        is_container = is_assignment and _is_container(getattr(node, "value", None))
-        self._add(Reading([*conditions, node]) if conditions else own, kind, binds, scope, is_container=is_container)
+        is_empty = is_assignment and is_container(getattr(node, "value", None))
+        self._add(Reading([*conditions, node]) if conditions else own, kind, binds, scope, is_empty=is_empty)
         self._functions_in(own, scope, outer="")
 
     def _import(self, node: ast.stmt, alias: ast.alias, scope: str, conditions: tuple[ast.AST, ...]) -> None:
@@ -168,7 +146,7 @@ class _Outliner:
             self._add(reading, "name", [node.name], scope, defines=name)
 
     def _add(
-        self, reading: Reading, kind: Kind, binds: list[str], scope: str, defines: str = "", is_container: bool = False
+        self, reading: Reading, kind: Kind, binds: list[str], scope: str, defines: str = "", is_empty: bool = False
     ) -> None:
         reading.locals.clear()  # they are global here
         reading.add_text(scope)
@@ -176,7 +154,7 @@ class _Outliner:
         kind = "call" if kind != "action" and reading.calls - _PURE else kind
         self.outline.imports.extend(reading.imports)
         self.outline.statements.append(
-            Statement(reading.digest, kind, binds, scope, defines, names, values, sorted(reading.calls), is_container)
+            Statement(reading.digest, kind, binds, scope, defines, names, values, sorted(reading.calls), is_empty)
         )
 
     def _functions_in(self, reading: Reading, scope: str, *, outer: str) -> None:
@@ -187,7 +165,7 @@ class _Outliner:
         reading = Reading(body_of(node))
         reading.locals.update(argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg))
         names, values = reading.mentions()
-        writes, own_writes = _writes(node, reading)
+        stores = stores_of(node, reading)
         first = min(part.lineno for part in (node, *node.decorator_list))
         function = Function(
             digest=reading.digest,
@@ -198,8 +176,10 @@ class _Outliner:
             names=sorted(names),
             values=sorted(values),
             calls=sorted(reading.calls),
-            writes=sorted(writes),
-            own_writes=sorted(own_writes),
+            reaches=sorted(reading.reaches()),
+            writes=sorted(stores.names),
+            own_writes=sorted(stores.own_names),
+            stores_arguments=stores.has_arguments,
         )
         earlier = self.outline.functions.get(name)
         self.outline.functions[name] = _joined(earlier, function) if earlier else function
@@ -208,21 +188,14 @@ class _Outliner:
         return reading
 
 
-def _writes(node: Definition, reading: Reading) -> tuple[set[str], set[str]]:
-    """Returns what a function stores into that outlives the call, and apart from that the attributes of `self`."""
-    writes, own_writes = set(reading.declared), set()
-    for target in reading.targets:
-        root = _root(target)
-        if root == "self":
-            own_writes.add(last_name(target))
-        elif root == "cls" or root not in reading.locals:
-            writes.add(last_name(target))
-    if any(map(_is_container, (*node.args.defaults, *node.args.kw_defaults))):
-        writes.add(node.name)
-    return writes, set() if node.name in ("__init__", "__post_init__") else own_writes
-
-
 def _joined(first: Function, second: Function) -> Function:
-    lists = {name: sorted({*getattr(first, name), *getattr(second, name)}) for name in Function._fields[4:]}
+    lists = {name: sorted({*getattr(first, name), *getattr(second, name)}) for name in Function._fields[4:-1]}
     digest = digest_of(first.digest, second.digest)[:16]
-    return Function(digest, first.places + second.places, first.owner, first.outer, **lists)
+    return Function(
+        digest,
+        first.places + second.places,
+        first.owner,
+        first.outer,
+        **lists,
+        stores_arguments=first.stores_arguments or second.stores_arguments,
+    )

@@ -14,7 +14,7 @@ _REFLECTION = {
     **dict.fromkeys(("globals", "eval", "exec"), OWN_MODULE),
     **dict.fromkeys(("import_module", "__import__", "f_globals", "__globals__"), ANY_MODULE),
 }
-_MUTATORS = frozenset(("append", "appendleft", "add", "update", "setdefault", "extend", "insert", "put", "__setitem__"))
+MUTATORS = frozenset(("append", "appendleft", "add", "update", "setdefault", "extend", "insert", "put", "__setitem__"))
 _WORD = re.compile(r"[^\W\d]\w*")
 _LONGEST_NAME = 200  # of a string that may name something
 
@@ -55,6 +55,7 @@ class Reading:
         self.yields = False
         self._variables: dict[str, bool] = {}  # each with whether it is used as a value
         self._others: dict[str, bool] = {}  # attributes, and the words of strings
+        self._attributes: set[tuple[str, str]] = set()  # each with the variable that it is reached from
         self._strings: list[str] = []
         self._tokens: list[str] = []
         self._inner_scopes = 0
@@ -76,6 +77,11 @@ class Reading:
         if OWN_MODULE in reflection:  # a string may be code
             found += [(word, True) for text in self._strings for word in _WORD.findall(text)]
         return {name for name, _ in found}, {name for name, is_value in found if is_value}
+
+    def reaches(self) -> set[str]:
+        """Returns the globals that it mentions, and their attributes."""
+        variables = self._variables.keys() - (self.locals - self.declared)
+        return variables | self.imports | {name for root, name in self._attributes if root in variables}
 
     def add_text(self, text: str) -> None:
         self._tokens.append(text)
@@ -103,6 +109,9 @@ class Reading:
                 self._note(self._others, name, is_value)
                 self.targets += [node] if type(context) is not ast.Load else []
                 self.add(owner, is_value=name.startswith("__"))
+                while type(owner) is ast.Attribute:
+                    owner = owner.value
+                self._attributes.add((owner.id if type(owner) is ast.Name else "", name))
             case ast.Call():
                 self._add_call(node)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
@@ -161,7 +170,7 @@ class Reading:
     def _add_call(self, node: ast.Call) -> None:
         name = last_name(node.func)
         self.calls.add(name)
-        if name in _MUTATORS and isinstance(node.func, ast.Attribute):
+        if name in MUTATORS and isinstance(node.func, ast.Attribute):
             self.targets.append(node.func.value)
         if name == "setattr" and node.args:
             self.targets.append(ast.Attribute(node.args[0], "__dict__"))

@@ -15,7 +15,7 @@ from orchestrator.changes.tree import Tree
 from orchestrator.runner.records.trace import Span, Surroundings, Trace
 from orchestrator.support.files import file_digest, read_json
 
-_CODE = (".py", ".pyc")
+_CODE = re.compile(r"\.py$|__pycache__/")
 _VERSION_FILE = re.compile(r"(^|/)_*version_*\.pyi?$")  # the build writes it, and the version is compared by itself
 _BUILT = "it uses compiled or generated code"
 _ITEMS = {
@@ -79,7 +79,7 @@ class _Task:
         opened = self._surroundings["opened"].get("", [])
         if not self._surroundings["is_watched"]:
             yield Dependency("anything", name="this system does not tell which files are opened")
-        if any(path.endswith(_CODE) for path in opened):
+        if any(map(_CODE.search, opened)):
             yield Dependency("code", name="the suite runs the project's code outside pytest")
         if not all(map(_VERSION_FILE.search, self._built)):
             yield from (Dependency("build", name=_BUILT), Dependency("definitions", name=_BUILT))
@@ -145,7 +145,7 @@ class _Task:
         """Adds the files that the kernel saw opened, and that the span's Python did not."""
         known = {path for _, path in span["reads"]}
         for path in paths:
-            if path in known or path.endswith(_CODE) or (path.endswith("/") and not span["untraced"]):
+            if path in known or _CODE.search(path) or (path.endswith("/") and not span["untraced"]):
                 continue
             is_native = path not in self._read_by_python and not span["untraced"]  # a library may keep what it has read
             (step.lasting if is_native else step.unplaced).add(self._dependencies.number(self._opened(path)))

@@ -151,6 +151,10 @@ class Contents:
             for local in self.locals_of(locked)
         ]
 
+    def asks_git(self, local: Local, locked: Locked) -> bool:
+        """Whether a local folder's build may take its version from git."""
+        return local.path.is_dir() and self._source(local.path, locked).calls_git
+
     def file_digests(self, locked: Locked) -> dict[str, str]:
         """A digest of each file that the tests or a local package's build get, by its path from the spec's folder."""
         digests = digests_by_path(self.files(locked).entries)

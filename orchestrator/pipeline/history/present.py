@@ -39,7 +39,8 @@ class Present:
             if name == plan.project and plan.artifact:
                 archive = digest
             elif name == plan.project or name in plan.editable:  # its files are compared one by one
-                versions.append(version or self._once(local.path, partial(_described, local.path)))
+                if not version and self._contents.asks_git(local, locked):
+                    versions.append(self._once(local.path, partial(_described, local.path)))
             else:
                 packages[name] = [version or "", digest]
         python = {**asdict(target), "installed": None}

@@ -110,7 +110,7 @@ class Access:
         path = self._paths.of(absolute)
         if path is None and "-packages/" in absolute:
             self._on_installed(absolute)
-        elif not absolute.endswith(".pyc"):
+        elif "/__pycache__/" not in absolute:
             if not flags & (os.O_TRUNC | os.O_WRONLY):
                 self.uses.follows.add(self._writers.get(absolute, 0))
             if flags & _WRITING:
