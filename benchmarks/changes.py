@@ -13,8 +13,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.faults import faults_in
 from benchmarks.contenders import Contenders
+from benchmarks.faults import faults_in
 
 
 def replay(contenders: Contenders, count: int) -> None:

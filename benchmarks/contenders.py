@@ -16,7 +16,6 @@ from orchestrator.environments.pythons import Pythons
 from orchestrator.resolve.lockfile import read_lock_file
 from orchestrator.runner.evidence.junit import read_report
 
-
 PATIENCE = 150  # seconds, after which a fault counts as a failure: it may have made a loop endless
 
 

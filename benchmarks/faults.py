@@ -63,7 +63,9 @@ def _sites(tree, is_test) -> Iterator[tuple[str, ast.AST, str]]:
         if isinstance(node, _FUNCTIONS) and is_test:
             is_fixture = "fixture" in "".join(map(ast.unparse, node.decorator_list)) or node.name.startswith("setUp")
             yield from (
-                ("fixture", *site) for site in _in_body(node) if is_fixture or node in tree.body and node.name[0] == "_"
+                ("fixture", *site)
+                for site in _in_body(node)
+                if is_fixture or (node in tree.body and node.name[0] == "_")
             )
         elif isinstance(node, _FUNCTIONS):
             yield from (("function", *site) for site in _in_body(node))

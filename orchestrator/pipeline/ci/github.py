@@ -14,6 +14,7 @@ RUNNERS = {
     "macos-x86_64": "macos-15-intel",
 }
 SOURCE_FILE = ".github/mlmatrix-source.txt"  # which all workflows share
+_IS_MERGED = '[ "$GITHUB_EVENT_NAME" = push ] || [ "$GITHUB_EVENT_NAME" = merge_group ]'
 
 # pip cannot read this as a requirement, so it stops and shows it.
 _PLACEHOLDER = f"FILL IN THIS LINE with where mlmatrix is, as in {EXAMPLE}"
@@ -69,8 +70,7 @@ def _setup(layout: Layout) -> list[str]:
 def _cache(layout: Layout) -> list[str]:
     files = ", ".join("'" + path.replace("'", "''") + "'" for path in (layout.spec_file, layout.lock_file))
     key = f"{layout.name}-${{{{ matrix.name }}}}-${{{{ hashFiles({files}) }}}}"
-    paths = ["    path: |", "      ~/.cache/mlmatrix", "      ~/Library/Caches/mlmatrix"]
-    return ["- uses: actions/cache@v5", "  with:", *paths, f"    key: {quoted(key)}"]
+    return fill("github-cache", key=quoted(key), name=layout.name).splitlines()
 
 
 def _upload(name: str, path: str) -> list[str]:
@@ -94,7 +94,7 @@ def _part_job(layout: Layout, workflow: Workflow, setup: list[str]) -> str:
         for platform, count in _hosted_parts(workflow).items()
         for number in range(1, count + 1)
     ]
-    script = layout.run_script(workflow, "$PART", "$NAME")
+    script = layout.run_script(workflow, "$PART", "$NAME", _IS_MERGED)
     if workflow is layout.release:
         script = ["# The gate decides, since a failure may have a waiver.", *script[:-1], f"{script[-1]} || [ $? = 1 ]"]
     variables = [f"{name}: ${{{{ secrets.{name} }}}}" for name in (secret.rstrip("?") for secret in layout.secrets)]

@@ -17,6 +17,7 @@ _ON_CHANGE = (
     '($CI_PIPELINE_SOURCE != "schedule" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH)'
 )
 _ON_TAG = '$CI_COMMIT_TAG && $CI_PIPELINE_SOURCE != "schedule"'
+_IS_MERGED = '[ -n "$CI_COMMIT_BRANCH" ]'  # which a merge request's pipeline does not have
 _MERGE = f"{MERGE} --split-junit 30MB"
 
 
@@ -69,7 +70,7 @@ def _parallel(workflow: Workflow) -> list[str]:
 
 def _part_script(layout: Layout, workflow: Workflow) -> list[str]:
     number = "${CI_NODE_INDEX:-1}"  # which is set only with `parallel`
-    return _script(layout.run_script(workflow, f"{number}/${{CI_NODE_TOTAL:-1}}", number))
+    return _script(layout.run_script(workflow, f"{number}/${{CI_NODE_TOTAL:-1}}", number, _IS_MERGED))
 
 
 def _script(lines: Sequence[str]) -> list[str]:

@@ -139,13 +139,18 @@ class Layout:
         words = ["mlmatrix", name, *([] if self.spec_file == "matrix.yaml" else ["--file", self.spec_file])]
         return shlex.join([*words, *(["--profile", workflow.profile] if workflow and workflow.profile else [])])
 
-    def run_script(self, workflow: Workflow, part: str, name: str) -> list[str]:
-        """Returns the lines that run one part. `part` and `name` are expressions of the shell."""
+    def run_script(self, workflow: Workflow, part: str, name: str, is_merged: str) -> list[str]:
+        """Returns the lines that run one part. The last three are expressions of the shell.
+
+        What `is_merged` runs every test, so that a miss of --changed lasts no longer than its pull request.
+        """
         platform = " --this-platform" if workflow.is_mixed else ""
         where, has_lock = f'--part "{part}"{platform} --out "{PARTS}/{name}"', f"[ -f {shlex.quote(self.lock_file)} ]"
         run = self.command("run", workflow)
         if workflow is self.pull_request:
-            return [f"if {has_lock}; then locked=yes; fi", f'{run} ${{locked:+"--locked"}} {where}']
+            rest = f'${{locked:+"--locked"}} {where}'
+            either = f"if {is_merged}; then {run} --record {rest}; else {run} --changed {rest}; fi"
+            return [f"if {has_lock}; then locked=yes; fi", either]
         if workflow is self.release:
             return [f"{run} --locked{f' --project {DIST}' if self.package else ''} {where}"]
         upgrade = f"{self.command('upgrade', workflow)} --max-time {SEARCH_TIME}"
