@@ -10,6 +10,7 @@ from orchestrator.backends.infrastructure import Infrastructure
 from orchestrator.backends.registry import backend_class, default_backend, named_backend
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.errors import UsageError
+from orchestrator.pipeline.cache_limit import limited_cache
 from orchestrator.pipeline.events import Progress
 from orchestrator.pipeline.request import Request
 from orchestrator.pipeline.specs import read_selection, read_spec
@@ -50,6 +51,7 @@ def open_setup(request: Request, progress: Progress, spec: Spec | None = None) -
     selection = read_selection(request, spec)
     with (
         closing(Infrastructure(spec.run_keys, request.backend_settings)) as infrastructure,
+        limited_cache(infrastructure.cache, progress),
         closing(Contents(spec, infrastructure.cache)) as contents,
     ):
         requests = Requests(spec, contents.describe, contents.pythons.executable, request.project)

@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import re
-import tempfile
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,20 +13,36 @@ from typing import IO, Any
 
 import platformdirs
 
+from orchestrator.support.cache_claims import claim
 from orchestrator.support.files import digest_of, file_digest, read_json, remove, remove_tree, write_text
-from orchestrator.support.operation import current_operation, pause
+from orchestrator.support.flocks import try_lock, wait_for_lock
+from orchestrator.support.operation import current_operation
 
 FORMAT = 2  # in the names of entries, so that releases which store them differently can share a cache
 
 # venvs come before the wheels whose files they link to, so that each file is counted when its last link goes.
-_KINDS = ("bases", "blobs", "builds", "digests", "layers", "locks", "passes", "scratch", "venvs", "wheels")
-_ENTRY = re.compile(r"[0-9a-f]{64}|mlmatrix-\w+$")
+KINDS = (
+    "bases",
+    "blobs",
+    "builds",
+    "digests",
+    "layers",
+    "locks",
+    "objects",
+    "passes",
+    "records",
+    "scratch",
+    "venvs",
+    "wheels",
+)
+ENTRY_NAME = re.compile(r"[0-9a-f]{64}|mlmatrix-\w+$")
 
 
 class Cache:
     def __init__(self, root: Path | None = None) -> None:
         chosen = root or os.environ.get("MLMATRIX_CACHE_DIR") or platformdirs.user_cache_dir("mlmatrix")
         self.root = Path(chosen).expanduser().resolve()
+        self.usage = self.root / "usage"  # its record has the running total of the size
 
     def folder(self, kind: str) -> Path:
         path = self.root / kind
@@ -40,7 +56,16 @@ class Cache:
 
     def entry(self, kind: str, key: str) -> Path:
         """Returns the path of an entry. Its record, a JSON file beside it, says what the entry should hold."""
-        return self.folder(kind) / f"{key}-{FORMAT}"
+        return self.named(kind, f"{key}-{FORMAT}")
+
+    def named(self, kind: str, name: str) -> Path:
+        """Returns the path of an entry with this very name.
+
+        Every path to an entry must come from here, which keeps the size limit from dropping it while it is in use.
+        """
+        folder = self.folder(kind)
+        claim(self.root, kind, name)
+        return folder / name
 
     def discard(self, path: Path) -> None:
         """Warns of a damaged entry and removes it, with its record."""
@@ -82,8 +107,8 @@ class Cache:
         """Returns the entry that records a file's digest. A blob is its own, which tells `prune` when it was used."""
         return path if path.parent == self.root / "blobs" else self.entry("digests", digest_of(path))
 
-    def _lock_file(self, name: str) -> IO[str]:
-        path = self.folder("locks") / name
+    def lock_file(self, name: str) -> IO[str]:
+        path = self.named("locks", name)
         if path.is_dir():
             self.discard(path)
         return path.open("w")
@@ -91,11 +116,11 @@ class Cache:
     @contextmanager
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
         """Marks the cache as in use. Pruning needs it `alone`, and gets BlockingIOError while any run has it."""
-        with self._lock_file("in-use") as file:
+        with self.lock_file("in-use") as file:
             if alone:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             else:
-                _wait_for_lock(file, fcntl.LOCK_SH)
+                wait_for_lock(file, fcntl.LOCK_SH)
             yield
 
     def prune(self, unused_since: float) -> int:
@@ -104,9 +129,10 @@ class Cache:
         Only entries named as mlmatrix names them are touched.
         """
         freed = 0
-        for kind in _KINDS:
+        remove(_record_path(self.usage))
+        for kind in KINDS:
             for path in sorted(self.folder(kind).iterdir()):  # an entry comes before its record
-                if _ENTRY.match(path.name) and _last_used(path) < unused_since:
+                if ENTRY_NAME.match(path.name) and last_used(path) < unused_since:
                     stats = (file.lstat() for file in (path, *path.rglob("*")))
                     freed += sum(stat.st_size for stat in stats if stat.st_nlink == 1)
                     remove(path)
@@ -115,20 +141,21 @@ class Cache:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """Yields a temporary folder on the cache's file system, so that results can be renamed or linked into place."""
-        path = Path(tempfile.mkdtemp(prefix="mlmatrix-", dir=self.folder("scratch")))
+        path = self.named("scratch", f"mlmatrix-{secrets.token_hex(6)}")
+        path.mkdir(mode=0o700)
         try:
             yield path
         finally:
             remove_tree(path)
 
     @contextmanager
-    def borrowed(self, key: str) -> Iterator[tuple[Path, int]]:
+    def borrowed(self, key: str, kind: str = "venvs") -> Iterator[tuple[Path, int]]:
         """Yields the first folder for this key that nobody else has, and the descriptor whose lock holds it."""
         for number in itertools.count():
             name = f"mlmatrix-{key[:16]}_{number}"  # short, since it goes into shebangs
-            with self._lock_file(name) as file:
-                if _try_lock(file, fcntl.LOCK_EX):
-                    folder = self.folder("venvs") / name
+            with self.lock_file(name) as file:
+                if try_lock(file, fcntl.LOCK_EX):
+                    folder = self.named(kind, name)
                     self._make_folder(folder)
                     folder.touch()  # `clean` goes by the time of last use
                     yield folder, file.fileno()
@@ -137,8 +164,8 @@ class Cache:
     @contextmanager
     def exclusive(self, key: str) -> Iterator[None]:
         """Keeps other threads and processes from making the same entry at the same time."""
-        with self._lock_file(key) as file:
-            _wait_for_lock(file, fcntl.LOCK_EX)
+        with self.lock_file(key) as file:
+            wait_for_lock(file, fcntl.LOCK_EX)
             yield
 
 
@@ -155,20 +182,6 @@ def _record_path(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.json")
 
 
-def _last_used(entry: Path) -> float:
+def last_used(entry: Path) -> float:
     record = _record_path(entry)
-    return (record if record.exists() else entry).stat().st_mtime
-
-
-def _wait_for_lock(file: IO[str], mode: int) -> None:
-    """Polls, since a blocking flock would not notice a stop."""
-    while not _try_lock(file, mode):
-        pause(0.02)
-
-
-def _try_lock(file: IO[str], mode: int) -> bool:
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    return (record if record.exists() else entry).lstat().st_mtime

@@ -37,7 +37,7 @@ class Layers:
         self._once = Once()
 
     def blob(self, digest: str) -> Path:
-        return self.cache.folder("blobs") / digest.partition(":")[2]
+        return self.cache.named("blobs", digest.partition(":")[2])
 
     def has(self, digest: str) -> bool:
         """Whether the cache holds this blob whole. A damaged one is removed."""

@@ -12,6 +12,8 @@ from orchestrator.importing.project import Project
 from orchestrator.importing.sources import read_source
 from orchestrator.importing.writing.assemble import assemble
 from orchestrator.importing.writing.text import Draft
+from orchestrator.pipeline.cache_limit import limited_cache
+from orchestrator.pipeline.events import Progress
 from orchestrator.pipeline.results import InitResult
 from orchestrator.resolve.projects import Metadata, is_installable, read_metadata
 from orchestrator.resolve.sources import user_sources
@@ -57,7 +59,7 @@ def _metadata(file: Path, folder: Path) -> Metadata | None:
     if not is_installable(folder):
         return None
     spec = check_spec(Document(file, {"matrix": {"python": "3"}, "suites": {"unit": {"run": "true"}}}))
-    with closing(Contents(spec, Cache())) as contents:
+    with limited_cache(cache := Cache(), Progress()), closing(Contents(spec, cache)) as contents:
         return read_metadata(folder, contents.describe, user_sources([folder]))
 
 

@@ -26,7 +26,7 @@ class Passes:
 
     def _entry(self, order: Order, identity: str | None) -> Path:
         """One for a task in any conditions, so that a failure in unknown ones withdraws the pass too."""
-        return self.cache.folder("passes") / digest_of(replace(order, run="").as_json(), identity)
+        return self.cache.named("passes", digest_of(replace(order, run="").as_json(), identity))
 
     def _split_file(self, order: Order, identity: str | None) -> Path:
         """One for all shards of a suite."""
