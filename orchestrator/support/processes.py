@@ -25,6 +25,7 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     stdin: IO[bytes] | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> subprocess.CompletedProcess[str]:
     """Runs a command to its end and captures its output. On a stop it is killed, with all that it started."""
     check_stop()
@@ -38,6 +39,7 @@ def run(
         encoding="utf-8",
         errors="surrogateescape",
         start_new_session=True,
+        pass_fds=pass_fds,
     ) as process:
         while not is_stopping():
             with suppress(subprocess.TimeoutExpired):

@@ -8,9 +8,10 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
@@ -18,6 +19,14 @@ from packaging.version import Version
 
 from orchestrator.environments import pythons
 from orchestrator.environments.entries import Entry
+from orchestrator.environments.packages.rebuilds import (
+    UNREAD,
+    LastBuild,
+    digests_in,
+    files_to_watch,
+    kept_objects,
+    unread_files,
+)
 from orchestrator.environments.packages.store import FileSet
 from orchestrator.environments.packages.toolchains import HostToolchain, ToolCall, Toolchain, ToolFailed
 from orchestrator.environments.sources.folder import BuildSource
@@ -33,7 +42,7 @@ from orchestrator.resolve.target import Target
 from orchestrator.spec.model import Resolve
 from orchestrator.spec.versions import parse_version
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import digest_of, file_digest, read_json, remove, remove_tree
+from orchestrator.support.files import digest_of, read_json, remove, remove_tree, write_json
 from orchestrator.support.once import Once
 from orchestrator.support.text import last_lines
 
@@ -90,9 +99,8 @@ class Builder:
 
     def metadata(self, source: BuildSource, sources: Sources) -> Metadata:
         request = self.metadata_request(sources)
-        out = self._cached(
-            ("metadata", source.key), lambda out: self._call(source, request, self.host, out, metadata_only=True)
-        )
+        build = partial(self._call, source, request, self.host, metadata_only=True)
+        out = self._last_or_cached(source, ("metadata", self.host.identity), ("metadata", source.key), build)
         found = next(out.glob("*.dist-info/METADATA"), None)
         return Metadata.parse(found.read_text("utf-8", "replace")) if found else wheel_metadata(_wheel_in(out))
 
@@ -106,7 +114,7 @@ class Builder:
         request = _without_cutoff(request)
         failure: CellError | None = None
         try:
-            wheel = self.wheel(source.key, lambda _: source, request, {}, self.host)
+            wheel = self._own_wheel(source, request, {}, self.host)
             if is_pure(wheel):
                 return wheel
         except CellError as error:
@@ -116,7 +124,29 @@ class Builder:
         except CellError as error:
             raise failure or error from None
         version = wheel_metadata(wheel).version if not failure else None
-        return self.wheel(source.key, lambda _: source, request, pins, own, version)
+        return self._own_wheel(source, request, pins, own, version)
+
+    def _own_wheel(
+        self,
+        source: BuildSource,
+        request: Request,
+        pins: Mapping[str, str],
+        toolchain: Toolchain,
+        version: str | None = None,
+    ) -> Path:
+        """Builds a local package's wheel. A folder is built again and again, so it keeps its compiled objects."""
+        if not source.circumstances:
+            return self.wheel(source.key, lambda _: source, request, pins, toolchain, version)
+        tools = toolchain.identity, sorted(pins.items())
+
+        def build(out: Path) -> None:
+            place = digest_of("objects", source.folder, tools)
+            with kept_objects(self.cache, place, out) as objects:
+                self._call(
+                    source, _pinned(request, pins), toolchain, out, version=version, place=place, objects=objects
+                )
+
+        return _wheel_in(self._last_or_cached(source, ("wheel", tools, version), ("wheel", source.key, *tools), build))
 
     def wheel(
         self,
@@ -134,10 +164,34 @@ class Builder:
 
         def build(out: Path) -> None:
             with self.cache.scratch() as scratch:
-                constraints = tuple(f"{name}=={pinned}" for name, pinned in pins.items())
-                self._call(fetch(scratch), replace(request, constraints=constraints), toolchain, out, version=version)
+                self._call(fetch(scratch), _pinned(request, pins), toolchain, out, version=version)
 
         return _wheel_in(self._cached(("wheel", key, toolchain.identity, sorted(pins.items())), build))
+
+    def _last_or_cached(
+        self, source: BuildSource, conditions: object, inputs: tuple[object, ...], make: Callable[[Path], None]
+    ) -> Path:
+        """Returns the folder's last build if that never opened what has changed since, or else that for `inputs`."""
+
+        def find() -> Path:
+            last = LastBuild(self.cache, source, conditions)
+            if key := last.key_if_current():
+                with self.cache.exclusive(key):
+                    if self._is_intact(folder := self.cache.entry("builds", key)):
+                        return folder
+            folder = self._cached(inputs, make)
+            last.remember(digest_of(inputs), folder)
+            return folder
+
+        return self._once(("last", digest_of(inputs)), find) if source.circumstances else self._cached(inputs, make)
+
+    def _is_intact(self, folder: Path) -> bool:
+        """Whether the cache holds this build whole. A damaged one is removed."""
+        known = self.cache.read_record(folder)
+        if known is not None and known != digests_in(folder):
+            self.cache.discard(folder)
+            return False
+        return known is not None
 
     def _cached(self, inputs: tuple[object, ...], make: Callable[[Path], None]) -> Path:
         key = digest_of(inputs)
@@ -145,17 +199,13 @@ class Builder:
 
         def ensure() -> Path:
             with self.cache.exclusive(key):
-                known = self.cache.read_record(folder)
-                if known is not None and known != _digests_in(folder):
-                    self.cache.discard(folder)
-                    known = None
-                if known is None:
+                if not self._is_intact(folder):
                     remove(folder)
                     with self.cache.scratch() as scratch:
                         make(scratch / "out")
                         (scratch / "out").rename(folder)
                     if _holds_result(folder):
-                        self.cache.write_record(folder, _digests_in(folder))
+                        self.cache.write_record(folder, digests_in(folder))
             return folder
 
         return self._once(key, ensure)
@@ -170,6 +220,8 @@ class Builder:
         metadata_only: bool = False,
         version: str | None = None,
         trace: Path | None = None,
+        place: str = "",
+        objects: Sequence[Entry] = (),
     ) -> None:
         system = {**_LEGACY, **source.pyproject.get("build-system", {})}
         env = dict(source.version_variables)
@@ -182,18 +234,24 @@ class Builder:
             "metadata_only": metadata_only,
             "trace": str(trace or ""),
             "env": env,
+            "keeps_objects": bool(place),
         }
         compiles = any(entry.path.endswith(_COMPILED) for entry in source.entries)
         requires = list(system["requires"])
         with self.cache.scratch() as scratch:
             files = source.laid_out(scratch, on_this_machine=isinstance(toolchain, HostToolchain))
+            watched = files_to_watch(files, source.subfolder) if source.circumstances else []
+            unread = set(watched)
             files.append(Entry(".mlmatrix-generated", json.dumps(sorted(source.generated)).encode()))
+            files.append(Entry(".mlmatrix-watched", json.dumps(watched).encode()))
             for ask in (True, False):
                 packages = self._build_tools(source, requires, request, toolchain)
                 argument = json.dumps({**order, "ask": ask})
-                call = ToolCall("build_project", argument, files, packages, compiles, source.calls_git)
+                call = ToolCall("build_project", argument, files, packages, compiles, source.calls_git, objects, place)
                 self._run(source, call, toolchain, out)
+                unread &= unread_files(out, watched)
                 if not (out / "requires.json").exists():
+                    write_json(out / UNREAD, sorted(unread))
                     return
                 requires += read_json(out / "requires.json")
                 shutil.rmtree(out)
@@ -277,6 +335,10 @@ def _has_release_of(package: Package, wheel: Path) -> bool:
     return built is not None and built.release == Version(package.version).release
 
 
+def _pinned(request: Request, pins: Mapping[str, str]) -> Request:
+    return replace(request, constraints=tuple(f"{name}=={pinned}" for name, pinned in pins.items()))
+
+
 def _without_cutoff(request: Request) -> Request:
     """Drops the spec's `resolve` options.
 
@@ -287,11 +349,6 @@ def _without_cutoff(request: Request) -> Request:
 
 def _holds_result(folder: Path) -> bool:
     return any(folder.glob("*.whl")) or any(folder.glob("*.dist-info/METADATA"))
-
-
-def _digests_in(folder: Path) -> dict[str, str]:
-    paths = folder.rglob("*") if folder.is_dir() else ()
-    return {str(path.relative_to(folder)): file_digest(path) if path.is_file() else "" for path in paths}
 
 
 def is_pure(wheel: Path) -> bool:

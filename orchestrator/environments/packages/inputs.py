@@ -117,13 +117,15 @@ class BuildInputs:
         given_large = sorted(added.keys() & project.large.keys())
         besides = [own.calls_git and own.checkout and own.checkout.digest, own.version_variables, given_large]
         besides.append(list(own.build_constraints))
+        generated = frozenset(added.keys() - project.nearby.tracked - project.large.keys())
         return replace(
             own,
             entries=(*own.entries, *added.values()),
             key=digest_of(subject, besides) if any(besides) else subject,
             subject=subject,
+            circumstances=digest_of(project.described, besides, sorted(generated)),
             digests=digests_by_path(counted),
-            generated=frozenset(added.keys() - project.nearby.tracked - project.large.keys()),
+            generated=generated,
             left_out=(*project.nearby.crowded, *sorted(project.optional.keys() - added.keys())),
         )
 

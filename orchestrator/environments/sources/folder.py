@@ -31,6 +31,7 @@ class BuildSource:
     checkout: Checkout | None = None
     key: str = ""  # changes whenever the wheel would
     subject: str = ""  # the same, but for what git says of uncommitted changes, such as a waiver added to the spec
+    circumstances: str = ""  # what the key has besides the files. Only a folder of the user's has any.
     digests: Mapping[str, str] = field(default_factory=dict)  # of the files in the subject, by their paths
     generated: frozenset[str] = frozenset()  # the entries that git does not have
     left_out: tuple[str, ...] = ()  # files and folders that are there, and that the build is not given

@@ -7,11 +7,17 @@ ends, and the host starts it again with those packages.
 from __future__ import annotations
 
 import importlib
+import itertools
 import json
 import os
 import sys
+import tempfile
 import traceback
+import zlib
 from typing import Any
+
+import mlmatrix_compiler
+import mlmatrix_unread
 
 _LIBRARY = os.path.dirname(os.__file__)
 _READS = ("open", "os.link", "os.rename", "os.symlink", "sqlite3.connect", "ctypes.dlopen")
@@ -68,24 +74,46 @@ class Tracer:
             os._exit(1)
 
 
-def age_generated_files(listing: str) -> None:
-    """Makes the listed files older than their sources, so that Cython and its like make them again."""
-    with open(listing) as stream:
-        paths = json.load(stream)
-    os.unlink(listing)
+def take_listing(source: str, name: str) -> list[str]:
+    """Reads and removes a list of paths, which may be too long for an argument."""
+    with open(os.path.join(source, name)) as stream:
+        paths: list[str] = json.load(stream)
+    os.unlink(stream.name)
+    return paths
+
+
+def age_generated_files(paths: list[str]) -> None:
+    """Makes files older than their sources, so that Cython and its like make them again."""
     for path in paths:
         earlier = os.stat(path).st_mtime - 86400
         os.utime(path, (earlier, earlier))
 
 
+def name_temporary_folders_alike(root: str) -> None:
+    """Gives this process's temporary folders the same names in each build, since they end up in compilers' arguments.
+
+    tempfile still passes over a name that is taken.
+    """
+    names = vars(tempfile)
+    names["_name_sequence"] = map(f"{zlib.crc32(os.fsencode(root)):08x}{{}}".format, itertools.count())
+    os.register_at_fork(after_in_child=lambda: names.update(_name_sequence=None))
+
+
 def main(source: str, out: str, text: str) -> None:
     request = json.loads(text)
     os.chdir(os.path.join(source, request["subfolder"]))
-    age_generated_files(os.path.join(source, ".mlmatrix-generated"))
+    age_generated_files(take_listing(source, ".mlmatrix-generated"))
+    watched = take_listing(source, ".mlmatrix-watched")
+    root = os.path.dirname(source)
+    watch = mlmatrix_unread.Watch(watched, probe=os.path.join(root, "probe")) if watched else None
     if request["trace"]:
         Tracer(source, request["trace"]).start()
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     os.environ.update(request["env"])
+    if request["keeps_objects"]:
+        name_temporary_folders_alike(root)
+        kept, used = os.path.join(root, "objects"), os.path.join(out, "objects")
+        mlmatrix_compiler.install(os.path.join(root, "compilers"), kept, used)
     sys.path[:1] = [os.path.abspath(path) for path in request["backend_path"]]
     module, _, attributes = request["backend"].partition(":")
     backend: Any = importlib.import_module(module)
@@ -100,6 +128,9 @@ def main(source: str, out: str, text: str) -> None:
         backend.prepare_metadata_for_build_wheel(out)
     else:
         backend.build_wheel(out)
+    if watch:
+        with open(os.path.join(out, "unread.json"), "w") as stream:
+            json.dump(watch.unread(), stream)
 
 
 if __name__ == "__main__":
