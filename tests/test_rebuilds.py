@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from helpers.builds import PYPROJECT, commit, write_project
+from helpers.builds import PYPROJECT, SHOW_FILES, commit, write_project
 from helpers.project import ROOT, TRIVIAL
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc, on Linux")
@@ -163,6 +163,16 @@ def test_a_file_counts_however_the_build_gets_at_it(project, reader):
     builds()
     project.write("docs/a.rst", "3")
     assert builds() == 1
+
+
+def test_a_build_folder_outside_the_copy_does_not_go_stale(project):
+    outside = str(project.home / "made")
+    is_current = f"os.path.exists({outside!r}) and os.path.getmtime({outside!r}) >= os.path.getmtime('mine.py')"
+    write_project(project, reads=[outside], first=f"{is_current} or subprocess.run(['cp', 'mine.py', {outside!r}])")
+    project.spec(suites={"unit": {**TRIVIAL, "run": SHOW_FILES}})
+    for content in ("N = 1", "N = 2"):
+        project.write("mine.py", content)
+        assert project.run().printed("unit") == [f"made {content}"]
 
 
 def test_the_names_of_unread_files_count(project):

@@ -42,7 +42,7 @@ class Cache:
     def __init__(self, root: Path | None = None) -> None:
         chosen = root or os.environ.get("MLMATRIX_CACHE_DIR") or platformdirs.user_cache_dir("mlmatrix")
         self.root = Path(chosen).expanduser().resolve()
-        self.usage = self.root / "usage"  # its record has the running total of the size
+        self.usage = self.root / "mlmatrix-usage"  # its record has the running total of the size
 
     def folder(self, kind: str) -> Path:
         path = self.root / kind

@@ -10,6 +10,7 @@ import importlib
 import itertools
 import json
 import os
+import shutil
 import sys
 import tempfile
 import traceback
@@ -82,6 +83,18 @@ def take_listing(source: str, name: str) -> list[str]:
     return paths
 
 
+def renew_times(source: str) -> None:
+    """Gives all files the present time, and so makes them newer than all that an earlier build has left.
+
+    Each build has the same path, so ninja or make would else trust a build folder that lies outside the copy.
+    """
+    os.utime(source)
+    now = os.stat(source).st_mtime_ns
+    for folder, _, names in os.walk(source):
+        for name in names:
+            os.utime(os.path.join(folder, name), ns=(now, now), follow_symlinks=False)
+
+
 def age_generated_files(paths: list[str]) -> None:
     """Makes files older than their sources, so that Cython and its like make them again."""
     for path in paths:
@@ -102,6 +115,8 @@ def name_temporary_folders_alike(root: str) -> None:
 def main(source: str, out: str, text: str) -> None:
     request = json.loads(text)
     os.chdir(os.path.join(source, request["subfolder"]))
+    if request["keeps_objects"]:
+        renew_times(source)
     age_generated_files(take_listing(source, ".mlmatrix-generated"))
     watched = take_listing(source, ".mlmatrix-watched")
     root = os.path.dirname(source)
@@ -112,8 +127,16 @@ def main(source: str, out: str, text: str) -> None:
     os.environ.update(request["env"])
     if request["keeps_objects"]:
         name_temporary_folders_alike(root)
-        kept, used = os.path.join(root, "objects"), os.path.join(out, "objects")
-        mlmatrix_compiler.install(os.path.join(root, "compilers"), kept, used)
+        mlmatrix_compiler.install(*(os.path.join(root, name) for name in ("compilers", "objects", "used")))
+    call_backend(request, out)
+    if request["keeps_objects"]:
+        shutil.move(os.path.join(root, "used"), os.path.join(out, "objects"))
+    if watch:
+        with open(os.path.join(out, "unread.json"), "w") as stream:
+            json.dump(watch.unread(), stream)
+
+
+def call_backend(request: dict[str, Any], out: str) -> None:
     sys.path[:1] = [os.path.abspath(path) for path in request["backend_path"]]
     module, _, attributes = request["backend"].partition(":")
     backend: Any = importlib.import_module(module)
@@ -128,9 +151,6 @@ def main(source: str, out: str, text: str) -> None:
         backend.prepare_metadata_for_build_wheel(out)
     else:
         backend.build_wheel(out)
-    if watch:
-        with open(os.path.join(out, "unread.json"), "w") as stream:
-            json.dump(watch.unread(), stream)
 
 
 if __name__ == "__main__":
