@@ -62,11 +62,8 @@ def _sites(tree, is_test) -> Iterator[tuple[str, ast.AST, str]]:
             yield from (("constant", value, "None") for value in values)
         if isinstance(node, _FUNCTIONS) and is_test:
             is_fixture = "fixture" in "".join(map(ast.unparse, node.decorator_list)) or node.name.startswith("setUp")
-            yield from (
-                ("fixture", *site)
-                for site in _in_body(node)
-                if is_fixture or (node in tree.body and node.name[0] == "_")
-            )
+            is_helper = node in tree.body and not node.name.startswith("test")
+            yield from (("fixture", *site) for site in _in_body(node) if is_fixture or is_helper)
         elif isinstance(node, _FUNCTIONS):
             yield from (("function", *site) for site in _in_body(node))
             yield from (("default", *site) for site in _in_values([*node.args.defaults, *node.args.kw_defaults]))

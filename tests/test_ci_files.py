@@ -76,6 +76,7 @@ def test_a_profile_is_used_only_if_the_spec_has_it(project, init, kind):
     runs = [line for line in commands("".join(init(kind)[0].values())) if " run " in line]
     assert [line.split()[2:4] for line in runs] == [["--profile", name] for name in ("pr", "night", "release")]
     assert ["--this-platform" in line for line in runs] == [False, True, True]
+    assert ["--changed" in line for line in runs] == [True, False, False]
 
 
 def test_each_platform_gets_its_runners_and_the_rest_a_warning(project, init):
@@ -383,6 +384,10 @@ def test_githubs_steps_run_in_fresh_clones(tagged, index):
     service = run(WORKFLOWS[0])
     assert service.codes == {"linux-x86_64-1": 0, "linux-x86_64-2": 0, "verdict": 0}, service
     assert "PASSED: 2 cells" in Path(f"{service.jobs['verdict'].folder}.md").read_text()
+    counts = results_of(run(WORKFLOWS[0]).jobs["verdict"])["cells"][0]["counts"]
+    assert (counts["total"], counts["unaffected"]) == (0, 2)
+    tagged.env["GITHUB_EVENT_NAME"] = "push"
+    assert not results_of(run(WORKFLOWS[0]).jobs["verdict"])["partial"]
     assert run(WORKFLOWS[0], lost=["linux-x86_64-2"]).codes == {"linux-x86_64-1": 0, "verdict": 3}
 
     commit(tagged, "v7.1")

@@ -3,6 +3,7 @@
 import pytest
 
 from helpers.changes import NO_TASK, PYTHONS, Edited
+from helpers.repositories import git
 from orchestrator.runner.hooks.mlmatrix_unaffected import pack, unpack
 
 SUITE = {"run": "python -m pytest"}
@@ -233,6 +234,35 @@ def test_files_folders_children_and_packages_reach_the_tests_that_use_them(proje
     assert edited.after("pyproject.toml", "false", "true") == everything
     assert edited.after_writing("setup.txt", "t") == everything
     assert edited.after_writing("switch.on", "", code=1) == {"absent"}
+
+
+def test_a_new_tag_reaches_the_tests_that_use_the_version(project):
+    files = {
+        "pyproject.toml": """
+            [build-system]
+            requires = ["setuptools", "setuptools-scm"]
+            build-backend = "setuptools.build_meta"
+            [project]
+            name = "lib"
+            dynamic = ["version"]
+            [tool.setuptools_scm]
+            version_file = "src/lib/_version.py"
+        """,
+        "src/lib/__init__.py": "from lib._version import __version__\n",
+        "test_it.py": """
+            import importlib.metadata, lib
+            def test_other(): pass
+            def test_name(): assert lib.__version__
+            def test_metadata(): assert importlib.metadata.version("lib")
+        """,
+    }
+    edited = Edited(project, files)
+    for command in ("init", "add --all", "commit --message First", "tag v1"):
+        git(project.path, *command.split())
+    edited.run()
+    for command in ("commit --allow-empty --message Second", "tag v2"):
+        git(project.path, *command.split())
+    assert edited.run() == {"name", "metadata"}
 
 
 def test_code_that_runs_before_pytest_reaches_every_test(project):

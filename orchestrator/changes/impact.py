@@ -21,6 +21,7 @@ _SETTINGS = re.compile(
 _LOOKED_FOR = re.compile(r"(^|/)(conftest\.py|__init__\.py|sitecustomize\.py|tox\.ini|pyproject\.toml)$")
 _TEST_MODULE = re.compile(r"(^|/)(test[^/]*|[^/]*_test)\.py$")
 _TEST_DOCUMENT = re.compile(r"(^|/)test[^/]*\.txt$")  # which pytest takes for doctests
+_NEW_VERSION = "the project's version has changed"
 _VERSION_NAMES = ("__version__", "__version_tuple__", "version_tuple", "_version")
 
 
@@ -30,6 +31,7 @@ class Now:
 
     tree: Tree
     packages: dict[str, list[str]]  # the version and the digest of each
+    own_packages: list[str]  # those whose files are in the tree
     version: str
     python: int  # the minor version
     conditions: dict[str, str]  # a digest of each thing that all tests depend on, by what a message calls it
@@ -184,7 +186,7 @@ class Impact:
             if path.endswith(".py") and not _TEST_MODULE.search(path):
                 names.change_module(module_name(path), self._files[path])
         for name in _VERSION_NAMES if self._record.version != self._now.version else ():
-            names.change_name(name, "the project's version has changed")
+            names.change_name(name, _NEW_VERSION)
         names.spread()
         return names
 
@@ -213,6 +215,8 @@ class Impact:
         return None
 
     def _package(self, name: str) -> str | None:
+        if name in self._now.own_packages:  # a test has read its metadata
+            return _NEW_VERSION if self._record.version != self._now.version else None
         if self._packages.get(name) != "has changed":
             return None
         (old, _), (new, _) = self._record.packages[name], self._now.packages[name]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from orchestrator.changes.dependencies import Dependency
 from orchestrator.changes.impact import Choice, Now
 from orchestrator.changes.record import Dependencies, Record, bits_of, numbers_in
 from orchestrator.changes.traces import Traced
@@ -46,7 +47,9 @@ def next_record(earlier: Record, choice: Choice, now: Now, ran: Ran, traced: Tra
     unpassed = {case.id for case in ran.cases if case.is_bad or case.flaky}
     settled = [case.id for case in ran.cases if case.id in traced.tests and case.id not in unpassed]
     passed = {case.id for case in ran.cases if case.is_proof} | {test for test in kept if choice.unaffected[test]}
-    record.shared = traced.shared | (earlier.shared if kept else 0)
+    # Many packages read their own version on import. A new one reaches the tests that use __version__, and not all.
+    own_metadata = traced.dependencies.bits(Dependency("package", name=name) for name in now.own_packages)
+    record.shared = (traced.shared | (earlier.shared if kept else 0)) & ~own_metadata
     record.tests = {**{test: earlier.tests[test] for test in kept}, **{test: traced.tests[test] for test in settled}}
     record.skipped = [test for test in record.tests if test not in passed]
     record.unpassed = [test for test in (*ran.collected, *ran.unaffected) if test not in record.tests]

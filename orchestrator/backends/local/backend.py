@@ -18,6 +18,7 @@ from orchestrator.backends.protocol import Attempt, Order
 from orchestrator.environments import layout
 from orchestrator.environments.environment import EnvironmentBuilder
 from orchestrator.environments.packages.contents import Contents
+from orchestrator.environments.packages.toolchains import compiler_variables
 from orchestrator.environments.venvs.builder import VirtualEnvironments
 from orchestrator.environments.venvs.kept import KeptFolder
 from orchestrator.support import processes
@@ -47,7 +48,7 @@ class LocalBackend(Backend):
         interpreter = None
         if python := order.python:
             interpreter = conditions.files(conditions.once(python, lambda: _import_folders(python)))
-        return variables, interpreter, conditions.mounts(order), conditions.devices(order)
+        return variables, compiler_variables(), interpreter, conditions.mounts(order), conditions.devices(order)
 
     @contextmanager
     def shell(

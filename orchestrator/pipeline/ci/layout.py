@@ -148,9 +148,11 @@ class Layout:
         where, has_lock = f'--part "{part}"{platform} --out "{PARTS}/{name}"', f"[ -f {shlex.quote(self.lock_file)} ]"
         run = self.command("run", workflow)
         if workflow is self.pull_request:
-            rest = f'${{locked:+"--locked"}} {where}'
-            either = f"if {is_merged}; then {run} --record {rest}; else {run} --changed {rest}; fi"
-            return [f"if {has_lock}; then locked=yes; fi", either]
+            return [
+                f"if {has_lock}; then locked=yes; fi",
+                f"if {is_merged}; then record=yes; else changed=yes; fi",
+                f'{run} ${{changed:+"--changed"}} ${{record:+"--record"}} ${{locked:+"--locked"}} {where}',
+            ]
         if workflow is self.release:
             return [f"{run} --locked{f' --project {DIST}' if self.package else ''} {where}"]
         upgrade = f"{self.command('upgrade', workflow)} --max-time {SEARCH_TIME}"

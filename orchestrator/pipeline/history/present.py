@@ -53,7 +53,8 @@ class Present:
         }
         own = record.own_environments.get(order.task.suite)
         tree = self._once((record.files_key, own and own.sources), partial(self._tree, locked))
-        return Now(tree, packages, digest_of(versions), int(target.minor.partition(".")[2]), conditions)
+        own_packages = [plan.project, *plan.editable]
+        return Now(tree, packages, own_packages, digest_of(versions), int(target.minor.partition(".")[2]), conditions)
 
     def _surroundings(self, order: Order) -> object:
         """A secret counts only by whether it is set. No digest of its value could be compared on another machine."""

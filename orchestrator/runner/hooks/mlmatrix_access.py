@@ -105,7 +105,7 @@ class Access:
 
     def _on_open(self, frame: FrameType, _event: str, file: Any, _mode: Any, flags: int) -> None:
         absolute = self._absolute(file)
-        if absolute is None or absolute.startswith("/dev/"):
+        if absolute is None or absolute.startswith("/dev/") or _module_of(frame) == "mlmatrix_probe":
             return
         path = self._paths.of(absolute)
         if path is None and "-packages/" in absolute:
