@@ -245,3 +245,15 @@ def test_flags_that_cannot_go_together_are_refused(project, flags):
     ran = project.run(*flags.split())
     assert ran.code == 2
     assert flags.split()[0] in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("python", "version"),
+    [
+        ("3.10", "7.0.1"),
+        pytest.param("3.8", "5.4.3", marks=pytest.mark.slow),
+        pytest.param("3.12", "8.0.2", marks=pytest.mark.slow),
+    ],
+)
+def test_older_pytests_are_traced_too(project, python, version):
+    check_round_trip(Edited(project, FILES, python, requirements=[f"pytest=={version}"]))

@@ -105,7 +105,7 @@ class Tracer:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> Iterator[None]:
         config = session.config
-        collectors = {hook.plugin_name for hook in config.hook.pytest_collect_file.get_hookimpls()}
+        collectors = {hook.plugin_name for hook in config.pluginmanager.hook.pytest_collect_file.get_hookimpls()}
         has_doctests = any(getattr(config.option, name, None) for name in ("doctestmodules", "doctestglob"))
         self._collects_any_file = has_doctests or bool(collectors - {"python", "doctest"})
         yield
