@@ -71,6 +71,7 @@ def test_a_definition_reaches_the_tests_that_use_it(project, python):
     assert edited.after("lib/core.py", "return 1", "return 2  # never run") is NO_TASK
     assert edited.after("lib/core.py", "    return x * factor", "\n    # moved\n    return (x * factor)") is NO_TASK
     assert edited.after("lib/limits.py", "BASE = 1", "BASE = 2") == {"limited", "by_name"}
+    assert edited.after("lib/core.py", "import lib\n", "import lib\nimport os as pytest\n") == set()
     assert edited.after("lib/core.py", "factor=2", "factor=3") == {"scaled", "doc"}
     assert edited.after("lib/core.py", "Scales.", "Multiplies.") == {"doc"}
     assert edited.after("lib/core.py", "    size = 1", "    def on_a(self): return 0") == {"visit"}

@@ -1,6 +1,6 @@
 """Follows a change to the top level of a module, such as a constant or a default, to the code that uses it.
 
-Nothing is resolved: a changed name reaches all code that mentions the same word, in any of the project's modules.
+Only variables are resolved. As an attribute or in a string, a changed name reaches all code that has the same word.
 """
 
 import sys
@@ -35,13 +35,19 @@ class Names:
         self._imported = {name for outline in outlines.values() for name in outline.imports}
         self._modules = set(map(module_name, outlines))
         self._changed: dict[str, str] = {}
+        self._bound: dict[tuple[str, str], str] = {}  # the same, with the module that each is a variable of
+        self._with_stars = {
+            path for path, outline in outlines.items() if any(line.binds == ["*"] for line in outline.statements)
+        }
         self._as_values: dict[str, str] = {}  # these have changed only for code that looks inside them
         self._touched: dict[str, str] = {}  # the modules in which some name has another value
         self._classes: dict[tuple[str, str], str] = {}
         self.reached: dict[Dependency, str] = {}
 
     def change_name(self, name: str, reason: str) -> None:
+        """Reaches all code that mentions this name, in any module."""
         self._changed.setdefault(name, reason)
+        self._bound.update({(path, name): reason for path in self._outlines if (path, name) not in self._bound})
 
     def change_inside(self, name: str, reason: str) -> None:
         """Reaches the code that passes this name on, as to getattr, or that has it in a string."""
@@ -98,7 +104,8 @@ class Names:
         scopes = statement.scope.split(".") if statement.scope else []
         members = [name for name in statement.binds if not (scopes and name.startswith("__"))]
         for name in (*scopes, *members):
-            self.change_name(name, reason)
+            self._changed.setdefault(name, reason)
+            self._bound.setdefault((path, name), reason)
         if scopes:
             self._classes.setdefault((path, statement.scope), reason)
         self._touch(path, reason)
@@ -130,15 +137,17 @@ class Names:
         """Takes in each statement that uses a changed name, until no more do."""
         waiting = [(path, statement) for path, outline in self._outlines.items() for statement in outline.statements]
         size = 0
-        while size < len(self._changed) + len(self._as_values):
-            size = len(self._changed) + len(self._as_values)
+        while size < len(self._changed) + len(self._bound) + len(self._as_values):
+            size = len(self._changed) + len(self._bound) + len(self._as_values)
             waiting = [(path, statement) for path, statement in waiting if not self._spread_to(path, statement)]
 
     def _spread_to(self, path: str, statement: Statement) -> bool:
         reason = self._reason_for_mentions(path, statement)
         if statement.kind == "import":
             taken, bound = statement.calls[0], statement.binds[0]
-            reason = reason or self._changed.get(taken)
+            source = statement.defines.rpartition(".")[2]
+            if not source or source in self._modules or taken.startswith("_"):  # or from a generated module
+                reason = reason or self._changed.get(taken)
             if inside := self._as_values.get(taken):
                 self.change_inside(module_name(path) if bound == "*" else bound, inside)
         if reason:
@@ -148,10 +157,11 @@ class Names:
     def _reason_for_mentions(self, path: str, code: Function | Statement) -> str | None:
         if OWN_MODULE in code.values and path in self._touched:
             return self._touched[path]
-        changed, as_values = self._changed, self._as_values
-        if name := next((name for name in code.names if name in changed), None):
-            return changed[name]
-        return next((as_values[name] for name in code.values if name in as_values), None)
+        for name in filter(self._changed.__contains__, code.names):
+            is_own = name in code.variables and path not in self._with_stars
+            if reason := self._bound.get((path, name)) if is_own else self._changed[name]:
+                return reason
+        return next((self._as_values[name] for name in code.values if name in self._as_values), None)
 
     def reason_for(self, dependency: Dependency) -> str | None:
         """Why a module, or a function whose body is the same, may now do something else."""

@@ -20,6 +20,7 @@ class Function(NamedTuple):
     decorators: list[str]  # the names in them
     names: list[str]  # all that it mentions
     values: list[str]  # those that it passes on, rather than calls or asks for an attribute
+    variables: list[str]  # those that can only be its own module's
     calls: list[str]
     reaches: list[str]  # those that can be a module's functions: its globals, and their attributes
     writes: list[str]  # what it stores into beyond its own variables: globals, and attributes of classes or modules
@@ -37,6 +38,7 @@ class Statement(NamedTuple):
     defines: str  # that of its function or class, or the module that it imports from
     names: list[str]
     values: list[str]
+    variables: list[str]
     calls: list[str]  # for an import, the one name that it takes
     is_container: bool  # its value is an empty dict, list or the like, which is there to be filled
 

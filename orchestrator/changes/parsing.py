@@ -129,7 +129,7 @@ class _Outliner:
         names, values = reading.mentions()
         kind: Kind = "action" if source == "__future__" else "import"
         self.outline.statements.append(
-            Statement(reading.digest, kind, [bound], scope, module, sorted(names), sorted(values), [taken], False)
+            Statement(reading.digest, kind, [bound], scope, module, sorted(names), sorted(values), [], [taken], False)
         )
 
     def _definition(self, node: Definition | ast.ClassDef, scope: str, conditions: tuple[ast.AST, ...]) -> None:
@@ -150,11 +150,11 @@ class _Outliner:
     ) -> None:
         reading.locals.clear()  # they are global here
         reading.add_text(scope)
-        names, values = map(sorted, reading.mentions())
+        names, values, variables, calls = map(sorted, (*reading.mentions(), reading.own_globals(), reading.calls))
         kind = "call" if kind != "action" and reading.calls - _PURE else kind
         self.outline.imports.extend(reading.imports)
         self.outline.statements.append(
-            Statement(reading.digest, kind, binds, scope, defines, names, values, sorted(reading.calls), is_empty)
+            Statement(reading.digest, kind, binds, scope, defines, names, values, variables, calls, is_empty)
         )
 
     def _functions_in(self, reading: Reading, scope: str, *, outer: str) -> None:
@@ -175,6 +175,7 @@ class _Outliner:
             decorators=sorted(Reading(node.decorator_list).mentions()[0]),
             names=sorted(names),
             values=sorted(values),
+            variables=sorted(reading.own_globals()),
             calls=sorted(reading.calls),
             reaches=sorted(reading.reaches()),
             writes=sorted(stores.names),
@@ -190,6 +191,7 @@ class _Outliner:
 
 def _joined(first: Function, second: Function) -> Function:
     lists = {name: sorted({*getattr(first, name), *getattr(second, name)}) for name in Function._fields[4:-1]}
+    lists["variables"] = [name for name in first.variables if name in second.variables]
     digest = digest_of(first.digest, second.digest)[:16]
     return Function(
         digest,

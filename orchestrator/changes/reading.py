@@ -78,6 +78,12 @@ class Reading:
             found += [(word, True) for text in self._strings for word in _WORD.findall(text)]
         return {name for name, _ in found}, {name for name, is_value in found if is_value}
 
+    def own_globals(self) -> set[str]:
+        """Returns the names that it mentions only as variables, and that therefore belong to its own module."""
+        if not _REFLECTION.keys().isdisjoint(self._variables):
+            return set()
+        return self._variables.keys() - (self.locals - self.declared) - self._others.keys()
+
     def reaches(self) -> set[str]:
         """Returns the globals that it mentions, and their attributes."""
         variables = self._variables.keys() - (self.locals - self.declared)

@@ -1,11 +1,11 @@
 """Keeps the records in the cache, under names that are the same on every machine."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.changes.record import Record
-from orchestrator.changes.tree import FORMAT
 from orchestrator.support.cache import Cache
 from orchestrator.support.files import digest_of
 
@@ -22,7 +22,7 @@ class RecordPlace:
     args: Sequence[str]  # after --
 
     def _entry(self, spec_name: str | None) -> Path:
-        key = digest_of("record", FORMAT, spec_name, self.backend, self.cell, self.suite, list(self.args))
+        key = digest_of("record", spec_name, self.backend, self.cell, self.suite, list(self.args))
         return self.cache.entry("records", key)
 
     def _found(self) -> tuple[Path, Record | None]:
@@ -33,7 +33,13 @@ class RecordPlace:
             keys = self.cache.read_record(self._entry(latest))
         try:
             return entry, Record.from_json(keys)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            zlib.error,
+        ):  # there is none, or another release wrote it
             return entry, None
 
     def read(self) -> Record | None:

@@ -4,18 +4,15 @@ import sys
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from orchestrator.changes.outline import Outline
 from orchestrator.changes.parsing import outline_of, parsed
 from orchestrator.support.cache import Cache
-from orchestrator.support.files import digest_of
+from orchestrator.support.files import digest_of, file_digest
 from orchestrator.support.once import Once
-
-FORMAT = 1  # raise it when the same source would give another outline, or the same trace other dependencies
-READER = FORMAT, *sys.version_info[:2]  # each Python has its own syntax tree
 
 # What pyproject.toml says to other tools, and to readers. The dependencies are compared in the lock.
 _OTHER_TOOLS = frozenset(
@@ -32,6 +29,12 @@ _FOR_READERS = frozenset(
 )
 
 
+@cache
+def reader_digest() -> str:
+    """Stands for this Python's syntax tree, and for the code that makes outlines and records of it."""
+    return digest_of(sys.version_info[:2], [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
+
+
 class Outlines:
     """Makes each file's outline once, and keeps it in the cache for as long as a record may be compared with it."""
 
@@ -46,7 +49,7 @@ class Outlines:
         return self._once(("compiles", digest, minor), lambda: parsed(file.read_bytes(), minor) is not None)
 
     def _load(self, digest: str, file: Path | None) -> Outline | None:
-        entry = self._cache.entry("records", digest_of("outline", READER, digest))
+        entry = self._cache.entry("records", digest_of("outline", reader_digest(), digest))
         if stored := self._cache.read_record(entry):
             return Outline.from_json(stored)
         outline = outline_of(file.read_bytes()) if file else None

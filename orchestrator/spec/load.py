@@ -43,7 +43,7 @@ class Spec:
     def path(self) -> Path:
         return self.document.path.absolute()
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.path.parent.resolve()
 

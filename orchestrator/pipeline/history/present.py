@@ -9,7 +9,7 @@ from orchestrator.backends.base import Backend
 from orchestrator.backends.conditions import MAX_FILES, Conditions
 from orchestrator.backends.protocol import Order
 from orchestrator.changes.impact import Now
-from orchestrator.changes.tree import READER, Outlines, Tree, settings_in
+from orchestrator.changes.tree import Outlines, Tree, reader_digest, settings_in
 from orchestrator.environments.environment import EnvironmentBuilder
 from orchestrator.environments.layout import runner_digest
 from orchestrator.environments.sources.selection import git
@@ -45,7 +45,7 @@ class Present:
                 packages[name] = [version or "", digest]
         python = {**asdict(target), "installed": None}
         conditions = {
-            "mlmatrix or its Python": digest_of(__version__, runner_digest(), READER),
+            "mlmatrix or its Python": digest_of(__version__, runner_digest(), reader_digest()),
             "the suite's definition": _definition(order, record),
             "the cell's Python or image": digest_of(python, self._builder.base_layers(locked.settings)),
             "the wheel or sdist under test": archive,
