@@ -1,5 +1,7 @@
 """Which tests each kind of change reaches."""
 
+import shutil
+
 import pytest
 
 from helpers.changes import NO_TASK, PYTHONS, Edited
@@ -161,6 +163,104 @@ def test_a_test_depends_on_what_a_cache_has_kept_for_it(project, python):
     assert edited.after("lib.py", '"h"', '"h2"') == {"thread"}
 
 
+FILLED_ON_DEMAND = {
+    "alias": "class R: items = {1: 1}\ndef get():\n items = R.items\n if 2 not in items: items[2] = build()",
+    "argument": "T = {1: 1}\ndef fill(t): t[2] = build()\ndef get():\n if 2 not in T: fill(T)\n return T[2]",
+    "helper": "class M: state = {1: 1}\ndef warm(m):\n if 2 not in m.state: m.state[2] = build()\ndef get(): warm(M)",
+    "descriptor": (
+        "class reify:\n def __init__(self, f): self.f = f\n def __get__(self, o, c): o.__dict__['size'] = self.f(o)\n"
+        "class S:\n @reify\n def size(self): return build()\nSETTINGS = S()\ndef get(): return SETTINGS.size"
+    ),
+    "missing": "class T(dict):\n def __missing__(self, n): self[n] = build()\nTABLE = T()\ndef get(): return TABLE[1]",
+    "context": "import contextvars\nV = contextvars.ContextVar('v')\ndef get():\n if not V.get(0): V.set(build())",
+    "closure": (
+        "def keep(f):\n seen = {}\n def wrapper():\n  try: return seen[0]\n  except KeyError: seen[0] = f()\n"
+        " return wrapper\n@keep\ndef get(): return build()"
+    ),
+    "lazy": (
+        "def __getattr__(name):\n if name != 'X': raise AttributeError\n globals()[name] = build()\n"
+        "def get(): __import__('lazy').X"
+    ),
+}
+
+
+def test_each_way_of_filling_something_on_demand_is_a_cache(project):
+    files = {f"{kind}.py": f"def build(): return 1\n{text}\n" for kind, text in FILLED_ON_DEMAND.items()}
+    tests = [f"def test_{kind}_{number}(): {kind}.get()" for kind in FILLED_ON_DEMAND for number in (1, 2)]
+    files["test_it.py"] = "\n".join([f"import {', '.join(FILLED_ON_DEMAND)}", "def test_other(): pass", *tests])
+    edited = Edited(project, files, "3.12", SUITE)
+    everything = edited.run()
+    for kind in FILLED_ON_DEMAND:
+        edited.edit(f"{kind}.py", "build(): return 1", "build(): return 2")
+    assert edited.run() == everything - {"other"}
+
+
+INDIRECT = {
+    "a.bin": "a",
+    "lib.py": '''
+        def one():
+            """
+            >>> one()
+            1
+            """
+            return 1
+
+        class Base:
+            pass
+
+        class Child(Base):
+            rate = 1
+
+        if __name__ == "__main__":
+            print(1)
+    ''',
+    "test_gone.py": "import lib\ndef test_gone(): pass\n",
+    "test_it.py": """
+        import doctest, os, pytest, runpy, lib
+
+        def test_subclasses(): assert type("B", (), {}).__subclasses__() == []
+        def test_doctests(): assert not doctest.testmod(lib).failed
+        def test_script(): runpy.run_module("lib", run_name="__main__")
+        def test_size(): assert os.path.getsize("a" + ".bin")
+        def test_other(): pass
+    """,
+}
+
+
+def test_what_is_used_without_being_named_or_opened_is_followed(project):
+    edited = Edited(project, INDIRECT, "3.12", SUITE)
+    everything = edited.run()
+    assert edited.after("lib.py", "rate = 1", "rate = 2") == {"subclasses", "doctests", "script"}
+    assert "doctests" in edited.after("lib.py", "    1\n", "    1\n    >>> 2\n    2\n")
+    assert edited.after("lib.py", "print(1)", "print(2)") == {"script"}
+    assert edited.after_writing("a.bin", "aa") == {"size"}
+    (project.path / "test_gone.py").unlink()
+    assert edited.run() == set()
+    fixture = "@pytest.fixture(autouse=True)\ndef test_env(): pass\ndef test_other"
+    assert edited.after("test_it.py", "def test_other", fixture) == everything - {"gone"}
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+def test_the_source_of_an_extension_reaches_every_test_even_if_the_wheel_has_it(project):
+    files = {
+        "setup.py": """
+            from setuptools import Extension, setup
+            modules = [Extension("lib.fast", ["lib/fast.c"])]
+            setup(name="lib", packages=["lib"], package_data={"lib": ["*.c"]}, ext_modules=modules)
+        """,
+        "lib/__init__.py": "",
+        "lib/fast.c": "int answer(void) { return 1; }\n",
+        "tests/test_it.py": """
+            import ctypes, importlib.util
+            def test_it(): assert ctypes.CDLL(importlib.util.find_spec("lib.fast").origin).answer() == 1
+        """,
+    }
+    edited = Edited(project, files)
+    edited.run()
+    assert edited.after_writing("guide.rst", "words") is NO_TASK
+    assert edited.after("lib/fast.c", "1", "2", code=1) == {"it"}
+
+
 JITTED = {
     "lib.py": """
         import jax
@@ -225,7 +325,7 @@ def test_files_folders_children_and_packages_reach_the_tests_that_use_them(proje
     everything = edited.run()
     assert edited.after_writing("a.txt", "aa") == {"a"}
     assert edited.after_writing("b.txt", "bb") == {"b"}
-    assert edited.after_writing("cases/2.txt", "2") == {"folder"}
+    assert edited.after_writing("cases/2.txt", "2") == {"folder", "absent"}
     assert edited.after_writing("tool.py", "print(2)\n") == {"child"}
     assert edited.after("pyproject.toml", "80", "100") == set()
     edited.keys["requirements"] = ["pytest", "six==1.16.0"]

@@ -21,6 +21,9 @@ _SETTINGS = re.compile(
 _LOOKED_FOR = re.compile(r"(^|/)(conftest\.py|__init__\.py|sitecustomize\.py|tox\.ini|pyproject\.toml)$")
 _TEST_MODULE = re.compile(r"(^|/)(test[^/]*|[^/]*_test)\.py$")
 _TEST_DOCUMENT = re.compile(r"(^|/)test[^/]*\.txt$")  # which pytest takes for doctests
+_NO_DATA = re.compile(r"\.(pyi?|lock)$|^(\.|docs?/|pyproject\.toml$|tox\.ini$)")
+_ASK_IF_THERE = ("exists", "lexists", "is_file", "isfile", "is_dir", "isdir")
+_ASK_FOR_SIZE = ("getsize", "st_size")
 _NEW_VERSION = "the project's version has changed"
 _VERSION_NAMES = ("__version__", "__version_tuple__", "version_tuple", "_version")
 
@@ -66,7 +69,7 @@ def choose(record: Record, now: Now) -> Choice:
     if for_all := impact.for_all():
         return Choice(for_all=for_all)
     if for_all := first_reason(record.shared & changed):
-        return Choice(for_all=f"{for_all}; every test depends on that")
+        return Choice(for_all=f"{for_all}, which reaches every test")
     choice, skipped = Choice(dict.fromkeys(record.unpassed, "it did not pass last time")), set(record.skipped)
     for test, bits in record.tests.items():
         if bits & changed:
@@ -113,7 +116,7 @@ class Impact:
         if _LOOKED_FOR.search(path):
             return not folder or any(loaded.startswith(f"{folder}/") for loaded in self._loaded)
         outline = self._after.outline(path) if _TEST_MODULE.search(path) else None
-        return any(statement.kind == "action" for statement in outline.statements) if outline else False
+        return any(statement.acts_on_import for statement in outline.statements) if outline else False
 
     def for_task(self) -> Iterator[str]:
         """Yields why there may be new tests, or a module that cannot be imported, or a project that does not build."""
@@ -149,6 +152,10 @@ class Impact:
         return [path for path in self._files if path in self._loaded]
 
     @cached_property
+    def _data_files(self) -> list[str]:
+        return [path for path in self._files if not (is_prose(path) or _NO_DATA.search(path))]
+
+    @cached_property
     def _unreadable(self) -> str:
         """Why a change cannot be followed to the functions that it reaches."""
         trees = self._before, self._after
@@ -159,6 +166,8 @@ class Impact:
     def _edited(self) -> dict[Dependency, str]:
         return {
             Dependency("function", path, name): f"{path}: {name} has changed"
+            if path in self._after.digests
+            else self._files[path]
             for path in self._changed_modules
             for name in self._edited_functions(path)
         }
@@ -173,19 +182,27 @@ class Impact:
     @cached_property
     def _names(self) -> Names | None:
         """None where no name can have changed, which saves reading every module's outline."""
-        if not (self._changed_modules or self._come_or_gone or self._record.version != self._now.version):
+        has_new_version = self._record.version != self._now.version
+        if not (self._changed_modules or self._come_or_gone or self._data_files or has_new_version):
             return None
         never_run = self._edited.keys() - set(self._record.dependencies.all)
         names = Names({path: self._after.outline(path) or Outline() for path in self._loaded}, self._test_files)
         for path in self._changed_modules:
-            names.compare(path, self._before.outline(path) or Outline(), self._after.outline(path) or Outline())
+            before = self._before.outline(path) or Outline()
+            if path in self._after.digests:
+                names.compare(path, before, self._after.outline(path) or Outline())
+            else:
+                names.remove(path, before, self._files[path])
         for function in sorted(never_run):  # it may have been handed to native code, or to a compiler
             names.change_inside(short_name(function.name), self._edited[function])
-        for path in self._come_or_gone:  # nothing tells of a test that only asks whether it is there
+        for path in self._data_files:  # nothing tells of a test that only asks after a file
+            for name in _ASK_FOR_SIZE + (_ASK_IF_THERE if path in self._come_or_gone else ()):
+                names.change_name(name, self._files[path])
+        for path in self._come_or_gone:
             names.change_inside(posixpath.basename(path), self._files[path])
-            if path.endswith(".py") and not _TEST_MODULE.search(path):
+            if path.endswith(".py") and (path in self._loaded or not _TEST_MODULE.search(path)):
                 names.change_module(module_name(path), self._files[path])
-        for name in _VERSION_NAMES if self._record.version != self._now.version else ():
+        for name in _VERSION_NAMES if has_new_version else ():
             names.change_name(name, _NEW_VERSION)
         names.spread()
         return names
@@ -203,7 +220,7 @@ class Impact:
         if kind == "package":
             return self._package(name)
         cause = self._untraced[kind]
-        return cause and f"{cause}, and {name}"
+        return cause and f"{cause} (not traced: {name})"
 
     def _new_or_gone_in(self, folder: str) -> str | None:
         prefix = "" if folder == "." else f"{folder}/"
@@ -216,7 +233,8 @@ class Impact:
 
     def _package(self, name: str) -> str | None:
         if name in self._now.own_packages:  # a test has read its metadata
-            return _NEW_VERSION if self._record.version != self._now.version else None
+            described = (reason for path, reason in self._files.items() if path.endswith("pyproject.toml"))
+            return _NEW_VERSION if self._record.version != self._now.version else next(described, None)
         if self._packages.get(name) != "has changed":
             return None
         (old, _), (new, _) = self._record.packages[name], self._now.packages[name]
@@ -227,7 +245,7 @@ class Impact:
         """The first change that counts for each kind of dependency that stands for many."""
         package = next(filter(None, map(self._package, self._packages)), None)
         others = {path: reason for path, reason in self._files.items() if not is_prose(path)}
-        not_built_from = {*self._record.copied, *self._test_files}
+        not_built_from = {*(path for path in self._record.copied if path.endswith(".py")), *self._test_files}
         return {
             "definitions": self._definitions,
             "code": next((reason for path, reason in others.items() if path.endswith(".py")), package),

@@ -42,6 +42,7 @@ class Inheritance:
         }
         outside_tests = {number for step in steps if not step.is_test for number in step.uses & self._functions.keys()}
         self._keepers = Keepers(outlines, map(self._functions.__getitem__, outside_tests))
+        self._filling_modules = {number for number, function in self._functions.items() if "globals" in function.writes}
         self._mentions = {number: self._mentions_of(number) for number in self._functions}
         self._mentioning: dict[str, int] = defaultdict(int)  # the bits of the functions that mention each name
         self._named: dict[str, set[int]] = defaultdict(set)  # functions, and constructors by their class
@@ -101,8 +102,9 @@ class Inheritance:
         return bits
 
     def _imported_by(self, step: Step) -> int:
-        """All that went into the modules that a test was the first to import."""
+        """All that went into the modules that a test was the first to import, or whose globals it has filled."""
         modules = [number for number in step.uses - self._functions.keys() if self._is_module(number)]
+        modules += step.uses & self._filling_modules
         return self._below(modules, step, self._links_of(step)) if modules else 0
 
     def _is_module(self, number: int) -> bool:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from orchestrator.changes.outline import Function, Outline, Statement, short_name
+from orchestrator.changes.outline import MAIN, Function, Outline, Statement, short_name
 
 _CACHING = re.compile(r"cache|memo|lazy|once", re.IGNORECASE)
 _CALLED_BY_PYTEST = re.compile(r"test|pytest_|(set_?up|tear_?down)_?(class|module|method|function)?$", re.IGNORECASE)
@@ -23,7 +23,9 @@ class Keepers:
         """`outside_tests` have run on import, or for a fixture that outlives a test."""
         self._outlines = outlines
         self._functions = [item for outline in outlines.values() for item in outline.functions.items()]
-        self._statements = [statement for outline in outlines.values() for statement in outline.statements]
+        self._statements = [
+            statement for outline in outlines.values() for statement in outline.statements if statement.binds != [MAIN]
+        ]
         self.global_names = {name for statement in self._statements for name in statement.binds}
         self._own_names = {
             name
@@ -49,6 +51,8 @@ class Keepers:
                 function = outline.functions.get(statement.defines)
                 if statement.kind == "import":
                     holders[statement.calls[0]].update(statement.binds)
+                elif statement.binds == [MAIN]:
+                    continue
                 elif function:
                     holders[statement.binds[0]].update(self._registries(function.decorators))
                 else:
@@ -79,6 +83,9 @@ class Keepers:
         words = {name for _, names in codes for name in names}
         words.update(name for _, function in self._functions for name in (*function.decorators, *function.calls))
         caching = set(filter(_CACHING.search, words))
+        caching.update(
+            function.owner for name, function in self._functions if name.endswith(".__get__") and function.writes
+        )
         return caching.union(*(binds for binds, names in codes if not {"cache", "lru_cache"}.isdisjoint(names)))
 
     def _find_lasting_calls(self, outside_tests: Iterable[Function]) -> set[str]:
@@ -108,6 +115,8 @@ class Keepers:
         names = {*function.writes, *self._containers.intersection(function.values)}
         if function.own_writes and self.aliases(short_name(function.owner)) & self._made_to_last:
             names.update(function.own_writes)
+            if {"self", "__dict__"}.intersection(function.own_writes):  # any use of such an object may read it
+                names.add(short_name(function.owner))
         return names
 
     def may_be_behind_cache(self, name: str, function: Function, *, is_called_by_library: bool) -> bool:

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
 from orchestrator.changes.dependencies import Dependency
-from orchestrator.changes.outline import Function, Outline, Statement, module_name, short_name
+from orchestrator.changes.outline import MAIN, Function, Outline, Statement, module_name, short_name
 from orchestrator.changes.reading import ANY_MODULE, OWN_MODULE
 
 _READ_BY_OTHERS = ("pytest_", "collect_ignore", "__getattr__", "__dir__", "__path__")
+_RUN_A_SCRIPT = ("run_module", "run_path")
+_RUN_DOCTESTS = ("testmod", "testfile", "run_docstring_examples", "DocTestFinder", "DocTestSuite", "DocFileSuite")
 
 
 def changed_statements(before: Outline, after: Outline) -> list[Statement]:
@@ -34,6 +36,15 @@ class Names:
         self._outlines, self._test_files = outlines, test_files
         self._imported = {name for outline in outlines.values() for name in outline.imports}
         self._modules = set(map(module_name, outlines))
+        headers = [(path, line) for path, outline in outlines.items() for line in outline.statements if line.defines]
+        self._subclasses = {(path, header.defines) for path, header in headers if header.kind in ("subclass", "call")}
+        metaclasses = {header.defines for _, header in headers if {"type", "ABCMeta"}.intersection(header.values)}
+        self._registers_subclasses = any(
+            short_name(name) == "__init_subclass__" or function.owner in metaclasses
+            for outline in outlines.values()
+            for name, function in outline.functions.items()
+            if function.writes
+        )
         self._changed: dict[str, str] = {}
         self._bound: dict[tuple[str, str], str] = {}  # the same, with the module that each is a variable of
         self._with_stars = {
@@ -62,6 +73,11 @@ class Names:
         self.change_name(name, reason)
         self.change_inside(ANY_MODULE, reason)
 
+    def remove(self, path: str, before: Outline, reason: str) -> None:
+        """Whatever imports a removed module is reached by `change_module`. Others may rely on what it did."""
+        if path not in self._test_files or any(statement.acts_on_import for statement in before.statements):
+            self.reached[Dependency("module", path)] = reason
+
     def compare(self, path: str, before: Outline, after: Outline) -> None:
         loads = set(self._loads(before)) ^ set(self._loads(after))
         if loads and path not in self._test_files:
@@ -86,12 +102,16 @@ class Names:
         decorators = outline.functions[name].decorators if name in outline.functions else []
         for word in (short_name(name) or module_name(path), *decorators):
             self.change_inside(word, reason)
-        for word in ("__doc__", "getdoc"):
+        for word in ("__doc__", "getdoc", *_RUN_DOCTESTS):
             self.change_name(word, reason)
 
     def _apply(self, path: str, statement: Statement, reason: str, *, is_edited: bool) -> None:
         """`is_edited` is false for a statement that only uses something that has changed."""
         is_in_tests = path in self._test_files
+        if statement.binds == [MAIN]:
+            for name in () if is_in_tests else _RUN_A_SCRIPT:
+                self.change_name(name, reason)
+            return
         if statement.defines and statement.kind != "import":
             self.reached.setdefault(Dependency("function", path, statement.defines), reason)
             self._classes.setdefault((path, statement.defines), reason)
@@ -108,17 +128,28 @@ class Names:
             self._bound.setdefault((path, name), reason)
         if scopes:
             self._classes.setdefault((path, statement.scope), reason)
+        if statement.kind == "subclass" or (path, statement.scope) in self._subclasses:
+            self._change_subclass(path, reason)
         self._touch(path, reason)
+
+    def _change_subclass(self, path: str, reason: str) -> None:
+        """Code can find a class through its base, with no word of its name."""
+        self.change_name("__subclasses__", reason)
+        if self._registers_subclasses and path not in self._test_files:
+            self.reached.setdefault(Dependency("module", path), reason)
 
     def _touch(self, path: str, reason: str) -> None:
         self._touched.setdefault(path, reason)
         self.change_inside(module_name(path), reason)
         self.change_inside(ANY_MODULE, reason)
+        for name in _RUN_DOCTESTS:
+            self.change_name(name, reason)
 
     def _is_a_test(self, path: str, statement: Statement) -> bool:
         """Whether it defines a test function. That may have been removed."""
         is_class = any(other.scope == statement.defines for other in self._outlines[path].statements)
-        return statement.kind != "import" and short_name(statement.defines).startswith("test") and not is_class
+        is_function = statement.kind != "import" and not is_class and "fixture" not in statement.names
+        return is_function and short_name(statement.defines).startswith("test")
 
     def _has_effect(self, path: str, statement: Statement, *, is_edited: bool) -> bool:
         """Whether it can reach tests that never mention its names."""
@@ -145,14 +176,21 @@ class Names:
         reason = self._reason_for_mentions(path, statement)
         if statement.kind == "import":
             taken, bound = statement.calls[0], statement.binds[0]
-            source = statement.defines.rpartition(".")[2]
-            if not source or source in self._modules or taken.startswith("_"):  # or from a generated module
-                reason = reason or self._changed.get(taken)
+            reason = reason or (self._imported_change(statement.defines, taken) if taken in self._changed else None)
             if inside := self._as_values.get(taken):
                 self.change_inside(module_name(path) if bound == "*" else bound, inside)
         if reason:
             self._apply(path, statement, reason, is_edited=False)
         return bool(reason)
+
+    def _imported_change(self, module: str, name: str) -> str | None:
+        """Why a name that is taken from this module has changed. Some modules have names that no statement binds."""
+        last = module.rpartition(".")[2]
+        sources = [path for path in self._outlines if (module_name(path) == last if last else path.endswith("_.py"))]
+        is_generated = not sources and (name.startswith("_") or last.startswith("_"))
+        if is_generated or any(p in self._with_stars or "__getattr__" in self._outlines[p].functions for p in sources):
+            return self._changed[name]
+        return next(filter(None, (self._bound.get((path, name)) for path in sources)), None)
 
     def _reason_for_mentions(self, path: str, code: Function | Statement) -> str | None:
         if OWN_MODULE in code.values and path in self._touched:

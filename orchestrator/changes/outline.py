@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 Kind = Literal["import", "name", "subclass", "call", "action"]
 
 TOP_LEVEL = ""  # in place of a function's name
+MAIN = "__main__"  # what the block under `if __name__ == "__main__"` binds
 
 
 class Function(NamedTuple):
@@ -41,6 +42,10 @@ class Statement(NamedTuple):
     variables: list[str]
     calls: list[str]  # for an import, the one name that it takes
     is_container: bool  # its value is an empty dict, list or the like, which is there to be filled
+
+    @property
+    def acts_on_import(self) -> bool:
+        return self.kind == "action" and self.binds != [MAIN]
 
 
 @dataclass(frozen=True)

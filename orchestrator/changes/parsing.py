@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 
-from orchestrator.changes.outline import TOP_LEVEL, Function, Kind, Outline, Statement
+from orchestrator.changes.outline import MAIN, TOP_LEVEL, Function, Kind, Outline, Statement
 from orchestrator.changes.reading import Definition, Reading, body_of, last_name
 from orchestrator.changes.stores import is_container, stores_of
 from orchestrator.support.files import digest_of
@@ -60,10 +60,6 @@ def outline_of(source: bytes) -> Outline | None:
         return None
 
 
-def _is_never_run_on_import(test: ast.expr) -> bool:
-    return last_name(test) == "TYPE_CHECKING" or ast.unparse(test) == "__name__ == '__main__'"
-
-
 class _Outliner:
     def __init__(self, tree: ast.Module) -> None:
         self.outline = Outline()
@@ -79,9 +75,12 @@ class _Outliner:
         """`conditions` decide whether these statements run, and so are a part of each."""
         for node in body:
             match node:
-                case ast.If(test, _, otherwise) if _is_never_run_on_import(test):
+                case ast.If(test, _, otherwise) if last_name(test) == "TYPE_CHECKING":
                     self._block(otherwise, scope, conditions)
-                    self._functions_in(Reading(node.body), scope, outer="")
+                case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), then, otherwise):
+                    self._add(script := Reading(then), "action", [MAIN], scope)
+                    self._functions_in(script, scope, outer="")
+                    self._block(otherwise, scope, conditions)
                 case ast.If(test, then, otherwise):
                     self._block(then, scope, (*conditions, test))
                     self._block(otherwise, scope, (*conditions, ast.UnaryOp(ast.Not(), test)))

@@ -14,7 +14,9 @@ _REFLECTION = {
     **dict.fromkeys(("globals", "eval", "exec"), OWN_MODULE),
     **dict.fromkeys(("import_module", "__import__", "f_globals", "__globals__"), ANY_MODULE),
 }
-MUTATORS = frozenset(("append", "appendleft", "add", "update", "setdefault", "extend", "insert", "put", "__setitem__"))
+MUTATORS = frozenset(
+    ("append", "appendleft", "add", "update", "setdefault", "extend", "insert", "put", "set", "__setitem__")
+)
 _WORD = re.compile(r"[^\W\d]\w*")
 _LONGEST_NAME = 200  # of a string that may name something
 
@@ -52,7 +54,7 @@ class Reading:
         self.targets: list[ast.expr] = []  # all that is assigned to or filled, apart from plain names
         self.locals: set[str] = set()
         self.declared: set[str] = set()  # by `global` or `nonlocal`
-        self.yields = False
+        self.yields = self.has_conditions = False
         self._variables: dict[str, bool] = {}  # each with whether it is used as a value
         self._others: dict[str, bool] = {}  # attributes, and the words of strings
         self._attributes: set[tuple[str, str]] = set()  # each with the variable that it is reached from
@@ -154,6 +156,8 @@ class Reading:
                     self._note(self._others, part, type(node) is ast.alias)
             case ast.Yield() | ast.YieldFrom():
                 self.yields = True
+            case ast.NotIn() | ast.Not():
+                self.has_conditions = True
             case ast.JoinedStr():
                 self._note(self._others, F_STRING, False)
             case ast.MatchClass(kwd_attrs=names):

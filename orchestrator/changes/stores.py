@@ -1,12 +1,15 @@
 """Finds what a function leaves behind: the results that it stores beyond its own variables."""
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from orchestrator.changes.reading import MUTATORS, Definition, Reading, last_name
 
 _CONTAINERS = ("dict", "list", "set", "OrderedDict", "deque", "WeakKeyDictionary", "WeakValueDictionary", "local")
+_MISSING = re.compile("(Key|Attribute|Lookup|Name)Error")
 _CALL = "<call>"  # among the sources of a value
 
 
@@ -28,34 +31,92 @@ def is_container(value: ast.expr | None) -> bool:
 
 
 def stores_of(node: Definition, reading: Reading) -> Stores:
-    """A store counts if its value was computed, or if the function also tests it, as in `if not ready`."""
     stores = Stores()
     if any(map(is_container, (*node.args.defaults, *node.args.kw_defaults))):
         stores.names.add(node.name)
-    if not (reading.targets or reading.declared):
-        return stores
-    parts = list(_own_nodes(node))
-    assignments = [pair for part in parts for pair in _assignments(part)]
-    arguments = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)} - {"self", "cls"}
-    variables = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
-    variables = (variables | arguments) - reading.declared
-    given, computed = _made_from(arguments, assignments), _made_from({_CALL}, assignments)
-    tested = {last_name(inner) for part in parts if isinstance(part, ast.If) for inner in ast.walk(part.test)}
-    counters = {part.target for part in parts if isinstance(part, ast.AugAssign)}  # they spare no later test any work
-    for target, sources in assignments:
-        name, root = last_name(target), _root(target)
-        is_own = root == "self"
-        if (
-            root in variables
-            or target in counters
-            or not name
-            or (is_own and node.name in ("__init__", "__post_init__"))
-        ):
-            continue
-        if sources & (given | computed) or name in tested:
-            (stores.own_names if is_own else stores.names).add(name)
-            stores.has_arguments |= bool(sources & given)
+    if reading.targets or reading.declared or reading.has_conditions:
+        _Body(node, reading).add_to(stores)
     return stores
+
+
+class _Body:
+    def __init__(self, node: Definition, reading: Reading) -> None:
+        self._is_constructor = node.name in ("__init__", "__post_init__")
+        self._parts = parts = list(_own_nodes(node))
+        self._assignments = [pair for part in parts for pair in _assignments(part)]
+        arguments = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)} - {"self", "cls"}
+        assigned = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+        self._variables = (assigned | arguments) - reading.declared
+        self._given, self._computed = _made_from(arguments, self._assignments), _made_from({_CALL}, self._assignments)
+        self._tested = {last_name(inner) for part in parts for test in _tests_in(part) for inner in ast.walk(test)}
+        self._counters = {part.target for part in parts if isinstance(part, ast.AugAssign)}  # they save nobody work
+        self._values = dict(filter(None, map(_variable_and_value, parts)))
+        self._is_descriptor = node.name == "__get__"
+
+    def add_to(self, stores: Stores) -> None:
+        """A store counts if its value was computed, or if the function also tests it, as in `if not ready`."""
+        for target, sources in self._assignments:
+            name, root = last_name(target), _root(target)
+            if target in self._counters or not name or (root == "self" and self._is_constructor):
+                continue
+            if root in self._variables:
+                stores.names.update(self._behind_variable(target, sources))
+            elif sources & (self._given | self._computed) or name in self._tested:
+                (stores.own_names if root == "self" else stores.names).add(name)
+                stores.has_arguments |= bool(sources & self._given)
+        for argument in (argument for part in self._parts if isinstance(part, ast.Call) for argument in part.args):
+            is_place = isinstance(argument, ast.Name | ast.Attribute) and _root(argument) not in self._variables
+            if is_place and last_name(argument) in self._asked_for:  # as in `if key not in TABLE: fill(TABLE)`
+                (stores.own_names if _root(argument) == "self" else stores.names).add(last_name(argument))
+
+    @cached_property
+    def _asked_for(self) -> set[str]:
+        """The names that are tested for lacking something."""
+        tests = (inner for part in self._parts for test in _tests_in(part) for inner in ast.walk(test))
+        names = set()
+        for test in tests:
+            match test:
+                case ast.Compare(_, [ast.NotIn()], [place]) | ast.UnaryOp(ast.Not(), place):
+                    names.add("" if isinstance(place, ast.Call) else last_name(place))
+        return names
+
+    def _behind_variable(self, target: ast.expr, sources: set[str]) -> list[str]:
+        """An argument or an alias may hold anything. A store into it counts if it fills a gap that was looked for."""
+        value = self._values.get(_root(target))
+        is_fresh = is_container(value) or isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp)
+        is_assigned = isinstance(target, ast.Subscript | ast.Attribute) and isinstance(target.ctx, ast.Store)
+        fills_gap = is_assigned and (last_name(target) in self._tested or self._is_descriptor)
+        if is_fresh or not ((fills_gap or target in self._defaulted) and sources & self._computed):
+            return []
+        return [last_name(target), *([last_name(value)] if value else [])]
+
+    @cached_property
+    def _defaulted(self) -> set[ast.expr]:
+        methods = (part for part in self._parts if isinstance(part, ast.Attribute))
+        return {method.value for method in methods if method.attr == "setdefault"}
+
+
+def _variable_and_value(node: ast.AST) -> tuple[str, ast.expr] | None:
+    match node:
+        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+            return name, value
+    return None
+
+
+def _tests_in(node: ast.AST) -> list[ast.AST]:
+    """The parts of a statement that may find a value missing."""
+    match node:
+        case ast.If(test) | ast.IfExp(test):
+            return [test]
+        case ast.Try(body, handlers) if any(
+            _MISSING.search(ast.dump(handler.type or ast.Pass())) for handler in handlers
+        ):
+            return list(body)
+        case ast.Call(ast.Attribute(owner, "get")):
+            return [owner]
+        case ast.Call(ast.Name("hasattr" | "getattr"), [_, ast.Constant(str(name)), *_]):
+            return [ast.Name(name)]
+    return []
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -84,7 +145,7 @@ def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, set[str]]]:
         case ast.Call(ast.Attribute(owner, name), values) if name in MUTATORS:
             targets, values = [owner], [*values, *(keyword.value for keyword in node.keywords)]
         case ast.Call(ast.Name("setattr"), [owner, _, value]):
-            targets, values = [ast.Attribute(owner, "__dict__")], [value]
+            targets, values = [ast.Attribute(owner, "__dict__", ast.Store())], [value]
         case _:
             return
     inside = [part for value in values for part in ast.walk(value)]

@@ -17,11 +17,11 @@ from orchestrator.support.files import file_digest, read_json
 
 _CODE = re.compile(r"\.py$|__pycache__/")
 _VERSION_FILE = re.compile(r"(^|/)_*version_*\.pyi?$")  # the build writes it, and the version is compared by itself
-_BUILT = "it uses compiled or generated code"
+_BUILT = "compiled or generated code"
 _ITEMS = {
-    "hidden": Dependency("definitions", name="its own code was not found"),
-    "doctest": Dependency("definitions", name="a doctest may use any name"),
-    "other": Dependency("anything", name="it is no Python function"),
+    "hidden": Dependency("definitions", name="a test whose own code was not found"),
+    "doctest": Dependency("definitions", name="the names that a doctest uses"),
+    "other": Dependency("anything", name="a test that is no Python function"),
 }
 
 
@@ -78,9 +78,9 @@ class _Task:
         """Yields what all tests depend on apart from their sessions: the setup, the services, and the build."""
         opened = self._surroundings["opened"].get("", [])
         if not self._surroundings["is_watched"]:
-            yield Dependency("anything", name="this system does not tell which files are opened")
+            yield Dependency("anything", name="the files that are opened, which this system does not tell")
         if any(map(_CODE.search, opened)):
-            yield Dependency("code", name="the suite runs the project's code outside pytest")
+            yield Dependency("code", name="the project's code outside pytest")
         if not all(map(_VERSION_FILE.search, self._built)):
             yield from (Dependency("build", name=_BUILT), Dependency("definitions", name=_BUILT))
         yield from (Dependency("file", path) for path in self._built)
@@ -94,7 +94,7 @@ class _Task:
             return self._dependencies.number(Dependency("file", path))
         outline = self._tree.outline(path)
         if outline is None:
-            reason = f"{path} has newer syntax than mlmatrix's own Python reads"
+            reason = f"{path}, whose syntax is newer than mlmatrix's own Python"
             self.unreadable.add(Dependency("code", name=reason))
         function = outline.function_at(line, name) if outline else TOP_LEVEL
         if function == TOP_LEVEL:

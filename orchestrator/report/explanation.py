@@ -46,6 +46,8 @@ def explanation(run: RunResult, folder: RunFolder) -> Iterator[str]:
                 by_reason[choice.for_task] = [_NO_TEST]
             for reason, tests in by_reason.items():
                 groups.setdefault((task.suite, reason, tuple(sorted(tests))), []).append(cell)
+    if groups:
+        yield "Why the tests ran:"
     for (suite, reason, group), cells in groups.items():
         yield printable(f"{reason} (suite {suite} in {names(cells)}):")
         yield from (printable(f"  {test}") for test in group)

@@ -17,7 +17,7 @@ MAX_CAUSES = 20
 def _print_explanation(lines: list[str]) -> None:
     """There may be a line for each of thousands of tests, which rich would take seconds over."""
     if lines:
-        print("\nWhy the tests ran:", *lines, sep="\n")
+        print("", *lines, sep="\n")
 
 
 def print_summary(reports: Reports) -> None:

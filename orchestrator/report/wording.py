@@ -50,13 +50,12 @@ def grid_of(run: RunResult) -> Grid:
 def label(cell: CellResult) -> str:
     """Returns a cell's entry in the grid. A star marks an optional cell that did not pass."""
     outcome, counts = cell.outcome, cell.counts
-    text = str(outcome)
+    text, unaffected = str(outcome), f", {cell.unaffected} unaffected" if cell.unaffected else ""
     if outcome.status == "passed":
         flaky = f", {counts['flaky']} flaky" if counts["flaky"] else ""
-        unaffected = f", {cell.unaffected} unaffected" if cell.unaffected else ""
         text = f"passed ({counts['passed']}{flaky}{unaffected})".replace("(0, ", "(")
     elif outcome.reason == "tests" and (bad := counts["failed"] + counts["errored"]):
-        text = f"failed ({bad} of {counts['total']})"
+        text = f"failed ({bad} of {counts['total']}{unaffected})"
     return text + (" *" if cell.record.optional and outcome.status != "passed" else "")
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 else:
     from mlmatrix_calls import LIBRARY
 
-CHILD = "it starts another process"
+CHILD = "a child process"
 _STARTS = {
     "subprocess.Popen": 1,
     "os.posix_spawn": 1,
@@ -57,7 +57,6 @@ class Access:
 
     def __init__(self, paths: ProjectPaths, calls: Calls, uses: Uses) -> None:
         self.uses = uses  # of the span that is running
-        self.counts_children = True
         self._paths, self._calls = paths, calls
         self._writers: dict[str, int] = {}  # the span that last wrote each file
         self._frame, self._normalise, self._cwd, self._decode = sys._getframe, os.path.normpath, os.getcwd, os.fsdecode
@@ -84,7 +83,7 @@ class Access:
                 try:
                     handlers[event](self._frame(1), event, *arguments)
                 except Exception as error:  # it would reach the test
-                    self.uses.untraced = f"it could not be traced ({type(error).__name__})"
+                    self.uses.untraced = f"what led to a {type(error).__name__} in the tracer"
 
         sys.addaudithook(audit)
 
@@ -165,11 +164,13 @@ class Access:
 
     def _on_profiler(self, frame: FrameType, _event: str) -> None:
         if not hasattr(sys, "monitoring") and _module_of(frame) not in ("threading", "mlmatrix_calls"):
-            self.uses.untraced = "it sets a profile function of its own"
+            self.uses.untraced = "the calls under a test's own profile function"
 
-    def _on_child(self, _frame: FrameType, event: str, *arguments: Any) -> None:
+    def _on_child(self, frame: FrameType, event: str, *arguments: Any) -> None:
         command = arguments[_STARTS[event]] if event in _STARTS else ""
         words = [command] if isinstance(command, self._path_types) else list(command)
         program = self._decode(words[0]).rpartition("/")[2] if words else ""
-        if self.counts_children and program not in _HARMLESS:
-            self.uses.untraced = CHILD
+        # Outside the tests, a plugin such as pytest-benchmark starts a Python to learn about the machine.
+        is_a_plugins = self.uses.number == 0 and self._calls.nearest(frame) == LIBRARY
+        if program not in _HARMLESS and not is_a_plugins:
+            self.uses.untraced = f"{CHILD}, {program}" if program else CHILD

@@ -62,7 +62,7 @@ class Tracer:
             self._session.installed.add(name.partition(".")[0])
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and self._paths.of(os.path.abspath(file)):
-                self._session.untraced = f"{name} was imported before pytest began"
+                self._session.untraced = f"{name}, which was imported before pytest began"
 
     def _mark(self, state: int | str) -> None:
         """Tells the runner which span runs. One queue brings it that and the opened files, in their order."""
@@ -85,17 +85,17 @@ class Tracer:
         self._spans.append(span)
         self._switch_to(span)
         if self._has_children():  # such as a pool or a server, which an earlier test has started
-            span.untraced = CHILD
+            span.untraced = f"{CHILD} that is still alive"
         try:
             yield span
         finally:
             if self._has_children():
-                span.untraced = CHILD
+                span.untraced = span.untraced or CHILD
             self._switch_to(outer)
 
     def _has_children(self) -> bool:
         if self._wait is None:  # macOS, before Python 3.13
-            return any(span.untraced == CHILD for span in self._spans)
+            return any(span.untraced.startswith(CHILD) for span in self._spans)
         try:
             self._wait(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:
@@ -113,7 +113,6 @@ class Tracer:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
         """The workers trace themselves."""
-        self._access.counts_children = False
         self._mark(IDLE)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
