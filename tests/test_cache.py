@@ -47,6 +47,26 @@ def test_no_task_can_spoil_the_environment_that_the_next_one_inherits(project, i
     assert (len(os.listdir(cache / "venvs")), list(cache.rglob("new.py"))) == (1, [])
 
 
+def test_the_runner_and_the_links_of_an_environment_are_restored_too(project, cache):
+    paths = "pyvenv.cfg bin/pip bin/pip3 ../runner/mlmatrix_runner/tools/bundled_pip.py"
+    show = script(f'cd "$VIRTUAL_ENV"; readlink lib64; cksum {paths}; ls -ln {paths}')
+    harm = script(
+        'cd "$VIRTUAL_ENV"; ln -sfn bin lib64; chmod 666 pyvenv.cfg; ln -f bin/pip bin/pip3; '
+        "f=../runner/mlmatrix_runner/tools/bundled_pip.py; tr a b <$f >new; touch -r $f new; mv new $f"
+    )
+    project.spec(suites={"first": show, "harm": harm, "next": show})
+    ran = project.run("--jobs", "1")
+    assert ran.code == 0, ran
+    assert ran.printed("next") == ran.printed("first")
+
+
+def test_what_a_task_adds_deep_in_an_environment_that_has_lain_unused_is_removed(project, index, cache):
+    suites = {"idles": script("sleep 2.1"), "adds": script("echo secret >$S/lib/__pycache__/new.py")}
+    project.spec(requirements="lib", resolve={"index": index.url}, suites=suites)
+    assert project.run("--jobs", "1").code == 0
+    assert list(cache.rglob("new.py")) == []
+
+
 def test_an_environment_that_is_replaced_by_a_link_is_not_followed(project, cache):
     mine = project.write("data/mine", "")
     swap = f'root=$(dirname "$VIRTUAL_ENV"); mv "$root" "$root.old"; ln -s "{mine.parent}" "$root"'
