@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import select
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Iterable, NamedTuple
@@ -43,13 +45,13 @@ def _live_processes() -> list[_Process]:
     """All of the machine's processes but the zombies."""
     if not os.path.exists("/proc/self/stat"):
         return _processes_from_ps()
-    processes = []
+    processes, page_bytes = [], os.sysconf("SC_PAGE_SIZE")
     for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError):
-            fields = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as stream:
+            fields = stream.read(4096).rpartition(b")")[2].split()
             status, parent, group, pages = fields[0], fields[1], fields[2], fields[21]
             if status != b"Z":
-                processes.append(_Process(int(name), int(parent), int(group), int(pages) * os.sysconf("SC_PAGE_SIZE")))
+                processes.append(_Process(int(name), int(parent), int(group), int(pages) * page_bytes))
     return processes
 
 
@@ -72,6 +74,21 @@ def descendants(groups: Iterable[int] = (), spared: Iterable[int] = ()) -> dict[
         if len(more) == len(found):
             return found
         found = more
+
+
+def wait_for_end(pid: int, seconds: float) -> None:
+    """Sleeps for this long, or on Linux only until a child that has not been reaped ends."""
+    try:
+        descriptor = os.pidfd_open(pid)
+    except (AttributeError, OSError):  # it needs Python 3.9, Linux 5.3 and a sandbox that allows it
+        time.sleep(seconds)
+        return
+    try:
+        poll = select.poll()
+        poll.register(descriptor, select.POLLIN)
+        poll.poll(seconds * 1000)
+    finally:
+        os.close(descriptor)
 
 
 def send(pids: Iterable[int], number: int) -> None:

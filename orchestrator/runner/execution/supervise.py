@@ -96,7 +96,7 @@ class Supervisor:
                     self.before_stopping()
                 self.end_all(GRACE_SECONDS[-1:] if cause in ("oom", "cancelled") else GRACE_SECONDS, keep_spared=True)
                 raise Stopped(cause)
-            time.sleep(pause)
+            processes.wait_for_end(pid, pause)
             pause = min(pause * 1.3, 0.05)
 
     def pause(self) -> None:

@@ -8,14 +8,15 @@ from __future__ import annotations
 import csv
 import json
 import os
-import platform
 import re
 import sys
 import warnings
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator
 
+TYPE_CHECKING = False  # each task starts this twice, and typing and platform would be a third of its imports
 if TYPE_CHECKING:
+    from typing import Any, Callable, Iterable, Iterator
+
     from ..records.probe import (
         Description,
         Devices,
@@ -84,17 +85,22 @@ def describe() -> Description:
     libc = "musl" if sys.platform == "linux" else ""
     with suppress(OSError, ValueError):
         libc = os.confstr("CS_GNU_LIBC_VERSION") or libc
+    if sys.platform == "darwin":
+        import platform
+
+        release = release or platform.mac_ver()[0]
+    system = os.uname()
     return {
-        "python": platform.python_version(),
+        "python": sys.version.split()[0],
         "implementation": sys.implementation.name + ("-freethreaded" if "t" in sys.abiflags else ""),
         "executable": sys.executable,
         "base_executable": os.path.realpath(getattr(sys, "_base_executable", sys.executable)),
         "prefix": os.path.realpath(sys.prefix),
         "os": {"darwin": "macos"}.get(sys.platform, sys.platform),
-        "os_release": release or platform.mac_ver()[0],
+        "os_release": release,
         "libc": libc,
-        "arch": {"aarch64": "arm64"}.get(platform.machine(), platform.machine()),
-        "host": platform.node(),
+        "arch": {"aarch64": "arm64"}.get(system.machine, system.machine),
+        "host": system.nodename,
         "packages": installed(sys.path),
         "origins": origins(sys.path),
     }
