@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from itertools import takewhile
 
 import pytest
 
@@ -36,6 +37,28 @@ def test_cells_share_the_layers_of_the_wheels_that_they_share(project, spec, reg
     shared = b"".join(content_of(images["py3.11-fw1.0.0"], layer)[: 1 << 16] for layer in old & other_python)
     assert b"site-packages/fw/__init__.py" in shared
     assert b"site-packages/tool/__init__.py" in shared
+
+
+def test_releases_with_the_same_cuda_libraries_have_those_as_their_first_layers(project, spec, index, registry):
+    index.add("nvidia-small", "1", files={"nvidia/lib.so": "smaller than the framework"})
+    index.add("big", "1", "2", files={"big/data": "x" * 10_000})
+    spec(matrix={"big": ["1", "2"]}, frameworks="big", requirements="nvidia-small")
+    old, new = build(project, "--registry", registry).values()
+    common = [
+        one for one, _ in takewhile(lambda pair: len(set(pair)) == 1, zip(layers_of(old), layers_of(new), strict=True))
+    ]
+    assert any(b"nvidia/lib.so" in content_of(old, layer) for layer in common[-2:])
+
+
+def test_a_large_file_that_the_wheels_for_two_pythons_both_have_is_one_layer(project, spec, index, registry):
+    for python in ("cp311", "cp312"):
+        index.add("heavy", "1", tag=f"{python}-none-any", files={"heavy/lib.so": "x" * (64 << 20), "heavy/own": python})
+    show = script('cd "$VIRTUAL_ENV"/lib/python3/site-packages/heavy; wc -c <lib.so; cat own')
+    spec(matrix={"python": ["3.11", "3.12"], "heavy": "1"}, frameworks="heavy", requirements=[], suites=show)
+    one, other = build(project, "--registry", registry).values()
+    shared = set(layers_of(one)[-6:]) & set(layers_of(other))
+    assert any(b"heavy/lib.so" in content_of(one, layer) for layer in shared)
+    assert project.run("--cell", "py3.11-heavy1").printed("unit") == [str(64 << 20), "cp311"]
 
 
 def test_the_same_input_gives_the_same_image_from_an_empty_cache(project, spec, registry):

@@ -1,6 +1,6 @@
 """A cell's image: the base, a layer for each wheel and one for its bytecode, the runner, the project and its files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,8 +33,9 @@ from orchestrator.support.once import Once
 from orchestrator.support.text import first_few
 
 RECIPE_VERSION = 2  # raise it when the same inputs would give other layers
-IMAGE_VERSION = 2  # raise it when they would give another image from such layers, so that no older one is taken for it
+IMAGE_VERSION = 3  # raise it when they would give another image from such layers, so that no older one is taken for it
 _OWN_LAYERS = 3  # the runner, the project, the files
+_LARGE_FILE_BYTES = 64 << 20
 _KEPT_CONFIG = ("User", "Env", "Labels", "StopSignal", "Shell")
 
 
@@ -192,7 +193,8 @@ class Images:
         if known := self.layers.recall(key):
             return known
         dependencies = without_overlaps(self.contents.dependencies(locked, toolchain, compiler), target.markers)
-        groups, scripts = _groups_of(dependencies, base, added), _scripts_of(dependencies)
+        for_one_python = {package.name for package in packages if "-cp3" in package.file}
+        groups, scripts = _groups_of(dependencies, base, added, for_one_python), _scripts_of(dependencies)
         layers = list(zip(self.contents.pool.map(self._layer_of, groups), map(_names_of, groups), strict=True))
         self.layers.remember(key, {_key_of(group): _names_of(group) for group in groups}, scripts)
         return layers, scripts
@@ -206,7 +208,9 @@ class Images:
         return self.layers.layer(key, lambda: tar_chunks(skeleton + _entries_of(bytecode)))
 
 
-def _groups_of(dependencies: list[Installed], base: Base, added: Sequence[str]) -> list[list[FileSet]]:
+def _groups_of(
+    dependencies: list[Installed], base: Base, added: Sequence[str], for_one_python: Container[str]
+) -> list[list[FileSet]]:
     """Returns the file sets of each layer.
 
     Bytecode stays apart, so that a pure wheel is the same layer for every Python. The packages that a suite has
@@ -217,12 +221,31 @@ def _groups_of(dependencies: list[Installed], base: Base, added: Sequence[str]) 
     if room < 1:
         detail = f"{base.name} has {len(base.diff_ids)} layers, which leaves no room under the engines' limit of 125."
         raise CellError("image", detail)
-    of_cell = arrange([package for package in dependencies if package.wheel.name not in added], _name_and_size, room)
+    of_cell = _arranged([package for package in dependencies if package.wheel.name not in added], room)
+    of_cell = _with_large_files_apart(of_cell, for_one_python, spare=2 * room - len(of_cell))
     of_suite = [package for package in dependencies if package.wheel.name in added]
+    return of_cell + _arranged(of_suite, max(1, (2 * room - len(of_cell)) // 2))
+
+
+def _arranged(packages: list[Installed], room: int) -> list[list[FileSet]]:
     groups: list[list[FileSet]] = []
-    for group in (*of_cell, *arrange(of_suite, _name_and_size, max(1, room - len(of_cell)))):
+    for group in arrange(packages, _name_and_size, room):
         groups += [[package.wheel for package in group], [package.bytecode for package in group if package.bytecode]]
     return [group for group in groups if any(file_set.files for file_set in group)]
+
+
+def _with_large_files_apart(groups: list[list[FileSet]], names: Container[str], spare: int) -> list[list[FileSet]]:
+    """Gives each large file of the named wheels a layer of its own, as far as there are `spare` layers.
+
+    A release's wheels for different Pythons often have the same library, which is then stored and sent once.
+    """
+    result: list[list[FileSet]] = []
+    for first, *others in groups:
+        large = [path for path, size, _ in first.files if size >= _LARGE_FILE_BYTES and first.name in names][:spare]
+        spare -= len(large)
+        result += [[first.only(path)] for path in large]
+        result.append([first.without(large), *others])
+    return result
 
 
 def _name_and_size(package: Installed) -> tuple[str, int]:

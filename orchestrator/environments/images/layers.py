@@ -116,12 +116,12 @@ class Layers:
 
 
 def arrange(items: Sequence[T], describe: Callable[[T], tuple[str, int]], room: int) -> list[list[T]]:
-    """Groups wheels, each a (name, size), into at most `room` groups, the largest first.
+    """Groups wheels, each a (name, size), into at most `room` groups, in the order of their layers.
 
-    Nodes share unpacked layers only along a common prefix, so the large wheels lead. Where there are too many wheels,
-    the small ones go into buckets by name, and a new version of one changes that bucket alone.
+    Where there are too many wheels, the small ones go into buckets by name, and a new version of one changes that
+    bucket alone.
     """
-    ordered = sorted(items, key=lambda item: (-describe(item)[1], describe(item)[0]))
+    ordered = sorted(items, key=lambda item: _rank(*describe(item)))
     if len(ordered) <= room:
         return [[item] for item in ordered]
     count = max(1, min(BUCKETS, room // 2))
@@ -134,3 +134,11 @@ def arrange(items: Sequence[T], describe: Callable[[T], tuple[str, int]], room: 
         if size < threshold:
             buckets.setdefault(int(digest_of(name), 16) % count, []).append(item)
     return [[item] for item in ordered if describe(item)[1] >= threshold] + [buckets[key] for key in sorted(buckets)]
+
+
+def _rank(name: str, size: int) -> tuple[bool, int, str]:
+    """Nodes share unpacked layers only along a common prefix, so the large wheels lead.
+
+    NVIDIA's libraries come before all, since they are gigabytes that several releases of a framework have in common.
+    """
+    return not name.startswith("nvidia-"), -size, name

@@ -42,7 +42,7 @@ class FileSet:
     files: FileList
     inodes: tuple[int, ...]  # of those files
     home: str = "env"  # the folder of an environment that they go into
-    left_out: tuple[str, ...] = ()  # files of the cache's entry in whose place another wheel has its own
+    left_out: tuple[str, ...] = ()  # files of the cache's entry that another wheel or another layer has
 
     @property
     def content_key(self) -> str:
@@ -57,6 +57,9 @@ class FileSet:
             inodes=tuple(self.inodes[number] for number in kept),
             left_out=tuple(sorted({*self.left_out, *paths})),
         )
+
+    def only(self, path: str) -> "FileSet":
+        return self.without({other for other, _, _ in self.files if other != path})
 
     @cached_property
     def size(self) -> int:
