@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from operator import is_not
+from weakref import WeakValueDictionary
 
 from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.manifests import ATTEMPT_LABEL, RANK_ANNOTATION, RUN_LABEL
@@ -55,7 +56,10 @@ class PodWatch:
 
     def __init__(self, api: Api, run: str) -> None:
         self.api, self._selector = api, f"{RUN_LABEL}={run}"
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._listed = threading.Condition(self._lock)
+        # By attempt, or each of a pod's events would wake a hundred tasks. One lasts while a task waits on it.
+        self._changed: WeakValueDictionary[str, threading.Condition] = WeakValueDictionary()
         self._pods: dict[tuple[str, str], Json] = {}  # a pod that is gone stays, marked as deleted
         self._released: set[str] = set()  # the attempts whose pods nobody will ask for
         self._dismissed: set[str] = set()  # the uids of pods that their Job will replace
@@ -69,9 +73,9 @@ class PodWatch:
         """Follows the run's pods until the Api is closed. Returns once they are listed, or that has failed."""
         self._thread = start_thread(self._follow)
         give_up = time.monotonic() + _RELIST_SECONDS
-        with self._changed:
+        with self._lock:
             while not (self._has_listed or self._error) and time.monotonic() < give_up:
-                self._changed.wait(POLL_SECONDS)
+                self._listed.wait(POLL_SECONDS)
                 check_stop()
 
     def join(self) -> None:
@@ -105,35 +109,36 @@ class PodWatch:
         def current() -> list[Json | None]:
             return [self._pods.get((attempt, str(rank))) for rank in range(len(seen))]
 
-        with self._changed:
-            self._changed.wait_for(lambda: any(map(is_not, current(), seen)), seconds)
+        with self._lock:
+            changed = self._changed.setdefault(attempt, threading.Condition(self._lock))
+            changed.wait_for(lambda: any(map(is_not, current(), seen)), seconds)
             return current()
 
     def latest(self, pod: Json) -> Json:
         """The pod as it is now. One that has been replaced counts as deleted."""
-        with self._changed:
+        with self._lock:
             known = self._pods.get(_key(pod))
         return known if known and _uid(known) == _uid(pod) else {**pod, "deleted": True}
 
     def dismiss(self, pod: Json) -> None:
         """Forgets a pod, so that its attempt waits for the one that comes in its place."""
-        with self._changed:
+        with self._lock:
             self._dismissed.add(_uid(pod))
             if (known := self._pods.get(_key(pod))) and _uid(known) == _uid(pod):
                 del self._pods[_key(pod)]
 
     def all(self) -> list[Json]:
-        with self._changed:
+        with self._lock:
             return list(self._pods.values())
 
     def release(self, attempt: str) -> None:
         """Lets the attempt's pods be forgotten once they are gone, so that a large run does not pile them up."""
-        with self._changed:
+        with self._lock:
             self._released.add(attempt)
 
     def _note(self, pod: Json, *, deleted: bool = False) -> None:
         key = _key(pod)
-        with self._changed:
+        with self._lock:
             known = self._pods.get(key)
             is_going = deleted or "deletionTimestamp" in pod["metadata"]
             is_replaced = is_going and known is not None and _uid(known) != _uid(pod) and not is_deleted(known)
@@ -143,7 +148,8 @@ class PodWatch:
                 self._pods.pop(key, None)
             else:
                 self._pods[key] = {**_essentials(pod), "deleted": deleted}
-            self._changed.notify_all()
+            if changed := self._changed.get(key[0]):
+                changed.notify_all()
 
     def _follow(self) -> None:
         """Lists and watches in turn, whatever goes wrong. Where no watch works, that amounts to polling."""
@@ -169,7 +175,7 @@ class PodWatch:
     def _list(self) -> str:
         listing = self.api.call("GET", self.api.path("pods"), labelSelector=self._selector, retry_seconds=0)
         present = {pod["metadata"]["uid"] for pod in listing["items"]}
-        with self._changed:
+        with self._lock:
             for pod in self.all():
                 if pod["metadata"]["uid"] not in present:
                     self._note(pod, deleted=True)
@@ -177,7 +183,7 @@ class PodWatch:
                 self._note(pod)
             self._note_contact()
             self._has_listed, self._error, self._refused_since = True, None, None
-            self._changed.notify_all()
+            self._listed.notify_all()
         return str(listing["metadata"]["resourceVersion"])
 
     def _note_contact(self) -> None:
