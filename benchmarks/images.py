@@ -1,81 +1,76 @@
-"""Twelve images into a registry and a whole run of them, against a Dockerfile per cell. The nodes must be fresh."""
+"""Twelve images into a registry and a whole run of them, against a Dockerfile per cell. Both sides resolve."""
 
 import secrets
-import shutil
-import time
-from concurrent.futures import ThreadPoolExecutor
+import tempfile
+from contextlib import ExitStack
 from statistics import median
 
-import requests
-from uv import find_uv_bin
-
-from benchmarks import workload
+from benchmarks import storage, workload
 from benchmarks.cluster import apply_and_wait, namespace
+from benchmarks.dockerfiles import Dockerfiles
 from benchmarks.measure import MLMATRIX, compare, measure, testbed
 
-DOCKERFILE = """FROM python:{python}-slim
-COPY {cell}.txt /requirements.txt
-RUN --mount=type=cache,id={cache},target=/root/.cache/uv --mount=type=bind,source=uv,target=/uv \\
-    /uv pip install --system --system-certs --compile-bytecode --link-mode=copy --no-deps -r /requirements.txt
-ENV KERAS_BACKEND=jax
-WORKDIR /work
-COPY project/test_keras.py .
-"""
+COLD_BUILDS = 3
 CHANGES = 5
-DOCKER = "/usr/bin/docker"  # the one with BuildKit
 
 
-def stored(registry, repository):
-    """The size of each layer that the repository's images have."""
-    url, accept = f"http://{registry}/v2/{repository}", "application/vnd.docker.distribution.manifest.v2+json"
-    tags = requests.get(f"{url}/tags/list").json()["tags"]
-    manifests = (requests.get(f"{url}/manifests/{tag}", headers={"Accept": accept}).json() for tag in tags)
-    return {layer["digest"]: layer["size"] / 1e6 for manifest in manifests for layer in manifest["layers"]}
+def peer(folder, repository, *, is_layered=False):
+    """A layered Dockerfile installs JAX in a step of its own, which the cells with the same JAX then share."""
+    cells = {}
+    for python, jax, keras in workload.combinations():
+        everything = [f"jax=={jax}", f"keras=={keras}", "pytest"]
+        steps = [[f"jax=={jax}", "pytest"], everything] if is_layered else [everything]
+        cells[f"py{python}-jax{jax}-keras{keras}"] = python, steps
+    return Dockerfiles(folder, repository, cells, workload.SPEC["env"])
 
 
-def with_dockerfiles(folder, pythons, repository):
-    def build(cell):
-        (folder / f"{cell}.Dockerfile").write_text(DOCKERFILE.format(python=pythons[cell], cell=cell, cache=repository))
-        measure(
-            [DOCKER, "build", "-f", f"{cell}.Dockerfile", "-t", f"{repository}:{cell}", "."], folder, DOCKER_BUILDKIT=1
-        )
-        measure([DOCKER, "push", f"{repository}:{cell}"])
+def cold(arguments, project, home):
+    """Runs mlmatrix with no lock and empty caches. Returns its seconds, and the variables that name those caches."""
+    (project / "matrix.lock").unlink(missing_ok=True)
+    caches = {name: tempfile.mkdtemp(dir=home) for name in ("MLMATRIX_CACHE_DIR", "UV_CACHE_DIR")}
+    return measure([MLMATRIX, *arguments], project, **caches).seconds, caches
 
-    started = time.perf_counter()
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(build, pythons))
-    return time.perf_counter() - started
+
+def whole_run(project, home, registry):
+    with namespace() as name:
+        flags = ["--backend=kubernetes", f"--registry={registry}", f"--namespace={name}", f"--out={home}/out"]
+        return cold(["run", *flags], project, home)[0]
 
 
 def run(home):
-    registry, name = testbed("TESTBED_REGISTRY"), secrets.token_hex(4)
+    prefix = f"{testbed('TESTBED_REGISTRY')}/{secrets.token_hex(4)}"
     (folder := home / "context").mkdir()
-    project, pythons = workload.prepare(folder, "docker")
-    shutil.copy(find_uv_bin(), folder / "uv")
+    project = workload.write_project(folder)
+    plain, layered = peer(folder, f"{prefix}/plain"), peer(folder, f"{prefix}/layered", is_layered=True)
+    repository = f"{prefix}/project"
+    with ExitStack() as cleanup:
+        for name in (repository, plain.repository, layered.repository):
+            cleanup.callback(storage.remove_from_registry, name)
+            cleanup.callback(storage.remove_from_node, name)
+        for dockerfiles in (plain, layered):
+            cleanup.callback(storage.remove_from_engine, dockerfiles)
 
-    with namespace() as place:
-        flags = [
-            "--backend=kubernetes",
-            f"--registry={registry}/{name}-run",
-            f"--namespace={place}",
-            f"--out={home}/out",
-        ]
-        whole = measure([MLMATRIX, "run", "--locked", *flags], project, MLMATRIX_CACHE_DIR=home / "one").seconds
-    build = [MLMATRIX, "build", "--locked", f"--registry={registry}/{name}"]
-    ours = measure(build, project, MLMATRIX_CACHE_DIR=home / "other").seconds
-    theirs = with_dockerfiles(folder, pythons, f"{registry}/{name}/peer")
-    before = stored(registry, f"{name}/project")
-    compare("12 images, cold", ours, theirs, "Dockerfiles")
-    compare("their size", sum(before.values()), sum(stored(registry, f"{name}/peer").values()), "Dockerfiles", "MB")
-    jobs = apply_and_wait([f"{registry}/{name}/peer:{cell}" for cell in pythons], ["pytest"])
-    compare("a whole run, cold", whole, theirs + jobs, "Dockerfiles and kubectl")
+        whole, builds = whole_run(project, home, prefix), []
+        for _ in range(COLD_BUILDS):
+            storage.remove_from_registry(repository)
+            seconds, caches = cold(["build", f"--registry={prefix}"], project, home)
+            builds.append(seconds)
+        size, theirs = sum(storage.layers_in(repository).values()), {}
+        for name, dockerfiles in (("Dockerfiles", plain), ("layered Dockerfiles", layered)):
+            theirs[dockerfiles] = dockerfiles.build_and_push()
+            compare(f"12 images, cold, our median of {COLD_BUILDS}", median(builds), theirs[dockerfiles], name)
+            compare("their size", size, sum(storage.layers_in(dockerfiles.repository).values()), name, "MB")
+        jobs = apply_and_wait(plain.images.values(), ["pytest"])
+        compare("a whole run, cold", whole, theirs[plain] + jobs, "Dockerfiles and kubectl")
+        after_changes(project, prefix, caches, plain)
 
-    turns = []
+
+def after_changes(project, prefix, caches, dockerfiles):
+    before, turns = storage.layers_in(f"{prefix}/project"), []
     for number in range(CHANGES):
         (project / "test_keras.py").write_text(f"{workload.TESTS}# change {number}\n")
-        seconds = measure(build, project, MLMATRIX_CACHE_DIR=home / "other").seconds
-        turns.append((seconds, with_dockerfiles(folder, pythons, f"{registry}/{name}/peer")))
-    again, theirs_again = map(median, zip(*turns, strict=True))
-    compare(f"after a change, median of {CHANGES}", again, theirs_again, "Dockerfiles")
-    sent = [size for digest, size in stored(registry, f"{name}/project").items() if digest not in before]
-    print(f"  that is {again / ours:.1%} of the cold time. In all, {len(sent)} layers of {sum(sent) * 1e3:.1f} kB went")
+        seconds = measure([MLMATRIX, "build", f"--registry={prefix}"], project, **caches).seconds
+        turns.append((seconds, dockerfiles.build_and_push()))
+    compare(f"after a change, median of {CHANGES}", *map(median, zip(*turns, strict=True)), "Dockerfiles")
+    sent = [size for digest, size in storage.layers_in(f"{prefix}/project").items() if digest not in before]
+    print(f"  in all, {len(sent)} layers of {sum(sent) * 1e3:.1f} kB went")

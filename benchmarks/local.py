@@ -26,7 +26,8 @@ commands = pytest
 
 
 def run(folder):
-    project, versions = workload.prepare(folder, "local")
+    project = workload.write_project(folder)
+    versions = workload.write_pins(project, folder)
     pythons = {cell: Pythons().executable(version) for cell, version in versions.items()}
     for peer in ("nox", "tox"):
         shutil.copytree(project, folder / peer)
@@ -45,5 +46,6 @@ def run(folder):
 
     for state, turns in (("cold", 1), ("warm, median of 5", 5)):
         ours, with_nox, with_tox = median_costs(turns, *(partial(cost_of, name) for name in commands))
-        compare(f"12 cells, {state}", ours.seconds, with_nox.seconds, "nox")
-        compare(f"12 cells, {state}", ours.seconds, with_tox.seconds, "tox")
+        for peer, theirs in (("nox", with_nox), ("tox", with_tox)):
+            compare(f"12 cells, {state}", ours.seconds, theirs.seconds, peer)
+            compare("their CPU time", ours.cpu_seconds, theirs.cpu_seconds, peer)

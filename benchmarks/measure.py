@@ -15,6 +15,7 @@ MLMATRIX = BIN / "mlmatrix"
 class Cost(NamedTuple):
     seconds: float
     megabytes: float  # the largest resident size of the command or of any child
+    cpu_seconds: float  # of the command and its children
 
 
 def measure(command, cwd=None, stdin="", **env):
@@ -32,7 +33,7 @@ def measure(command, cwd=None, stdin="", **env):
         if process.returncode:
             output.seek(0)
             sys.exit(f"{command} failed:\n{output.read()[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def median_costs(turns, *contestants):

@@ -1,5 +1,7 @@
 """Twelve cells that each import Keras on JAX and run a few tests."""
 
+import itertools
+
 import yaml
 
 from benchmarks.measure import MLMATRIX, measure
@@ -26,16 +28,24 @@ SPEC = {
 }
 
 
-def prepare(folder, backend):
-    """The project, and each cell's Python. The peers get the same pins, in CELL.txt, so neither side resolves."""
+def combinations():
+    return itertools.product(*SPEC["matrix"].values())
+
+
+def write_project(folder):
     project = folder / "project"
     project.mkdir()
     (project / "test_keras.py").write_text(TESTS)
     (project / "matrix.yaml").write_text(yaml.safe_dump(SPEC))
-    measure([MLMATRIX, "lock", "--backend", backend], project)
+    return project
+
+
+def write_pins(project, folder):
+    """Locks the project, and gives the peers the same pins in CELL.txt. Returns each cell's Python."""
+    measure([MLMATRIX, "lock", "--backend=local"], project)
     pythons = {}
     for entry in read_lock_file(project / "matrix.lock").entries:
         (cell,) = entry.cells
         (folder / f"{cell}.txt").write_text("".join(f"{name}=={pin}\n" for name, pin in entry.lock.versions.items()))
         pythons[cell] = cell[2:6]
-    return project, pythons
+    return pythons
