@@ -76,6 +76,7 @@ def main() -> None:
     work.add_argument("--faults", type=int, help="plant this many faults in the last commit")
     parser.add_argument("--within", action="append", default=[], help="a path whose files get faults")
     parser.add_argument("--swap", action="append", default=[], help="one more fault: another NAME==VERSION")
+    parser.add_argument("--patience", type=int, default=600, help="seconds until a suite fails, as in an endless loop")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--python", default="3.12")
     parser.add_argument("--require", action="append", default=[], help="what the tests need beside pytest")
@@ -83,7 +84,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="benchmark-") as home:
         pytest_args = [*shlex.split(options.pytest), *(["-x"] if options.faults else [])]
-        contenders = Contenders(Path(home), options.repository.resolve(), options.python, pytest_args)
+        contenders = Contenders(Path(home), options.repository.resolve(), options.python, pytest_args, options.patience)
         contenders.require(options.require)
         if options.commits:
             replay(contenders, options.commits)

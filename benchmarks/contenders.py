@@ -16,8 +16,6 @@ from orchestrator.environments.pythons import Pythons
 from orchestrator.resolve.lockfile import read_lock_file
 from orchestrator.runner.evidence.junit import read_report
 
-PATIENCE = 150  # seconds, after which a fault counts as a failure: it may have made a loop endless
-
 
 class Answer(NamedTuple):
     has_passed: bool
@@ -34,7 +32,8 @@ def _answer(has_passed: bool, cases) -> Answer:
 class Contenders:
     """The peers run in the checkout, in a virtual environment with the packages that mlmatrix has locked."""
 
-    def __init__(self, home: Path, repository: Path, python: str, pytest_args: list[str]) -> None:
+    def __init__(self, home: Path, repository: Path, python: str, pytest_args: list[str], patience: int) -> None:
+        self.patience = patience
         self.home, self.checkout, self._python, self.pytest_args = home, home / "checkout", python, pytest_args
         measure(["git", "clone", "--quiet", repository, self.checkout])
         (self.checkout / ".git/info/exclude").write_text("matrix.*\n.mlmatrix\n__pycache__\n.pytest_cache\n")
@@ -49,7 +48,7 @@ class Contenders:
         command = shlex.join(["python", "-m", "pytest", *self.pytest_args])
         spec = {"matrix": {"python": [self._python]}, "requirements": ["pytest", *requirements]}
         (self.checkout / "matrix.yaml").write_text(
-            yaml.safe_dump({**spec, "suites": {"unit": {"run": command, "timeout": f"{PATIENCE}s"}}})
+            yaml.safe_dump({**spec, "suites": {"unit": {"run": command, "timeout": f"{self.patience}s"}}})
         )
 
     def keep_records(self) -> None:
@@ -98,7 +97,9 @@ class Contenders:
             "TESTMON_DATAFILE": str(self._data),
         }
         try:
-            code = subprocess.run(command, cwd=self.checkout, env=env, capture_output=True, timeout=PATIENCE).returncode
+            code = subprocess.run(
+                command, cwd=self.checkout, env=env, capture_output=True, timeout=self.patience
+            ).returncode
         except subprocess.TimeoutExpired:
             code = 1
         return _answer(code in (0, 5), map(vars, read_report(report)) if report.exists() else [])

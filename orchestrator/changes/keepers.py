@@ -121,7 +121,7 @@ class Keepers:
 
     def may_be_behind_cache(self, name: str, function: Function, *, is_called_by_library: bool) -> bool:
         """A library that calls it may keep the result. functools.cache is written in C, so no stack shows that one."""
-        if is_called_by_pytest(name, function):
+        if is_called_by_pytest(name, function) or {"contextmanager", "asynccontextmanager"} & {*function.decorators}:
             return False
         is_operator = short_name(name).startswith("__") and short_name(name) != "__call__"
         is_wrapped = self._is_cached(function) or short_name(name) in self._given_to_caches

@@ -9,6 +9,7 @@ from functools import cached_property
 from orchestrator.changes.reading import MUTATORS, Definition, Reading, last_name
 
 _CONTAINERS = ("dict", "list", "set", "OrderedDict", "deque", "WeakKeyDictionary", "WeakValueDictionary", "local")
+_CONSTRUCTORS = ("__init__", "__post_init__")
 _MISSING = re.compile("(Key|Attribute|Lookup|Name)Error")
 _CALL = "<call>"  # among the sources of a value
 
@@ -41,7 +42,7 @@ def stores_of(node: Definition, reading: Reading) -> Stores:
 
 class _Body:
     def __init__(self, node: Definition, reading: Reading) -> None:
-        self._is_constructor = node.name in ("__init__", "__post_init__")
+        self._name = node.name
         self._parts = parts = list(_own_nodes(node))
         self._assignments = [pair for part in parts for pair in _assignments(part)]
         arguments = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)} - {"self", "cls"}
@@ -51,22 +52,23 @@ class _Body:
         self._tested = {last_name(inner) for part in parts for test in _tests_in(part) for inner in ast.walk(test)}
         self._counters = {part.target for part in parts if isinstance(part, ast.AugAssign)}  # they save nobody work
         self._values = dict(filter(None, map(_variable_and_value, parts)))
-        self._is_descriptor = node.name == "__get__"
 
     def add_to(self, stores: Stores) -> None:
         """A store counts if its value was computed, or if the function also tests it, as in `if not ready`."""
         for target, sources in self._assignments:
             name, root = last_name(target), _root(target)
-            if target in self._counters or not name or (root == "self" and self._is_constructor):
+            if target in self._counters or not name or (root == "self" and self._name in _CONSTRUCTORS):
                 continue
             if root in self._variables:
-                stores.names.update(self._behind_variable(target, sources))
+                stores.names.update([self._name] if self._fills_gap(target, sources) else [])
             elif sources & (self._given | self._computed) or name in self._tested:
                 (stores.own_names if root == "self" else stores.names).add(name)
                 stores.has_arguments |= bool(sources & self._given)
-        for argument in (argument for part in self._parts if isinstance(part, ast.Call) for argument in part.args):
+        statements = (part.value for part in self._parts if isinstance(part, ast.Expr))
+        for argument in (argument for call in statements if isinstance(call, ast.Call) for argument in call.args):
             is_place = isinstance(argument, ast.Name | ast.Attribute) and _root(argument) not in self._variables
-            if is_place and last_name(argument) in self._asked_for:  # as in `if key not in TABLE: fill(TABLE)`
+            # As in `if key not in TABLE: fill(TABLE)`.
+            if is_place and last_name(argument) in self._asked_for and self._name not in _CONSTRUCTORS:
                 (stores.own_names if _root(argument) == "self" else stores.names).add(last_name(argument))
 
     @cached_property
@@ -80,15 +82,13 @@ class _Body:
                     names.add("" if isinstance(place, ast.Call) else last_name(place))
         return names
 
-    def _behind_variable(self, target: ast.expr, sources: set[str]) -> list[str]:
+    def _fills_gap(self, target: ast.expr, sources: set[str]) -> bool:
         """An argument or an alias may hold anything. A store into it counts if it fills a gap that was looked for."""
         value = self._values.get(_root(target))
         is_fresh = is_container(value) or isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp)
         is_assigned = isinstance(target, ast.Subscript | ast.Attribute) and isinstance(target.ctx, ast.Store)
-        fills_gap = is_assigned and (last_name(target) in self._tested or self._is_descriptor)
-        if is_fresh or not ((fills_gap or target in self._defaulted) and sources & self._computed):
-            return []
-        return [last_name(target), *([last_name(value)] if value else [])]
+        was_missing = is_assigned and (last_name(target) in self._tested or self._name == "__get__")
+        return not is_fresh and (was_missing or target in self._defaulted) and bool(sources & self._computed)
 
     @cached_property
     def _defaulted(self) -> set[ast.expr]:
