@@ -240,6 +240,18 @@ def test_what_is_used_without_being_named_or_opened_is_followed(project):
     assert edited.after("test_it.py", "def test_other", fixture) == everything - {"gone"}
 
 
+@pytest.mark.parametrize("python", PYTHONS[:2])
+def test_a_function_counts_as_run_where_its_source_is_translated(project, python):
+    test = """
+        import inspect, linecache, lib
+        def test_plain(): linecache.getlines(lib.__file__), lib.one()
+        def test_translated(): assert "1" in inspect.getsource(lib.one)
+    """
+    edited = Edited(project, {"lib.py": "def one(): return 1\n", "test_it.py": test}, python, SUITE)
+    edited.run()
+    assert edited.after("lib.py", "1", "2", code=1) == {"plain", "translated"}
+
+
 @pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 def test_the_source_of_an_extension_reaches_every_test_even_if_the_wheel_has_it(project):
     files = {

@@ -193,8 +193,8 @@ class Impact:
                 names.compare(path, before, self._after.outline(path) or Outline())
             else:
                 names.remove(path, before, self._files[path])
-        for function in sorted(never_run):  # it may have been handed to native code, or to a compiler
-            names.change_inside(short_name(function.name), self._edited[function])
+        for function in sorted(never_run):
+            self._change_unseen(function, names)
         for path in self._data_files:  # nothing tells of a test that only asks after a file
             for name in _ASK_FOR_SIZE + (_ASK_IF_THERE if path in self._come_or_gone else ()):
                 names.change_name(name, self._files[path])
@@ -206,6 +206,18 @@ class Impact:
             names.change_name(name, _NEW_VERSION)
         names.spread()
         return names
+
+    def _change_unseen(self, dependency: Dependency, names: Names) -> None:
+        """A function that no test was seen to run may have been handed to a compiler, or to a native thread.
+
+        From Python 3.12 all threads are traced.
+        """
+        reason, functions = self._edited[dependency], (self._after.outline(dependency.path) or Outline()).functions
+        outer = functions[dependency.name].outer if dependency.name in functions else ""
+        if not outer:
+            names.change_inside(short_name(dependency.name), reason)
+        elif self._now.python < 12:
+            names.reached.setdefault(Dependency("function", dependency.path, outer), reason)
 
     def reason_for(self, dependency: Dependency) -> str | None:
         """Why the tests that have this dependency must run, or None if it is as it was."""

@@ -124,6 +124,7 @@ class Reading:
                 self._add_call(node)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self.nested.append(node)
+                self.locals.update([] if self._inner_scopes else [node.name])
                 self.add_definition(node)
                 self._tokens.append(repr(ast.get_docstring(node, clean=False)))
             case ast.ClassDef() | ast.Lambda() | ast.comprehension():

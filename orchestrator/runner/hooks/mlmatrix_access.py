@@ -29,6 +29,7 @@ _HARMLESS = frozenset(
     )
 )
 _COMPILERS = ("numba.", "torch._dynamo.", "triton.", "taichi.", "warp.")  # they read bytecode, which then never runs
+_QUOTE_SOURCE = ("_pytest.", "hypothesis.")  # they read it for their messages
 _LOADERS = ("importlib._bootstrap", "_frozen_importlib", "_pytest.", "coverage.", "hypothesis.", "doctest")
 _SCANNERS = (*_LOADERS, "importlib.metadata", "importlib_metadata", "pkg_resources")
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -128,7 +129,7 @@ class Access:
         if path.endswith(".py"):
             modules = [_module_of(library) for library in libraries]
             if any(library.f_code.co_name == "getsourcelines" for library in libraries):
-                if not any(module.startswith(("_pytest.", "hypothesis.")) for module in modules):
+                if not any(module.startswith(_QUOTE_SOURCE) for module in modules):
                     self.uses.lasting_reads.add(path)  # linecache keeps it
                 return
             if "linecache" in modules or any(module.startswith(_LOADERS) for module in modules):
@@ -159,8 +160,15 @@ class Access:
             self._calls.watch(arguments[-1])
 
     def _on_inspection(self, frame: FrameType, _event: str, owner: Any, name: str) -> None:
-        if name in ("__code__", "f_code") and _module_of(frame).startswith(_COMPILERS):
+        is_own = name == "f_code" and _module_of(frame).startswith("mlmatrix_")
+        if name in ("__code__", "f_code") and not is_own and self._is_translating(frame):
             self.uses.compiled.update({self._calls.number(getattr(owner, name))} - {LIBRARY})
+
+    def _is_translating(self, frame: FrameType) -> bool:
+        """Whether this frame reads a function's bytecode or source. The source may come from linecache, unopened."""
+        if _module_of(frame) == "inspect" and frame.f_code.co_name == "findsource":
+            return not any(_module_of(library).startswith(_QUOTE_SOURCE) for library in self._libraries_below(frame))
+        return _module_of(frame).startswith(_COMPILERS)
 
     def _on_profiler(self, frame: FrameType, _event: str) -> None:
         if not hasattr(sys, "monitoring") and _module_of(frame) not in ("threading", "mlmatrix_calls"):
