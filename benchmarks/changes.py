@@ -1,7 +1,7 @@
 """Counts what `run --changed` and pytest-testmon miss in a published project, and the test time that they spend.
 
-    python -m benchmarks.changes REPOSITORY --commits 30
-    python -m benchmarks.changes REPOSITORY --faults 200 --within lib --within tests --swap numpy==1.26.4
+nox -s benchmark -- changes REPOSITORY --commits 30
+nox -s benchmark -- changes REPOSITORY --faults 200 --within lib --within tests --swap numpy==1.26.4
 
 A miss is a change that fails plain pytest on the whole suite, and passes the selection.
 """
@@ -68,7 +68,7 @@ def plant(contenders: Contenders, options: argparse.Namespace) -> None:
         print(f"{kind}: {count} {what}")
 
 
-def main() -> None:
+def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("repository", type=Path)
     work = parser.add_mutually_exclusive_group(required=True)
@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--python", default="3.12")
     parser.add_argument("--require", action="append", default=[], help="what the tests need beside pytest")
     parser.add_argument("--pytest", default="", help="arguments for pytest")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory(prefix="benchmark-") as home:
         pytest_args = [*shlex.split(options.pytest), *(["-x"] if options.faults else [])]
         contenders = Contenders(Path(home), options.repository.resolve(), options.python, pytest_args, options.patience)
@@ -90,7 +90,3 @@ def main() -> None:
             replay(contenders, options.commits)
         else:
             plant(contenders, options)
-
-
-if __name__ == "__main__":
-    main()

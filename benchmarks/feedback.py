@@ -1,8 +1,8 @@
 """Times `run --changed` on a checkout of a published project, which has a matrix.yaml with one suite.
 
-python -m benchmarks.feedback FOLDER recording
-python -m benchmarks.feedback FOLDER idle --backend docker
-python -m benchmarks.feedback FOLDER edit --function lib/core.py:scale
+nox -s benchmark -- feedback FOLDER recording
+nox -s benchmark -- feedback FOLDER idle --backend docker
+nox -s benchmark -- feedback FOLDER edit --function lib/core.py:scale
 """
 
 import argparse
@@ -92,14 +92,14 @@ def _add_statement(project: Path, path: str, name: str) -> None:
     (project / path).write_text("".join(lines))
 
 
-def main() -> None:
+def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("work", choices=["recording", "idle", "edit"])
     parser.add_argument("--backend", default="local")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--function", action="append", default=[], help="PATH:NAME of one to edit")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     flags = [f"--backend={options.backend}"]
     with tempfile.TemporaryDirectory(prefix="benchmark-") as home:
         project = shutil.copytree(options.folder, Path(home, options.folder.resolve().name), symlinks=True)
@@ -108,7 +108,3 @@ def main() -> None:
             edit(project, flags, options.function)
         else:
             {"recording": recording, "idle": idle}[options.work](project, flags, options.turns)
-
-
-if __name__ == "__main__":
-    main()
