@@ -4,7 +4,6 @@ import platform
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from packaging import tags
@@ -13,6 +12,7 @@ from packaging.utils import parse_wheel_filename
 from orchestrator.runner.judging.proof import python_in
 from orchestrator.spec.axes import host_defaults
 from orchestrator.spec.pythons import is_free_threaded, minor_of, short_name, version_of
+from orchestrator.support.once import constant
 
 ASSUMED_GLIBC = "glibc 2.36"  # Debian 12, the oldest system under a current python:X.Y-slim
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
@@ -121,7 +121,7 @@ class Target:
         }
 
 
-@cache
+@constant
 def _ranks(target: Target) -> dict[tags.Tag, int]:
     """The tags that install on a target. They take a third of a megabyte, so equal targets share them."""
     version = tuple(map(int, target.minor.split(".")))

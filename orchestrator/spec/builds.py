@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from orchestrator.support.once import constant
+
 FRAMEWORKS = ("jax", "tensorflow", "torch")  # those that the table has
 
 
@@ -44,7 +46,7 @@ class Preset(NamedTuple):
         return [toolkit for build in self.builds_of(release) for toolkit in build.toolkits]
 
 
-@cache
+@constant
 def table() -> dict[str, Any]:
     import tomllib
 

@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Once:
@@ -25,3 +27,15 @@ class Once:
             except BaseException as error:
                 mine.set_exception(error)
         return result.result()
+
+
+def constant(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+    """Like `functools.cache`, under which every thread that asks at the same time would compute the value too."""
+    guard, cached = threading.Lock(), cache(function)
+
+    @wraps(function)
+    def guarded(*arguments: *Arguments) -> T:
+        with guard:
+            return cached(*arguments)
+
+    return guarded
