@@ -81,10 +81,12 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--python", default="3.12")
     parser.add_argument("--require", action="append", default=[], help="what the tests need beside pytest")
     parser.add_argument("--pytest", default="", help="arguments for pytest")
+    parser.add_argument("--under", default="", help="a command that starts the tests, such as `unshare --net`")
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory(prefix="benchmark-") as home:
         pytest_args = [*shlex.split(options.pytest), *(["-x"] if options.faults else [])]
-        contenders = Contenders(Path(home), options.repository.resolve(), options.python, pytest_args, options.patience)
+        repository, under = options.repository.resolve(), shlex.split(options.under)
+        contenders = Contenders(Path(home), repository, options.python, pytest_args, options.patience, under)
         contenders.require(options.require)
         if options.commits:
             replay(contenders, options.commits)

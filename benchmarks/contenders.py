@@ -32,8 +32,10 @@ def _answer(has_passed: bool, cases) -> Answer:
 class Contenders:
     """The peers run in the checkout, in a virtual environment with the packages that mlmatrix has locked."""
 
-    def __init__(self, home: Path, repository: Path, python: str, pytest_args: list[str], patience: int) -> None:
-        self.patience = patience
+    def __init__(
+        self, home: Path, repository: Path, python: str, pytest_args: list[str], patience: int, under: list[str]
+    ) -> None:
+        self.patience, self._under = patience, under
         self.home, self.checkout, self._python, self.pytest_args = home, home / "checkout", python, pytest_args
         measure(["git", "clone", "--quiet", repository, self.checkout])
         (self.checkout / ".git/info/exclude").write_text("matrix.*\n.mlmatrix\n__pycache__\n.pytest_cache\n")
@@ -45,7 +47,7 @@ class Contenders:
         return subprocess.run(["git", *arguments], cwd=self.checkout, check=True, capture_output=True, text=True).stdout
 
     def require(self, requirements: list[str]) -> None:
-        command = shlex.join(["python", "-m", "pytest", *self.pytest_args])
+        command = shlex.join([*self._under, "python", "-m", "pytest", *self.pytest_args])
         spec = {"matrix": {"python": [self._python]}, "requirements": ["pytest", *requirements]}
         (self.checkout / "matrix.yaml").write_text(
             yaml.safe_dump({**spec, "suites": {"unit": {"run": command, "timeout": f"{self.patience}s"}}})
@@ -98,7 +100,7 @@ class Contenders:
         }
         try:
             code = subprocess.run(
-                command, cwd=self.checkout, env=env, capture_output=True, timeout=self.patience
+                [*self._under, *command], cwd=self.checkout, env=env, capture_output=True, timeout=self.patience
             ).returncode
         except subprocess.TimeoutExpired:
             code = 1

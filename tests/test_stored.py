@@ -35,6 +35,7 @@ def test_what_was_read_is_written_again_as_it_was(folder):
         assert keys.pop("hints", []) == []  # which the first results of format 1 did not have
         assert keys.pop("own_environments", {}) == {}  # nor did the first records have these
         assert keys.pop("moved", {}) == {}
+        assert keys.pop("unaffected", 0) == 0
         assert json.dumps(keys, indent=1) + "\n" == (folder.path / name).read_text()
 
 
