@@ -22,7 +22,7 @@ from orchestrator.resolve.lockfile import read_lock_file
 
 TOX = """[testenv:c{number}]
 base_python = {python}
-package = editable
+package = uv-editable
 allowlist_externals = *
 deps = {pins}
 commands = {command}
