@@ -234,6 +234,14 @@ def test_each_command_is_a_method_with_its_flags_as_keywords():
         assert expected | {"progress", "cancel"} <= keywords, name
 
 
+def test_a_task_tells_of_each_activity_once_however_often_it_is_looked_at(project, cluster, here):
+    project.spec(suites={"unit": {"run": "sleep 1", "junit": False}})
+    events, where = [], {"registry": cluster.registry, "namespace": cluster.namespace}
+    assert Matrix().run(backend="kubernetes", out=project.out, progress=events.append, **where).verdict == "passed"
+    texts = [event.text for event in events if isinstance(event, api.Activity) and event.name.endswith("/unit")]
+    assert sum(text.startswith("running") for text in texts) == 1
+
+
 def test_the_manual_describes_each_public_name_and_field():
     for name in api.__all__:
         kind = getattr(api, name)

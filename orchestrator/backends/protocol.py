@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -74,7 +75,7 @@ class Attempt:
     number: int
     environment: Environment = field(default_factory=Environment)
 
-    @property
+    @cached_property
     def name(self) -> str:
         """A DNS label that is always the same for this attempt, so that submitting twice starts nothing twice."""
         order = self.order

@@ -17,6 +17,7 @@ from orchestrator.errors import CellError
 from orchestrator.support.operation import check_stop, pause
 
 TICK_SECONDS = 0.25
+_UNPLACED_TICK_SECONDS = 1.0  # a hundred tasks may wait for room, and a pod's change wakes its task at once
 _CATCH_UP_SECONDS = 10  # for a watch that has fallen behind
 _FIRST_LOOK_SECONDS = 2.0  # after which Jobs and events are first asked why a pod is absent or has no node
 
@@ -51,7 +52,8 @@ class Follower:
         found: list[Json | None] = [None] * self.attempt.order.task.hosts
         while True:
             before = time.monotonic()
-            found = self.watch.next(self.attempt.name, found, TICK_SECONDS)
+            tick = TICK_SECONDS if any(map(_is_placed, found)) else _UNPLACED_TICK_SECONDS
+            found = self.watch.next(self.attempt.name, found, tick)
             seconds = time.monotonic() - before
             check_stop()
             if notice := self.watch.outage():

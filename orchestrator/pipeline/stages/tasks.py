@@ -110,8 +110,13 @@ class TaskRunner:
         submitted = time.time()
         running: list[float] = []
         outputs = self._live_outputs(attempt)
+        current = ""
 
         def notify(activity: str) -> None:
+            nonlocal current
+            if activity == current:
+                return
+            current = activity
             if activity.startswith("running") and not running:
                 running.append(time.time())
                 for output in outputs:
