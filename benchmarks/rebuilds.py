@@ -6,19 +6,21 @@ nox -s benchmark -- rebuilds FOLDER docs/index.rst lib/__init__.py src/core.cpp
 import argparse
 import os
 import shutil
+import sysconfig
 import tempfile
 from pathlib import Path
 
 from benchmarks.measure import MLMATRIX, measure
 
 SPEC = "matrix: {python: '3.12'}\nsuites: {unit: {run: ['true'], junit: false}}\n"
-PROBES = ("meson-private", "CMakeScratch")  # where a build tries out what the compiler can do
+PROBES = ("meson-private", "/testfile.c", "CMakeScratch")  # where a build tries out what the compiler can do
 
 
 def logging_compilers(folder: Path, log: Path) -> str:
     """Returns a PATH on which each compiler notes its arguments first."""
     folder.mkdir()
-    for name in filter(shutil.which, ("cc", "c++", "gcc", "g++")):
+    prefix = sysconfig.get_config_var("MULTIARCH")  # Debian's Python calls x86_64-linux-gnu-gcc
+    for name in filter(shutil.which, ("cc", "c++", "gcc", "g++", f"{prefix}-gcc", f"{prefix}-g++")):
         (folder / name).write_text(f'#!/bin/sh\necho "$*" >>"{log}"\nexec "{shutil.which(name)}" "$@"\n')
         (folder / name).chmod(0o755)
     return os.pathsep.join([str(folder), os.environ["PATH"]])
