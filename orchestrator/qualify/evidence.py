@@ -7,8 +7,8 @@ from typing import Any
 
 from orchestrator.qualify.files import ReleaseFile
 from orchestrator.qualify.model import GateCell, Run, Violation
+from orchestrator.report.grid import grid_of
 from orchestrator.report.markdown import table
-from orchestrator.report.wording import grid_of
 from orchestrator.results.model import CellRecord, CellResult, RunResult, SuiteEnvironment
 from orchestrator.spec.axes import axis_name
 from orchestrator.support.files import file_digest, write_json, write_text

@@ -3,7 +3,8 @@
 import re
 
 from orchestrator.report.causes import Cause
-from orchestrator.report.wording import grid_of, label, names, verdict_line
+from orchestrator.report.grid import grid_of
+from orchestrator.report.wording import label, names, verdict_line
 from orchestrator.results.model import RunResult
 from orchestrator.support.text import printable
 

@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.report.wording import STYLES, grid_of, label, names, verdict_line
+from orchestrator.report.grid import grid_of
+from orchestrator.report.wording import STYLES, label, names, verdict_line
 from orchestrator.report.write import Reports
 from orchestrator.support.text import printable
 

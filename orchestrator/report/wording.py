@@ -2,49 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.report.case_table import CaseTable, members
 from orchestrator.report.skips import skip_notes
 from orchestrator.results.model import STATUSES, CellResult, RunResult
 from orchestrator.runner.evidence.cases import Case
-from orchestrator.spec.axes import as_text, axis_name
+from orchestrator.spec.axes import axis_name
 from orchestrator.spec.sample import left_out_note
 from orchestrator.support.text import counted, first_few, printable
 
 STYLES = {"passed": "green", "failed": "red", "error": "magenta", "not-run": "yellow", "infeasible": "dim"}
-MAX_COLUMNS = 6
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The cells as a table. Each row has its axis values, and then a cell or None for each column."""
-
-    headings: list[str]
-    rows: list[tuple[list[str], list[CellResult | None]]]
-
-
-def _one_line(value: object) -> str:
-    return " ".join(printable(as_text(value)).split())
-
-
-def grid_of(run: RunResult) -> Grid:
-    """Lays the cells out with a column for each Python. With one Python, or too many, it takes another axis."""
-    axes = list(dict.fromkeys(axis for cell in run.cells for axis in cell.record.axes))
-    values = {axis: list(dict.fromkeys(as_text(cell.record.axes.get(axis, "")) for cell in run.cells)) for axis in axes}
-    candidates = [
-        axis for axis in axes if 1 < len(values[axis]) <= MAX_COLUMNS and "" not in values[axis] and len(axes) > 1
-    ]
-    across = min(candidates, key=lambda axis: axis_name(axis) != "python", default=None)
-    down = [axis for axis in axes if axis != across]
-    columns = values[across] if across else [""]
-    rows: dict[tuple[str, ...], list[CellResult | None]] = {}
-    for cell in run.cells:
-        row = rows.setdefault(tuple(as_text(cell.record.axes.get(axis, "")) for axis in down), [None] * len(columns))
-        row[columns.index(as_text(cell.record.axes[across])) if across else 0] = cell
-    headings = [*down, *(f"{across} {value}" if across else "result" for value in columns)]
-    return Grid(list(map(_one_line, headings)), [(list(map(_one_line, key)), cells) for key, cells in rows.items()])
 
 
 def label(cell: CellResult) -> str:
