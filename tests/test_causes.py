@@ -67,7 +67,7 @@ def test_many_tests_with_one_message_are_one_cause_and_the_summary_stays_within_
         return [*shared, case(f"t.py::test_own_{axes['n']}", "failed", "long " * 90)]
 
     write_run(project.out, cells, cases)
-    assert project.cli("report", project.out).stdout.strip().startswith("30 tests fail in all 400 cells")
+    assert project.cli("report", project.out).stdout.strip().startswith("30 tests fail in all 400 cells that ran them")
     summary = (project.out / "summary.md").read_text()
     assert (len(summary.encode()) < 65_536, "more causes" in summary, "| n |" in summary) == (True, True, True)
 

@@ -285,7 +285,7 @@ def test_an_oom_kill_counts_unless_the_tests_and_the_checks_outlived_it(passing)
 
 
 @pytest.mark.parametrize(
-    ("tests", "words"), [({}, "no test was collected"), ({"a": "skipped", "b": "skipped"}, "all 2 tests were skipped")]
+    ("tests", "words"), [({}, "no test was collected"), ({"a": "skipped", "b": "skipped"}, "skipped (2 tests)")]
 )
 def test_a_pytest_with_no_passed_test_does_not_pass(attempt, tests, words):
     attempt.pytest(**tests)

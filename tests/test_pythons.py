@@ -118,7 +118,7 @@ def test_the_lock_pins_3_x_until_an_upgrade(project, command, monkeypatch):
 
     result = project.run("--locked")
     assert (result.reasons, result.cell["floating"]["python"]["version"]) == ({"py3.x": "passed"}, PYTHON), result
-    assert f"python 3.x is {PYTHON}" in result.stdout
+    assert f"3.x ({PYTHON})" in result.stdout
     assert command("qualify", project.out).code == 0
     assert f"| {PYTHON} | yes |" in (project.out / "compatibility.md").read_text()
 

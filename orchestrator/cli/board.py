@@ -46,6 +46,7 @@ class Board:
                 self._show_result(event)
             case Reported(result):
                 self.close()
+                self._finished = 0  # --watch starts another run
                 result.print_summary()
             case Finding(level, subject, text):
                 print(printable(f"{level:8}{subject:10}{text}"))
@@ -96,7 +97,9 @@ class Board:
         with self._guard:
             self._active.pop(event.name, None)
             self._finished += 1
-        words = [event.name, str(Outcome(event.reason)), event.summary or event.detail.partition("\n")[0]]
+        is_told_by_counts = event.summary and event.reason in (None, "tests")
+        headline = "" if is_told_by_counts else event.detail.partition("\n")[0]
+        words = [event.name, str(Outcome(event.reason)), "; ".join(filter(None, [headline, event.summary]))]
         self.say(": ".join(filter(None, words)), STYLES[event.status])
 
     def _start_live_board(self) -> None:
@@ -127,5 +130,6 @@ class Board:
             minutes, seconds = divmod(int(time.monotonic() - since), 60)
             first_line = printable(activity).partition("\n")[0]
             table.add_row(Text(name), Text(f"{minutes}:{seconds:02}", "dim"), Text(first_line[:room], "cyan"))
-        table.add_row(Text(f"{len(oldest_first)} under way, {self._finished} finished", "bold"))
+        cut = f" ({len(shown)} shown)" if len(shown) < len(oldest_first) else ""
+        table.add_row(Text(f"{len(oldest_first)} under way{cut}, {self._finished} finished", "bold"))
         return table

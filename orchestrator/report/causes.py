@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, reduce
 from itertools import islice
+from operator import or_
 from pathlib import Path
 
 from orchestrator.report.attribution import Attribution, Explanation
@@ -16,8 +18,10 @@ from orchestrator.report.suspects import suspects_in
 from orchestrator.resolve.moves import describe_moves, moves_between
 from orchestrator.results.model import STATUSES, CellResult, Hint, RunResult, TaskResult
 from orchestrator.runner.evidence.cases import Case
+from orchestrator.runner.judging.last_round import OWN_CLASSNAME
+from orchestrator.runner.judging.tally import PLUGIN_TIMEOUT, stands_for_module
 from orchestrator.spec.axes import as_text, values_of
-from orchestrator.support.text import counted, printable
+from orchestrator.support.text import first_few, printable
 
 MAX_TESTS_SHOWN = 3
 _SETTLE = "To settle it: "
@@ -36,13 +40,15 @@ class Cause:
     explanation: Explanation | None = None
     location: Location | None = None  # of the first test's failure in the first cell
     command: str = ""  # runs that test again in that cell, or else the suite
+    suite: str = ""
+    is_of_modules: bool = False  # `tests` are modules that failed at collection
 
     @property
     def status(self) -> str:
         return self.cells[0].outcome.status
 
 
-def _signature(message: str) -> str:
+def signature(message: str) -> str:
     """Returns a message's first line without the paths, addresses and numbers that vary from cell to cell."""
     return _VARYING.sub("#", message.strip().partition("\n")[0])
 
@@ -69,9 +75,23 @@ def causes_of(run: RunResult, case_table: CaseTable, folder: Path) -> list[Cause
     """Returns a run's causes. Failures come first, and among them those that block the most required cells."""
     finder = _Finder(run, case_table, folder)
     causes = [*finder.of_tests(), *finder.of_tasks()]
+    suites: dict[str, set[str]] = {}
     for cause in causes:
+        suites.setdefault(cause.heading, set()).add(cause.suite)
+    for cause in causes:
+        if len(suites[cause.heading]) > 1:
+            cause.heading += f", in suite {cause.suite}"
         cause.heading, cause.lines = printable(cause.heading), list(map(_shown, cause.lines))
     return sorted(causes, key=_importance)
+
+
+def uncollected_modules(causes: Iterable[Cause]) -> Counter[str]:
+    """Returns how many modules failed at collection in each cell, by its id."""
+    modules: Counter[str] = Counter()
+    for cause in causes:
+        if cause.is_of_modules:
+            modules.update({cell.record.id: len(cause.tests) for cell in cause.cells})
+    return modules
 
 
 def _shown(line: str) -> str:
@@ -99,13 +119,60 @@ def _short_name(test: str) -> str:
     return names.rpartition("::")[2] + bracket + parameters if separator else path
 
 
+@dataclass(frozen=True)
+class _Subject:
+    """What a heading is about."""
+
+    words: str  # such as "test_fit fails"
+    pronoun: str = "it"  # as in "in both cells that ran it"
+
+
+@dataclass(frozen=True)
+class _Split:
+    """The sets of cells that have a failure, and that do not."""
+
+    failing: int
+    passing: int
+    ran: int  # those two, and the cells in which the same thing went wrong in another way
+    flaky: int = 0  # those in which it passed only on a retry
+
+
+def _failed_subject(tests: list[str], is_of_modules: bool) -> _Subject:
+    if is_of_modules:
+        words = f"{tests[0]} fails" if len(tests) == 1 else f"{len(tests)} modules fail"
+        return _Subject(f"{words} at collection", "the suite")
+    if len(tests) == 1:
+        return _Subject(f"{_short_name(tests[0])} fails")
+    return _Subject(f"{len(tests)} tests fail", "them")
+
+
+def _ended_subject(task: TaskResult, case: Case | None) -> _Subject | None:
+    """Returns a heading's start for a test whose process ended under it, unless the task failed for something else."""
+    headline = task.outcome.detail.partition("\n")[0]
+    if case is None or case.classname == OWN_CLASSNAME or case.id not in headline:
+        return None
+    name = _short_name(case.id)
+    if task.outcome.reason == "timeout" and PLUGIN_TIMEOUT not in headline:  # earlier tests may have used the time
+        return _Subject(f"{name} is running when suite {task.suite} times out")
+    verb = {"crash": "crashes", "oom": "runs out of memory", "timeout": "times out"}.get(task.outcome.reason or "")
+    return _Subject(f"{name} {verb}") if verb else None
+
+
+def _among(count: int, ran: int, pronoun: str) -> str:
+    """Says in how many of the cells that ran something it went wrong."""
+    if count < ran:
+        return f"in {count} of the {ran} cells that ran {pronoun}"
+    cells = {1: "the one cell", 2: "both cells"}.get(count, f"all {count} cells")
+    return f"in {cells} that ran {pronoun}"
+
+
 def _failing_by_signature(row: CaseRow) -> dict[str, int]:
     """Returns the cells in which a test failed, by the signature of its message. A crash counts for its task."""
     cells: dict[str, int] = {}
     for index, case in row.cases.items():
         if case.is_bad and not case.crashed:
-            signature = _signature(case.message)
-            cells[signature] = cells.get(signature, 0) | 1 << index
+            message = signature(case.message)
+            cells[message] = cells.get(message, 0) | 1 << index
     return cells
 
 
@@ -119,6 +186,7 @@ class _Finder:
         dependencies = [{name: versions[name] for name in versions.keys() - frameworks} for versions in self.packages]
         self.attribution = Attribution(self.axes, dependencies)
         self.explain, self._nearest = cache(self.attribution.explain), cache(self._most_alike)
+        self.passed_cells = {index for index, cell in enumerate(run.cells) if cell.outcome.status == "passed"}
         self.tasks = {(task.suite, index): task for index, cell in enumerate(run.cells) for task in cell.tasks}
 
     def _ran_to_the_end(self, suite: str) -> int:
@@ -129,63 +197,87 @@ class _Finder:
                 cells |= 1 << index
         return cells
 
+    def _ran(self, suite: str) -> int:
+        """Returns the cells in which a suite got a verdict."""
+        return sum(1 << cell for (name, cell), task in self.tasks.items() if name == suite and task.outcome.has_verdict)
+
     def of_tests(self) -> Iterator[Cause]:
         """Yields a cause for each group of tests that fail in the same cells with the same message."""
-        groups: dict[tuple[str, int, int, str], list[str]] = {}
+        groups: dict[tuple[str, int, int, str, bool], list[str]] = {}
         ran_to_the_end = cache(self._ran_to_the_end)
         for suite, test, row in self.case_table.rows():
             by_message = _failing_by_signature(row) if row.cases else {}
             failing = sum(by_message.values())
             if not failing:
                 continue
-            is_module = not row.passed and "::" not in test  # which has no result of its own where it imports
-            passing = (ran_to_the_end(suite) & ~row.skipped if is_module else row.passed) & ~row.bad
+            is_module = stands_for_module(row.cases[next(members(failing))])
+            has_no_passes = not row.passed and "::" not in test  # a module has no result of its own where it imports
+            passing = (ran_to_the_end(suite) & ~row.skipped if has_no_passes else row.passed) & ~row.bad
             if len(by_message) > 1 and (not passing or self.explain(failing, passing)):
                 by_message = {next(iter(by_message)): failing}
             for message, cells in by_message.items():
-                groups.setdefault((suite, cells, passing, message), []).append(test)
-        for (suite, failing, passing, _), tests in groups.items():
-            first = next(members(failing))
-            shown = [self.case_table.suites[suite][test].cases[first] for test in tests[:MAX_TESTS_SHOWN]]
-            subject = f"{_short_name(tests[0])} fails" if len(tests) == 1 else f"{len(tests)} tests fail"
+                groups.setdefault((suite, cells, passing, message, is_module), []).append(test)
+        for (suite, failing, passing, _, is_module), tests in groups.items():
+            first, rows = next(members(failing)), [self.case_table.suites[suite][test] for test in tests]
+            shown = [row.cases[first] for row in rows[:MAX_TESTS_SHOWN]]
             more = [f"and {len(tests) - MAX_TESTS_SHOWN} more"] if len(tests) > MAX_TESTS_SHOWN else []
             lines = [*tests[:MAX_TESTS_SHOWN], *more, *(f"  {line}" for line in shown[0].message.splitlines()[:4])]
             lines += self._location_lines(shown)
             lines += _hint_lines(
                 hint for hint in self.tasks[suite, first].hints if not set(hint.tests).isdisjoint(tests)
             )
-            cause = self._cause(subject, failing, passing, lines, suite, shown[0])
-            cause.tests = tests
+            ran = reduce(or_, (row.bad for row in rows), passing) | (self._ran(suite) if is_module else 0)
+            split = _Split(failing, passing, ran, reduce(or_, (row.flaky for row in rows)))
+            cause = self._cause(_failed_subject(tests, is_module), split, lines, suite, shown[0])
+            cause.tests, cause.is_of_modules = tests, is_module
             yield cause
 
     def of_tasks(self) -> Iterator[Cause]:
         """Yields the causes that are not a test's own failure, such as a crash or a failed install."""
-        groups: dict[tuple[str, str, str], int] = {}
+        groups: dict[tuple[str, str, str, str], int] = {}
         details: dict[tuple[str, int], TaskResult] = {}
         for index, cell in enumerate(self.cells):
             for task in cell.tasks or [TaskResult("", cell.outcome)]:
                 outcome = task.outcome
                 if outcome.reason and not _is_shown_by_tests(task):
-                    key = (task.suite, str(outcome), _signature(outcome.detail) if task.suite else outcome.detail)
+                    detail = signature(outcome.detail) if task.suite else outcome.detail
+                    crashed = self._crashed_cases(task, index)
+                    test = crashed[0].id if crashed and _ended_subject(task, crashed[0]) else ""
+                    key = (task.suite, str(outcome), detail, test)
                     groups[key] = groups.get(key, 0) | 1 << index
                     details[task.suite, index] = task
-        for (suite, label, _), failing in groups.items():
+        for (suite, label, _, _), failing in groups.items():
             first = next(members(failing))
-            task, crashed = details[suite, first], self._crashed_case(suite, first)
-            places = self._location_lines([crashed] if crashed else [])
-            lines = [*task.outcome.detail.splitlines(), *places, *_hint_lines(task.hints)]
+            task = details[suite, first]
+            crashed = self._crashed_cases(task, first)
+            lines = [*task.outcome.detail.splitlines(), *self._location_lines(crashed[:1]), *_hint_lines(task.hints)]
+            if unnamed := [case.id for case in crashed[1:] if case.id not in task.outcome.detail]:
+                lines.append(f"Also unfinished: {first_few(unnamed)}")
             if task.outcome.status == "failed" and suite:
-                passing = self._ran_to_the_end(suite)
-                yield self._cause(f"suite {suite} {label}", failing, passing, lines, suite, crashed)
+                yield self._cause_of_task(task, failing, lines, crashed[0] if crashed else None)
             else:
                 cells = [self.cells[index] for index in members(failing)]
                 lines += self._moves(first, ()) if task.outcome.status == "failed" else []
-                yield Cause(cells, f"{label} in suite {suite}" if suite else label, lines)
+                yield Cause(cells, f"{label} in suite {suite}" if suite else label, lines, suite=suite)
 
-    def _crashed_case(self, suite: str, cell: int) -> Case | None:
-        """Returns the first test that was running when its process ended."""
-        cases = (row.cases.get(cell) for row in self.case_table.suites.get(suite, {}).values())
-        return next((case for case in cases if case and case.crashed), None)
+    def _cause_of_task(self, task: TaskResult, failing: int, lines: list[str], crashed: Case | None) -> Cause:
+        """Where a test ended the process, its cells are compared with those in which that test finished."""
+        suite, subject = task.suite, _ended_subject(task, crashed)
+        if subject and crashed:
+            row = self.case_table.suites[suite][crashed.id]
+            ran, unfinished = row.passed | row.bad, sum(1 << cell for cell, case in row.cases.items() if case.crashed)
+            split = _Split(failing, ran & ~unfinished, ran, row.flaky)
+        else:
+            subject = _Subject(f"suite {suite} {task.outcome}")
+            split = _Split(failing, self._ran_to_the_end(suite), self._ran(suite))
+        return self._cause(subject, split, lines, suite, crashed)
+
+    def _crashed_cases(self, task: TaskResult, cell: int) -> list[Case]:
+        """Returns the tests that were running when their process ended. One that the task's detail names is first."""
+        cases = (row.cases.get(cell) for row in self.case_table.suites.get(task.suite, {}).values())
+        headline = task.outcome.detail.partition("\n")[0]
+        crashed = [case for case in cases if case and case.crashed]
+        return sorted(crashed, key=lambda case: not re.search(re.escape(case.id) + "([ ,:]|$)", headline))
 
     def _location_lines(self, cases: list[Case]) -> list[str]:
         """Gives each path from where the run was started, if the spec was named from there, so an editor opens it."""
@@ -196,39 +288,39 @@ class _Finder:
             lines.append(f"  at {', called from '.join(reversed(places))}")
         return list(dict.fromkeys(lines))
 
-    def _cause(
-        self, subject: str, failing: int, passing: int, lines: list[str], suite: str, case: Case | None
-    ) -> Cause:
+    def _cause(self, subject: _Subject, split: _Split, lines: list[str], suite: str, case: Case | None) -> Cause:
+        failing, passing, ran = split.failing, split.passing, split.ran.bit_count()
         first, count = next(members(failing)), failing.bit_count()
         named = self._named(first, suite, case)
         explanation = self.explain(failing, passing, named) if passing else None
         if explanation:
             pythons = self._every_python(explanation, failing, passing)
-            scope = f"where {explanation}{pythons} ({count} of {counted(count, 'cell')})"
+            scope = f"where {explanation}{pythons} ({f'{count} of {count} cells' if count > 1 else '1 cell'})"
             if explanation.alternatives:
                 lines.append("These cells cannot tell that apart from: " + "; ".join(explanation.alternatives[:3]))
                 lines += self._settling(explanation, self._nearest(failing, passing), suite, case)
             elif not explanation.is_sure:
                 lines.append("So few cells may fit by chance.")
         elif passing:
-            scope = f"in {count} of {(failing | passing).bit_count()} cells, and no axis or package explains it"
+            scope = f"in {count} of {ran} cells, and no axis or package explains it"
         else:
-            scope = f"in all {count} cells that ran it" if count > 1 else "in the one cell that ran it"
+            scope = _among(count, ran, subject.pronoun)
         logs = self.tasks[suite, first].logs
         log = f"cells/{self.cells[first].record.id}/suites/{suite}/{logs[0]}" if logs else ""
         cells = [self.cells[index] for index in members(failing)]
         return Cause(
             cells,
-            f"{subject} {scope}",
+            f"{subject.words} {scope}",
             [
                 *lines,
-                *(self._difference(*self._nearest(failing, passing)) if passing else []),
+                *(self._difference(*self._nearest(failing, passing), split.flaky) if passing else []),
                 *self._moves(first, named),
             ],
             log,
             explanation=explanation,
             location=location_of(case) if case else None,
             command=rerun_command(self.plan, self.folder, cells[0].record.id, suite, case),
+            suite=suite,
         )
 
     def _every_python(self, explanation: Explanation, failing: int, passing: int) -> str:
@@ -257,12 +349,14 @@ class _Finder:
         return [f"The upgrade moved, in {self.cells[cell].record.id}: {describe_moves(moved, named)}"] if moved else []
 
     def _most_alike(self, failing: int, passing: int) -> tuple[int, int]:
-        """Returns the passing and the failing cell that differ least."""
+        """Returns the passing and the failing cell that differ least. Among equals it prefers one that passes whole."""
         pairs = [(good, bad) for bad in islice(members(failing), 5) for good in members(passing)]
-        return min(pairs, key=lambda pair: self.attribution.distance(*pair))
+        return min(pairs, key=lambda pair: (self.attribution.distance(*pair), pair[0] not in self.passed_cells))
 
-    def _difference(self, good: int, bad: int) -> list[str]:
+    def _difference(self, good: int, bad: int, flaky: int) -> list[str]:
         old, new = self.packages[good], self.packages[bad]
         text = describe_moves(moves_between(old, new)) or "no package differs"
-        state = "which passes" if self.cells[good].outcome.status == "passed" else "which does not have this failure"
+        state = "which passes" if good in self.passed_cells else "which does not have this failure"
+        if flaky >> good & 1:
+            state = "where a retry got past this"
         return [f"From {self.cells[good].record.id}, {state}, to {self.cells[bad].record.id}: {text}"]

@@ -4,7 +4,7 @@ import re
 
 from orchestrator.report.causes import Cause
 from orchestrator.report.grid import grid_of
-from orchestrator.report.wording import label, names, verdict_line
+from orchestrator.report.wording import entries, left_over, names, verdict_line
 from orchestrator.results.model import RunResult
 from orchestrator.support.text import printable
 
@@ -20,12 +20,12 @@ def table(headings: list[str], rows: list[list[str]]) -> list[str]:
     return [lines[0], "|" + " --- |" * len(headings), *lines[1:]]
 
 
-def within(size: int, blocks: list[str], what: str, place: str = "report.html") -> list[str]:
+def within(size: int, blocks: list[str], noun: str, place: str = "report.html") -> list[str]:
     """Returns as many blocks as fit into `size` bytes, so that no section crowds out those after it."""
     for number, block in enumerate(blocks):
         size -= len(block.encode(errors="replace")) + 1
         if size < 100:
-            return [*blocks[:number], f"\n{len(blocks) - number} more {what} are in {place}.\n"]
+            return [*blocks[:number], f"\n{left_over(len(blocks) - number, noun, place)}\n"]
     return blocks
 
 
@@ -37,9 +37,10 @@ def _cause(cause: Cause) -> str:
 
 def summary_markdown(run: RunResult, causes: list[Cause], notes: list[str]) -> str:
     grid = grid_of(run)
-    rows = [[*values, *(label(cell) if cell else "" for cell in cells)] for values, cells in grid.rows]
+    texts = entries(grid, causes)
+    rows = [[*values, *(texts[cell.record.id] if cell else "" for cell in cells)] for values, cells in grid.rows]
     blocks = [f"## {escaped(run.plan.name)[:200]}\n", f"**{escaped(verdict_line(run))}**\n"]
-    blocks += within(MAX_BYTES // 2 - 1000, list(map(_cause, causes)), "causes")
-    blocks += [*within(MAX_BYTES // 3, table(grid.headings, rows), "rows"), ""]
-    blocks += within(MAX_BYTES // 6, [f"- {escaped(note)}" for note in notes], "notes")
+    blocks += within(MAX_BYTES // 2 - 1000, list(map(_cause, causes)), "cause")
+    blocks += [*within(MAX_BYTES // 3, table(grid.headings, rows), "row"), ""]
+    blocks += within(MAX_BYTES // 6, [f"- {escaped(note)}" for note in notes], "note")
     return "\n".join(blocks).rstrip() + "\n"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -39,7 +39,8 @@ def skip_notes(run: RunResult, case_table: CaseTable) -> Iterator[str]:
         yield f"{_opening(run, [group])}: {_listed(list(group.tests))}{reason}"
     if rest := groups[MAX_REASONS:]:
         more = sum(len(group.tests) for group in rest)
-        yield f"{_opening(run, rest)}: {more} more for other reasons, which report.html lists"
+        reasons = "other reasons" if len(rest) > 1 else "another reason"
+        yield f"{_opening(run, rest)}: {more} more for {reasons}, which report.html lists"
     yield from _advice(groups)
 
 
@@ -95,11 +96,13 @@ def _listed(tests: list[str]) -> str:
         examples = {test.partition("::")[0]: test for test in names}
         names = [examples[file] if size == 1 else f"{size} tests in {file}" for file, size in sizes.items()]
         if len(names) > MAX_NAMES:
-            return ", ".join(_one_line(name, 120) for name in names[:MAX_NAMES]) + f" and more, {_amount(tests)} in all"
+            shown = ", ".join(_one_line(name, 120) for name in names[:MAX_NAMES])
+            return f"{shown} and more, {tests_and_modules(tests)} in all"
     return ", ".join(_one_line(name, 120) for name in names)
 
 
-def _amount(tests: list[str]) -> str:
+def tests_and_modules(tests: Sequence[str]) -> str:
+    """Counts these ids, as in "1 module and 3 tests"."""
     modules = sum(map(_is_module, tests))
     amounts = [(modules, "module"), (len(tests) - modules, "test")]
     return " and ".join(counted(number, noun) for number, noun in amounts if number)
@@ -112,7 +115,7 @@ def _advice(groups: list[_Group]) -> Iterator[str]:
             tests_by_lack.setdefault(lack, []).extend(group.tests)
 
     def with_amounts(lacks: list[Lack]) -> str:
-        return first_few([f"{lack.name} ({_amount(tests_by_lack[lack])})" for lack in lacks], MAX_PACKAGES)
+        return first_few([f"{lack.name} ({tests_and_modules(tests_by_lack[lack])})" for lack in lacks], MAX_PACKAGES)
 
     if packages := [lack for lack in tests_by_lack if lack.is_requirement]:
         items = ", ".join(_as_yaml(lack.name) for lack in packages[:MAX_PACKAGES])

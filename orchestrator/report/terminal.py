@@ -1,24 +1,39 @@
-"""The closing summary on standard output: each cause with its first lines, the grid and the verdict."""
+"""The closing summary on standard output: each cause with its first lines, the notes, the grid and the verdict."""
 
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.report.grid import grid_of
-from orchestrator.report.wording import STYLES, label, names, verdict_line
+from orchestrator.report.causes import Cause
+from orchestrator.report.grid import Grid, grid_of
+from orchestrator.report.wording import STYLES, entries, left_over, names, verdict_line
 from orchestrator.report.write import Reports
 from orchestrator.support.text import printable
 
 MAX_CAUSES = 20
+MAX_NOTES = 25
 
 
 def _print_explanation(lines: list[str]) -> None:
     """There may be a line for each of thousands of tests, which rich would take seconds over."""
     if lines:
         print("", *lines, sep="\n")
+
+
+def _lines_of(cause: Cause, folder: Path) -> Iterator[tuple[str, str]]:
+    """Yields each line with its style."""
+    yield cause.heading, f"bold {STYLES[cause.status]}"
+    yield f"  in {names(cause.cells)}", "dim"
+    yield from ((f"  {text}", "") for text in cause.lines)
+    if cause.command:
+        yield f"  rerun: {cause.command}", ""
+    if cause.log:
+        yield printable(f"  log: {folder / cause.log}"), "dim"
 
 
 def print_summary(reports: Reports) -> None:
@@ -31,29 +46,29 @@ def print_summary(reports: Reports) -> None:
     _print_explanation(reports.explanation)
     for cause in causes[:MAX_CAUSES]:
         line()
-        line(cause.heading, f"bold {STYLES[cause.status]}")
-        line(f"  in {names(cause.cells)}", "dim")
-        for text in cause.lines:
-            line(f"  {text}")
-        if cause.command:
-            line(f"  rerun: {cause.command}")
-        if cause.log:
-            line(printable(f"  log: {folder / cause.log}"), "dim")
+        for text, style in _lines_of(cause, folder):
+            line(text, style)
     if len(causes) > MAX_CAUSES:
-        line(f"\n{len(causes) - MAX_CAUSES} more causes are in report.html.")
+        line(f"\n{left_over(len(causes) - MAX_CAUSES, 'cause')}")
+    if notes:
+        line()
+    for note in notes[:MAX_NOTES]:
+        line(note, "yellow" if note.startswith("warning: ") else "dim")
+    if len(notes) > MAX_NOTES:
+        line(left_over(len(notes) - MAX_NOTES, "note"), "dim")
+    if run.cells:
+        line()
+        console.print(_table(grid_of(run), causes))
+    line()
+    line(verdict_line(run), f"bold {STYLES.get(run.verdict, 'yellow')}")
+    line(printable(f"Results: {folder}"))
 
-    grid = grid_of(run)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+def _table(grid: Grid, causes: list[Cause]) -> Table:
+    table, texts = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), entries(grid, causes)
     for heading in grid.headings:
         table.add_column(Text(heading), overflow="fold")
     for values, cells in grid.rows:
-        table.add_row(
-            *map(Text, values), *(Text(label(cell), STYLES[cell.outcome.status]) if cell else "" for cell in cells)
-        )
-    line()
-    console.print(table)
-    line()
-    for note in notes[: 2 * MAX_CAUSES]:
-        line(note, "dim")
-    line(verdict_line(run), f"bold {STYLES.get(run.verdict, 'yellow')}")
-    line(printable(f"Results: {folder}"))
+        shown = (Text(texts[cell.record.id], STYLES[cell.outcome.status]) if cell else "" for cell in cells)
+        table.add_row(*map(Text, values), *shown)
+    return table

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from orchestrator.pipeline.results import UpgradeResult
 from orchestrator.pipeline.searching.findings import Culprit, OtherFailure, PackageChange
 from orchestrator.report.markdown import MAX_BYTES, escaped, within
+from orchestrator.report.skips import tests_and_modules
 from orchestrator.resolve.moves import describe_move, shortened
 from orchestrator.support.text import counted, first_few, printable
 
@@ -44,7 +45,7 @@ def headline(result: UpgradeResult) -> str:
 
 def _heading(culprit: Culprit) -> str:
     verb = "breaks" if len(culprit.packages) == 1 else "together break"
-    tests = culprit.tests[0] if len(culprit.tests) == 1 else f"{len(culprit.tests)} tests"
+    tests = culprit.tests[0] if len(culprit.tests) == 1 else tests_and_modules(culprit.tests)
     return f"{' and '.join(map(_change, culprit.packages))} {verb} {tests}"
 
 
@@ -138,5 +139,5 @@ def markdown(result: UpgradeResult) -> str:
         sections.append(
             _Section("All changes", [(f"{counted(result.trials, 'environment')} tried beyond the new side.", moves)])
         )
-    blocks = within(MAX_BYTES - 2000, list(map(block, sections)), "sections", "upgrade.json")
+    blocks = within(MAX_BYTES - 2000, list(map(block, sections)), "section", "upgrade.json")
     return "\n".join([f"## {escaped(headline(result))[:1000]}\n", *blocks]).rstrip() + "\n"

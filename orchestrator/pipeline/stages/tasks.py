@@ -19,6 +19,7 @@ from orchestrator.errors import CellError, Interrupted
 from orchestrator.pipeline.events import Progress
 from orchestrator.pipeline.stages.gathering import gather_result
 from orchestrator.pipeline.stages.live import LiveOutput
+from orchestrator.report.wording import counts_in_words
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import Outcome, TaskResult, span
 from orchestrator.runner.evidence.bundle import BadBundle
@@ -53,8 +54,7 @@ class TaskRunner:
             with self.executor.room_for(attempt):
                 check_stop()
                 self._attempt(attempt, state, queued_at)
-        counts = {**result.counts, "unaffected": result.unaffected}
-        summary = ", ".join(f"{number} {name}" for name, number in counts.items() if number and name != "total")
+        summary = counts_in_words(result)
         when = f"run {result.reused_from}, reused" if result.reused_from else f"{result.seconds:.0f}s"
         self.progress.done(order.name, result.outcome, f"{summary} in {when}" if summary else "")
         return result

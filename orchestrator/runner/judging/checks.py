@@ -8,7 +8,7 @@ from ..evidence.cases import Case
 from ..evidence.journal import Session
 from .failure import Failure, listed
 from .last_round import OWN_CLASSNAME, LastRound
-from .tally import PLUGIN_TIMEOUT, Tally
+from .tally import PLUGIN_TIMEOUT, Tally, all_skipped
 
 _PYTEST_STATUS = {2: "was interrupted", 3: "had an internal error", 4: "was called wrongly", 6: "saw too many warnings"}
 _PHASES = {"setup": " during setup", "check": " while the environment was checked"}
@@ -128,7 +128,8 @@ def _failed_session(last: LastRound, session: Session) -> Failure | None:
         return Failure("tests", f"pytest {what} (exit code {session.status})\n{last.last_lines(5)}")
     if session.begun < session.collected or (session.interruption is not None and not session.begun):
         total = max(session.collected, len(session.selected))
-        how_far = f"after {session.begun} of its {total} tests" if total else "before it had collected its tests"
+        tests = f"{total} test{'s' if total > 1 else ''}"
+        how_far = f"after {session.begun} of its {tests}" if total else "before it had collected its tests"
         why = f": {session.interruption}" if session.interruption else ""
         return Failure("crash", f"pytest stopped {how_far}{why}")
     return None
@@ -165,7 +166,7 @@ def _no_passed_test(last: LastRound) -> Failure | None:
     if not last.cases:
         return Failure("no-tests", "no test was collected or run")
     example = next((f", as in: {case.message}" for case in last.cases if case.message), "")
-    return Failure("no-tests", f"all {len(last.cases)} tests were skipped{example}")
+    return Failure("no-tests", all_skipped(last.cases) + example)
 
 
 def _failed_command(last: LastRound) -> Failure | None:

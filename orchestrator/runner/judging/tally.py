@@ -27,6 +27,24 @@ def by_occurrence(cases: Iterable[Case]) -> dict[tuple[str, int], Case]:
     return keyed
 
 
+def stands_for_module(case: Case) -> bool:
+    """Whether a case is a whole file or folder, which pytest skipped or could not collect."""
+    return "::" not in case.id and not case.classname and case.name != case.id
+
+
+def _amount(cases: list[Case]) -> str:
+    modules = sum(map(stands_for_module, cases))
+    amounts = ((len(cases) - modules, "test"), (modules, "module"))
+    return " and ".join(f"{number} {noun}{'s' if number > 1 else ''}" for number, noun in amounts if number)
+
+
+def all_skipped(cases: list[Case]) -> str:
+    """Says that these tests and modules, which are all that there were, were skipped."""
+    if len(cases) == 1:
+        return f"the only {'module' if stands_for_module(cases[0]) else 'test'} was skipped"
+    return f"everything was skipped ({_amount(cases)})"
+
+
 @dataclass
 class Tally:
     """The results so far, and the tests that are still without one."""
@@ -83,7 +101,7 @@ class Tally:
         if bad:
             message = bad[0].message.strip() or bad[0].outcome
             first = f"{bad[0].id}: {message.splitlines()[0]}"
-            return Failure("tests", first if len(bad) == 1 else f"{len(bad)} tests failed, first {first}")
+            return Failure("tests", first if len(bad) == 1 else f"{_amount(bad)} failed, first {first}")
         if self.unreached:
             detail = f"pytest never reached {len(self.unreached)} of its tests, first {self.unreached[0]}"
             return Failure("crash", detail)
