@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from orchestrator.backends.registry import BACKENDS
 from orchestrator.spec.fields import Model
-from orchestrator.spec.model import Image, Root
+from orchestrator.spec.model import Image, Needs, Root
 
 HERE = Path(__file__).parent
 MEANINGS = dict(re.findall(r"^\| `([a-z.-]+)` \| (.+) \|$", (HERE / "spec.md").read_text(), re.MULTILINE))
@@ -51,7 +51,7 @@ def object_schema(model, path):
         description = meaning(key) or (MEANINGS[path] if path.endswith("tolerations") else MEANINGS[key])
         properties[field.alias] = {"description": description, **schema_of(field.annotation, key)}
     required = [field.alias for field in model.model_fields.values() if field.is_required()]
-    kinds = ["object", "null", *(["string"] if model is Image else [])]
+    kinds = ["object", "null", *(["string"] if model in (Image, Needs) else [])]
     return {"type": kinds, "properties": properties, "required": required, "additionalProperties": False}
 
 

@@ -34,7 +34,7 @@ def cell(name, **axes):
 @given(st.lists(st.sampled_from(["linux", "macos", "windows"]), max_size=30), st.integers(1, 7))
 def test_each_cell_is_in_one_part_and_each_system_is_spread_evenly(systems, count):
     cells = [cell(f"c{number}", os=system) for number, system in enumerate(systems)]
-    parts = deal(cells, count, {})
+    parts = deal([[cell] for cell in cells], count, {})
     assert parts.keys() == {each.id for each in cells}
     for group in (cells, *([each for each in cells if each.os == system] for system in set(systems))):
         sizes = Counter(parts[each.id] for each in group)
@@ -43,7 +43,7 @@ def test_each_cell_is_in_one_part_and_each_system_is_spread_evenly(systems, coun
 
 
 def test_a_long_cell_gets_a_part_to_itself():
-    parts = deal([cell(name) for name in "abcd"], 2, {"a": 10, "b": 10, "c": 100, "d": 10})
+    parts = deal([[cell(name)] for name in "abcd"], 2, {"a": 10, "b": 10, "c": 100, "d": 10})
     assert parts == {"c": 1, "a": 2, "b": 2, "d": 2}
 
 

@@ -47,7 +47,8 @@ class Order:
 
     @property
     def part(self) -> str:
-        return part_name(self.task.suite, self.task.shard, self.task.shards)
+        task = self.task
+        return part_name(task.suite, task.shard, task.shards, task.input_cell if task.is_across else "")
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -54,7 +54,8 @@ class Choice:
         return bool(self.for_all or self.for_task or self.reasons or not any(self.unaffected.values()))
 
 
-def choose(record: Record, now: Now) -> Choice:
+def choose(record: Record, now: Now, compared: Container[str] = ()) -> Choice:
+    """The `compared` tests run in any case."""
     if condition := next(iter(_differences(record.conditions, now.conditions)), None):
         return Choice(for_all=f"{condition} has changed")
     if not record.tests and record.runs_whole:
@@ -74,6 +75,8 @@ def choose(record: Record, now: Now) -> Choice:
     for test, bits in record.tests.items():
         if bits & changed:
             choice.reasons[test] = first_reason(bits & changed)
+        elif test in compared:
+            choice.reasons[test] = "it records a value that is compared"
         else:
             choice.unaffected[test] = test not in skipped
     choice.for_task = next(impact.for_task(), "") if record.has_passed else "the suite did not pass last time"

@@ -51,6 +51,11 @@ def next_record(earlier: Record, choice: Choice, now: Now, ran: Ran, traced: Tra
     own_metadata = traced.dependencies.bits(Dependency("package", name=name) for name in now.own_packages)
     record.shared = (traced.shared | (earlier.shared if kept else 0)) & ~own_metadata
     record.tests = {**{test: earlier.tests[test] for test in kept}, **{test: traced.tests[test] for test in settled}}
+    record.properties = {test: earlier.properties[test] for test in kept if test in earlier.properties}
+    for case in (case for case in ran.cases if case.properties):
+        record.properties[case.id] = sorted(
+            {*record.properties.get(case.id, ()), *(name for name, _ in case.properties)}
+        )
     record.skipped = [test for test in record.tests if test not in passed]
     record.unpassed = [test for test in (*ran.collected, *ran.unaffected) if test not in record.tests]
     return _without_unused(record)

@@ -62,6 +62,7 @@ class Record:
     tests: dict[str, int] = field(default_factory=dict)  # those of each test that has passed or was skipped
     skipped: list[str] = field(default_factory=list)
     unpassed: list[str] = field(default_factory=list)  # the other tests
+    properties: dict[str, list[str]] = field(default_factory=dict)  # the names of those that each test records
     # What else decides how much must run.
     has_passed: bool = False  # the suite as a whole
     collects_any_file: bool = False

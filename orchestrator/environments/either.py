@@ -1,8 +1,10 @@
 """Environments for workers of which some may have an engine and some not."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
+from orchestrator.environments.entries import Entry
 from orchestrator.environments.environment import Environment
 from orchestrator.environments.images.builder import Images
 from orchestrator.environments.venvs.builder import VirtualEnvironments
@@ -30,3 +32,8 @@ class ImageOrVenv:
         if self.fetches:
             self.venvs.packages_for_elsewhere(locked)
         return replace(environment, files=self.venvs.portable(locked))
+
+    def with_input(
+        self, environment: Environment, locked: Locked, entries: Sequence[Entry], owner: str
+    ) -> AbstractContextManager[Environment]:
+        return (self.images or self.venvs).with_input(replace(environment, input=entries), locked, entries, owner)

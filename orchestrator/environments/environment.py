@@ -1,6 +1,7 @@
 """What a back end is handed, and the protocol of those that make it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -29,6 +30,7 @@ class Environment:
     interpreter: str = ""  # outside an image: which Python it is made from
     dependencies: str = ""  # outside an image: a digest of its locked packages
     files: Files | None = None
+    input: Sequence[Entry] = ()  # with `needs`. A back end writes it beside the working directory; an image has it
 
 
 class EnvironmentBuilder(Protocol):
@@ -39,3 +41,8 @@ class EnvironmentBuilder(Protocol):
         """The digests of the layers that the cell's image is built on. A virtual environment has none."""
 
     def make(self, locked: Locked) -> Environment: ...
+
+    def with_input(
+        self, environment: Environment, locked: Locked, entries: Sequence[Entry], owner: str
+    ) -> AbstractContextManager[Environment]:
+        """Gives a task's environment its input, for as long as the task runs. `owner` names that task."""

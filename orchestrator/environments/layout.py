@@ -4,6 +4,7 @@ env/      a virtual environment. Packages are in lib/python3, which lib/python3.
           is the same layer for every Python.
 runner/   the runner
 work/     the tests' working directory
+input/    the artifacts of another suite, for a suite with `needs`
 home/     the user's home
 evidence/ what the runner leaves
 """
@@ -16,7 +17,7 @@ from pathlib import Path
 from posixpath import dirname
 
 from orchestrator import runner
-from orchestrator.environments.entries import Entry, digest_of_entries
+from orchestrator.environments.entries import Entry, digest_of_entries, under
 from orchestrator.environments.pythons import Facts, program_names
 from orchestrator.runner.judging.proof import python_in
 from orchestrator.spec.pythons import short_name
@@ -42,6 +43,11 @@ def runner_entries() -> tuple[Entry, ...]:
 @cache
 def runner_digest() -> str:
     return digest_of_entries(runner_entries())
+
+
+def input_entries(files: Iterable[Entry]) -> list[Entry]:
+    """Returns the folder for a task's input, which lies beside its working directory and is as writable."""
+    return [Entry("input", for_all=True), *under("input", files)]
 
 
 def runner_command(root: str | Path, python: str | None = None) -> list[str]:

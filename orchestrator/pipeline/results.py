@@ -123,6 +123,24 @@ class SuiteResult:
 
 
 @dataclass(frozen=True)
+class Input:
+    """One run of a suite with `needs`."""
+
+    suite: str
+    source: str  # the cell whose artifacts it had
+    status: Status
+
+
+@dataclass(frozen=True)
+class Drift:
+    suite: str
+    test: str
+    name: str
+    reference: str | None  # the cell
+    detail: str
+
+
+@dataclass(frozen=True)
 class CellResult:
     id: str
     axes: Mapping[str, Any]
@@ -134,6 +152,8 @@ class CellResult:
     counts: Mapping[str, int]
     warnings: Sequence[str]
     suites: Sequence[SuiteResult]
+    inputs: Sequence[Input] = ()
+    drifts: Sequence[Drift] = ()
 
 
 @dataclass(frozen=True)

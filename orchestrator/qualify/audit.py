@@ -10,6 +10,7 @@ from orchestrator.qualify.suites import changed_suites
 from orchestrator.resolve.locker import Locked, Locker, StaleLock
 from orchestrator.resolve.target import Target
 from orchestrator.results.model import STATUSES, CellResult, Outcome, TaskResult
+from orchestrator.runner.evidence.cases import Case
 from orchestrator.support.text import first_few
 
 
@@ -108,9 +109,14 @@ class RunAudit:
 
 def _repeats_known_failure(run: Run, task: TaskResult, cell: GateCell) -> bool:
     """Whether a waiver for the failure that the cell already has would cover this one too."""
-    known = {case.id for case in cell.cases(task.suite) if case.is_bad}
-    cases = run.folder.cases(cell.id, task.suite)
-    return task.is_waivable and all(case.id in known for case in cases if case.is_bad)
+    known = _failures(cell.tasks[task.suite], cell.cases(task.suite))
+    return task.is_waivable and _failures(task, run.folder.cases(cell.id, task.suite)) <= known
+
+
+def _failures(task: TaskResult, cases: list[Case]) -> set[tuple[str, str | None]]:
+    """Returns each test that has failed, and each with the name of a value that has drifted."""
+    drifts = [(value.label, value.name) for value in task.values if value.state == "drift"]
+    return {*drifts, *((case.label, None) for case in cases if case.is_bad)}
 
 
 def _cell_rank(result: CellResult) -> int:

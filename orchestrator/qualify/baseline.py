@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from orchestrator.qualify.baseline_values import compare_values
 from orchestrator.qualify.model import GateCell, Run, Violation
 from orchestrator.qualify.waivers import Waivers
 from orchestrator.resolve.moves import Moves, describe_moves, moves_between
@@ -29,10 +30,13 @@ def compare(cells: Sequence[GateCell], baseline: Run, waivers: Waivers) -> tuple
             continue
         moves[cell.id] = _moves(now, before)
         violations += [_with_moves(violation, cell.id, moves[cell.id]) for violation in _cell_changes(now, before)]
-        for suite, test, change in _test_changes(cell, before, baseline):
-            is_waived = change in _REMEDIES and waivers.cover(cell, suite, test)
+        for suite, case, change in _test_changes(cell, before, baseline):
+            is_waived = change in _REMEDIES and waivers.cover(cell, suite, case.id, case.input)
             if not is_waived:
-                cells_by_change[test, change].append(cell.id)
+                cells_by_change[case.label, change].append(cell.id)
+        drifts, unknown = compare_values(cell, before, baseline, waivers)
+        violations += [_with_moves(violation, cell.id, moves[cell.id]) for violation in drifts]
+        notes += unknown
     for (test, change), ids in cells_by_change.items():
         text = f"{test} {change}, in {first_few(ids)}"
         if change in _REMEDIES:
@@ -72,7 +76,7 @@ def _cell_changes(now: CellResult, before: CellResult) -> list[Violation]:
     return []
 
 
-def _test_changes(cell: GateCell, before: CellResult, baseline: Run) -> Iterator[tuple[str, str, str]]:
+def _test_changes(cell: GateCell, before: CellResult, baseline: Run) -> Iterator[tuple[str, Case, str]]:
     """Yields (suite, test, change) for the suites that have results now, and for those that have left the spec."""
     for task in before.tasks:
         suite = task.suite
@@ -81,11 +85,18 @@ def _test_changes(cell: GateCell, before: CellResult, baseline: Run) -> Iterator
         if not (has_results or was_removed):
             continue
         # Where two tests have the same id, the failed one comes last and counts.
-        new = {case.id: case for case in sorted(cell.cases(suite), key=lambda case: case.is_bad)}
-        old = {case.id: case for case in baseline.folder.cases(cell.id, suite)}
-        for test in old | new:
+        new = {case.label: case for case in sorted(cell.cases(suite), key=lambda case: case.is_bad)}
+        old = {case.label: case for case in baseline.folder.cases(cell.id, suite)}
+        for test, case in (old | new).items():
+            if _has_left_the_matrix(case, cell, suite):
+                continue
             if change := _change(old.get(test), new.get(test)):
-                yield suite, test, change
+                yield suite, case, change
+
+
+def _has_left_the_matrix(case: Case, cell: GateCell, suite: str) -> bool:
+    """Whether a test ran on the artifacts of a cell that is no producer any more."""
+    return bool(case.input) and suite in cell.tasks and all(run.cell != case.input for run in cell.tasks[suite].inputs)
 
 
 def _change(old: Case | None, new: Case | None) -> str | None:

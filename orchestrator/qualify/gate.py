@@ -65,8 +65,13 @@ def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem |
     if task.outcome.status != "failed":
         return summary, _how_to_run(cell)
     cases = cell.cases(suite)
-    failed = [case.id for case in cases if case.is_bad]
-    unwaived = [test for test in failed if not waivers.cover(cell, suite, test)]
+    failed = [case for case in cases if case.is_bad]
+    unwaived = [case.label for case in failed if not waivers.cover(cell, suite, case.id, case.input)]
+    unwaived += [
+        f"{value.label}: {value.detail}"
+        for value in task.values
+        if value.state == "drift" and not waivers.cover(cell, suite, value.test, value.input, value.name)
+    ]
     if task.is_waivable and unwaived:
         remedy = "Fix that, or add a waiver with a reason and an end date."
         return f"suite {suite} {task.outcome}: {first_few(unwaived)}", remedy
@@ -75,6 +80,8 @@ def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem |
     if task.unreached:
         remedy = "Fix that. A waiver cannot cover tests that never ran. With `retries`, a suite goes on after a crash."
         return f"{summary}, and {counted(task.unreached, 'test')} never ran", remedy
+    if unreferenced := [value.detail for value in task.values if value.state == "no-reference"]:
+        return f"{summary}, and {unreferenced[0]}", "Fix that. A waiver cannot cover a value that was not compared."
     if failed and not unwaived:
         return summary, f"{_FIX_AND_RUN} {_WAIVER_LIMITS}"
     return summary, _FIX_AND_RUN

@@ -1,24 +1,25 @@
 """Refuses a run's folder whose files do not belong together, as after a partial copy or a merge by hand."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.errors import UsageError
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.join import join_shards
 from orchestrator.results.model import CellRecord, RunResult
+from orchestrator.results.suites import settle_suites
 from orchestrator.runner.evidence.cases import count
 from orchestrator.support.files import read_json
 
 
-def checked_result(folder: RunFolder) -> RunResult:
-    """Checks a run's files and returns its result. It joins the shards again, so the caller must hold the folder."""
+def checked_result(folder: RunFolder, settle: Callable[[RunFolder], None] = settle_suites) -> RunResult:
+    """Checks a run's files and returns its result. It settles the suites again, so the caller must hold the folder."""
     plan = folder.plan()
     origins = {cell: part.run for part in plan.merged for cell in part.cells}
     for record in map(folder.record, plan.cells):
         for suite in record.suites:
             for part in record.parts(suite):
                 _check_task(folder, origins.get(record.id, plan.run), record, part)
-    join_shards(folder)
+    settle(folder)
     run = folder.run_result()
     _check_against_report(folder, run)
     return run
@@ -33,7 +34,7 @@ def _damaged(path: Path, what: str) -> UsageError:
 
 def _check_task(folder: RunFolder, run: str, record: CellRecord, part: str) -> None:
     result, home = folder.result(record.id, part), folder.task(record.id, part)
-    if result is None:
+    if result is None or result.outcome.reason == "no-input":  # which may never have had an order
         return
     order = folder.note(record.id, part, "order")
     if not isinstance(order, dict):

@@ -1,43 +1,61 @@
-"""Which failures the gate's waivers cover."""
+"""Which failures and drifts the gate's waivers cover."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 
 from orchestrator.qualify.model import GateCell, Violation
+from orchestrator.results.values import is_named
+from orchestrator.spec.cell import Cell
 from orchestrator.spec.match import matches
 from orchestrator.spec.model import Waiver
 
 
 class Waivers:
-    def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
-        self.waivers, self.today = waivers, today
+    def __init__(self, waivers: Sequence[Waiver], today: date, cells: Mapping[str, Cell]) -> None:
+        """`cells` are those whose artifacts a test may have loaded, by id."""
+        self.waivers, self.today, self._cells = waivers, today, cells
         self.used: dict[int, set[str]] = {}  # by a waiver's position: the cells in which it has covered a test
 
-    def cover(self, cell: GateCell, suite: str, test: str) -> bool:
-        """Whether a current waiver covers this test. If so, it is noted as used."""
+    def cover(self, cell: GateCell, suite: str, test: str, source: str = "", value: str | None = None) -> bool:
+        """Whether a current waiver covers this test, or the drift of this value in it. If so, it is noted as used.
+
+        `source` is the cell whose artifacts the test had.
+        """
         for number, waiver in enumerate(self.waivers):
-            is_named = waiver.suite in (None, suite) and _names_test(waiver, test)
-            if is_named and waiver.until >= self.today and matches(waiver.when, cell.definition):
+            is_meant = waiver.suite in (None, suite) and _names_test(waiver, test) and _names_value(waiver, value)
+            holds = waiver.until >= self.today and matches(waiver.when, cell.definition)
+            if is_meant and holds and self._names_source(waiver, source):
                 self.used.setdefault(number, set()).add(cell.id)
                 return True
         return False
 
+    def _names_source(self, waiver: Waiver, source: str) -> bool:
+        return not waiver.from_ or (source in self._cells and bool(matches(waiver.from_, self._cells[source])))
+
     def violations(self) -> Iterator[Violation]:
         for waiver in self.waivers:
             if waiver.until < self.today:
-                detail = f"the waiver for {waiver.test} ({waiver.reason}) ended on {waiver.until}"
+                detail = f"the waiver for {_subject(waiver)} ({waiver.reason}) ended on {waiver.until}"
                 yield Violation("waivers", detail, "Fix the test and remove the waiver, or give it a later `until`.")
 
     def notes(self) -> Iterator[str]:
         for number, waiver in enumerate(self.waivers):
             if cells := self.used.get(number):
-                yield f"waived until {waiver.until}: {waiver.test} in {', '.join(sorted(cells))}: {waiver.reason}"
+                yield f"waived until {waiver.until}: {_subject(waiver)} in {', '.join(sorted(cells))}: {waiver.reason}"
             elif waiver.until >= self.today:
-                yield f"the waiver for {waiver.test} is no longer needed. Remove it."
+                yield f"the waiver for {_subject(waiver)} is no longer needed. Remove it."
+
+
+def _subject(waiver: Waiver) -> str:
+    return " of ".join(filter(None, [waiver.value, waiver.test]))
+
+
+def _names_value(waiver: Waiver, value: str | None) -> bool:
+    return waiver.value is None or (value is not None and is_named(waiver.value, value))
 
 
 def _names_test(waiver: Waiver, test: str) -> bool:
     """Matches a test's id. An id without parameters covers all of them, and * stands for anything."""
-    pattern = ".*".join(map(re.escape, waiver.test.split("*"))) + r"(\[.*\])?"
+    pattern = ".*".join(map(re.escape, (waiver.test or "*").split("*"))) + r"(\[.*\])?"
     return bool(re.fullmatch(pattern, test, re.DOTALL))

@@ -37,12 +37,17 @@ class CaseTable:
     def __init__(self) -> None:
         self.suites: dict[str, dict[str, CaseRow]] = {}
         self._texts: dict[str, str] = {}
+        self._ids: dict[str, str] = {}  # by label, of the tests that ran on one of several inputs
         self._room = MAX_KEPT_TEXT
 
     def add(self, cell: int, suite: str, cases: list[Case]) -> None:
         bit, rows = 1 << cell, self.suites.setdefault(suite, {})
         for case in cases:
-            row = rows.get(case.id) or rows.setdefault(case.id, CaseRow())
+            name = case.id
+            if case.input:
+                name = case.label
+                self._ids[name] = case.id
+            row = rows.get(name) or rows.setdefault(name, CaseRow())
             if case.outcome == "passed":
                 row.passed |= bit
                 if case.flaky:
@@ -76,5 +81,6 @@ class CaseTable:
     def never_run(self) -> list[tuple[str, str]]:
         """Returns the suite and id of each test that was skipped everywhere. A module has run if a test in it has."""
         ran = {test for _, test, row in self.rows() if row.passed | row.bad | row.expected_to_fail}
+        ran |= {self._ids[test] for test in ran if test in self._ids}
         ran |= {test.partition("::")[0] for test in ran}
-        return [(suite, test) for suite, test, _ in self.rows() if test not in ran]
+        return [(suite, test) for suite, test, _ in self.rows() if self._ids.get(test, test) not in ran]

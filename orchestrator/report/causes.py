@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from itertools import islice
 from operator import or_
@@ -12,14 +12,17 @@ from pathlib import Path
 
 from orchestrator.report.attribution import Attribution, Explanation
 from orchestrator.report.case_table import CaseRow, CaseTable, members
+from orchestrator.report.drifts import drift_groups
+from orchestrator.report.headings import Subject, among, ended_subject, failed_subject
 from orchestrator.report.locations import Location, location_of, locations_of
 from orchestrator.report.rerun import bisect_command, can_be_selected, rerun_command
 from orchestrator.report.suspects import suspects_in
 from orchestrator.resolve.moves import describe_moves, moves_between
+from orchestrator.results.comparisons import Comparison
 from orchestrator.results.model import STATUSES, CellResult, Hint, RunResult, TaskResult
+from orchestrator.results.statuses import Status
 from orchestrator.runner.evidence.cases import Case
-from orchestrator.runner.judging.last_round import OWN_CLASSNAME
-from orchestrator.runner.judging.tally import PLUGIN_TIMEOUT, stands_for_module
+from orchestrator.runner.judging.tally import stands_for_module
 from orchestrator.spec.axes import as_text, values_of
 from orchestrator.support.text import first_few, printable
 
@@ -42,10 +45,8 @@ class Cause:
     command: str = ""  # runs that test again in that cell, or else the suite
     suite: str = ""
     is_of_modules: bool = False  # `tests` are modules that failed at collection
-
-    @property
-    def status(self) -> str:
-        return self.cells[0].outcome.status
+    values: list[Comparison] = field(default_factory=list)  # those that have drifted, in the first cell
+    status: Status = "failed"
 
 
 def signature(message: str) -> str:
@@ -74,7 +75,7 @@ def _axes(cell: CellResult) -> dict[str, str]:
 def causes_of(run: RunResult, case_table: CaseTable, folder: Path) -> list[Cause]:
     """Returns a run's causes. Failures come first, and among them those that block the most required cells."""
     finder = _Finder(run, case_table, folder)
-    causes = [*finder.of_tests(), *finder.of_tasks()]
+    causes = [*finder.of_tests(), *finder.of_drifts(), *finder.of_tasks()]
     suites: dict[str, set[str]] = {}
     for cause in causes:
         suites.setdefault(cause.heading, set()).add(cause.suite)
@@ -112,21 +113,6 @@ def _hint_lines(hints: Iterable[Hint]) -> list[str]:
     return list(dict.fromkeys(f"Hint: {hint.text}" for hint in hints))
 
 
-def _short_name(test: str) -> str:
-    """Returns a test's id without its module and class. Its parameters may have a :: of their own."""
-    path, separator, rest = test.partition("::")
-    names, bracket, parameters = rest.partition("[")
-    return names.rpartition("::")[2] + bracket + parameters if separator else path
-
-
-@dataclass(frozen=True)
-class _Subject:
-    """What a heading is about."""
-
-    words: str  # such as "test_fit fails"
-    pronoun: str = "it"  # as in "in both cells that ran it"
-
-
 @dataclass(frozen=True)
 class _Split:
     """The sets of cells that have a failure, and that do not."""
@@ -135,35 +121,16 @@ class _Split:
     passing: int
     ran: int  # those two, and the cells in which the same thing went wrong in another way
     flaky: int = 0  # those in which it passed only on a retry
+    can_be_bisected: bool = True
 
 
-def _failed_subject(tests: list[str], is_of_modules: bool) -> _Subject:
-    if is_of_modules:
-        words = f"{tests[0]} fails" if len(tests) == 1 else f"{len(tests)} modules fail"
-        return _Subject(f"{words} at collection", "the suite")
-    if len(tests) == 1:
-        return _Subject(f"{_short_name(tests[0])} fails")
-    return _Subject(f"{len(tests)} tests fail", "them")
-
-
-def _ended_subject(task: TaskResult, case: Case | None) -> _Subject | None:
-    """Returns a heading's start for a test whose process ended under it, unless the task failed for something else."""
-    headline = task.outcome.detail.partition("\n")[0]
-    if case is None or case.classname == OWN_CLASSNAME or case.id not in headline:
-        return None
-    name = _short_name(case.id)
-    if task.outcome.reason == "timeout" and PLUGIN_TIMEOUT not in headline:  # earlier tests may have used the time
-        return _Subject(f"{name} is running when suite {task.suite} times out")
-    verb = {"crash": "crashes", "oom": "runs out of memory", "timeout": "times out"}.get(task.outcome.reason or "")
-    return _Subject(f"{name} {verb}") if verb else None
-
-
-def _among(count: int, ran: int, pronoun: str) -> str:
-    """Says in how many of the cells that ran something it went wrong."""
-    if count < ran:
-        return f"in {count} of the {ran} cells that ran {pronoun}"
-    cells = {1: "the one cell", 2: "both cells"}.get(count, f"all {count} cells")
-    return f"in {cells} that ran {pronoun}"
+def _runs_of(cell: CellResult) -> Iterator[tuple[str, TaskResult]]:
+    """Yields each suite's result, or its result for each input after the cell that gave that input."""
+    for task in cell.tasks or [TaskResult("", cell.outcome)]:
+        for run in task.inputs:
+            yield run.cell, replace(task, outcome=run.outcome, counts=run.counts, logs=run.logs)
+        if not task.inputs or task.outcome.reason == "no-values":
+            yield "", task
 
 
 def _failing_by_signature(row: CaseRow) -> dict[str, int]:
@@ -180,7 +147,7 @@ class _Finder:
     """Finds the causes in one run. As in CaseTable, a set of cells is an integer with one bit per cell."""
 
     def __init__(self, run: RunResult, case_table: CaseTable, folder: Path) -> None:
-        self.plan, self.cells, self.case_table, self.folder = run.plan, run.cells, case_table, folder
+        self.run, self.plan, self.cells, self.case_table, self.folder = run, run.plan, run.cells, case_table, folder
         self.axes, self.packages = list(map(_axes, run.cells)), list(map(_packages, run.cells))
         frameworks = {name for cell in run.cells for name in cell.record.frameworks}
         dependencies = [{name: versions[name] for name in versions.keys() - frameworks} for versions in self.packages]
@@ -189,11 +156,17 @@ class _Finder:
         self.passed_cells = {index for index, cell in enumerate(run.cells) if cell.outcome.status == "passed"}
         self.tasks = {(task.suite, index): task for index, cell in enumerate(run.cells) for task in cell.tasks}
 
-    def _ran_to_the_end(self, suite: str) -> int:
-        """Returns the cells in which a suite passed, or had only failed tests."""
+    def _ran_to_the_end(self, suite: str, input_axes: str = "") -> int:
+        """Returns the cells in which a suite passed, or had only failed tests. They must have had the given input."""
         cells = 0
         for (name, index), task in self.tasks.items():
-            if name == suite and task.outcome.reason in (None, "tests"):
+            inputs = self.cells[index].record.inputs.get(name)
+            had_input = not input_axes or (inputs is not None and input_axes in inputs.cells.values())
+            if (
+                name == suite
+                and had_input
+                and task.outcome.reason in (None, "tests", "drift", "no-reference", "no-values")
+            ):
                 cells |= 1 << index
         return cells
 
@@ -212,7 +185,11 @@ class _Finder:
                 continue
             is_module = stands_for_module(row.cases[next(members(failing))])
             has_no_passes = not row.passed and "::" not in test  # a module has no result of its own where it imports
-            passing = (ran_to_the_end(suite) & ~row.skipped if has_no_passes else row.passed) & ~row.bad
+            passing = (
+                ran_to_the_end(suite, row.cases[next(members(failing))].input_axes) & ~row.skipped
+                if has_no_passes
+                else row.passed
+            ) & ~row.bad
             if len(by_message) > 1 and (not passing or self.explain(failing, passing)):
                 by_message = {next(iter(by_message)): failing}
             for message, cells in by_message.items():
@@ -223,61 +200,79 @@ class _Finder:
             more = [f"and {len(tests) - MAX_TESTS_SHOWN} more"] if len(tests) > MAX_TESTS_SHOWN else []
             lines = [*tests[:MAX_TESTS_SHOWN], *more, *(f"  {line}" for line in shown[0].message.splitlines()[:4])]
             lines += self._location_lines(shown)
-            lines += _hint_lines(
-                hint for hint in self.tasks[suite, first].hints if not set(hint.tests).isdisjoint(tests)
-            )
+            ids = {row.cases[first].id for row in rows}
+            lines += _hint_lines(hint for hint in self.tasks[suite, first].hints if not ids.isdisjoint(hint.tests))
             ran = reduce(or_, (row.bad for row in rows), passing) | (self._ran(suite) if is_module else 0)
             split = _Split(failing, passing, ran, reduce(or_, (row.flaky for row in rows)))
-            cause = self._cause(_failed_subject(tests, is_module), split, lines, suite, shown[0])
+            cause = self._cause(failed_subject(shown[0], len(tests), is_module), split, lines, suite, shown[0])
             cause.tests, cause.is_of_modules = tests, is_module
+            yield cause
+
+    def of_drifts(self) -> Iterator[Cause]:
+        for group in drift_groups(self.run):
+            first = next(members(group.failing))
+            values = group.in_cell(first)
+            case = replace(Case.from_nodeid(values[0].test), input=values[0].input, input_axes=values[0].input_axes)
+            subject = Subject(group.subject, "the comparison", is_move=not values[0].problem)
+            split = _Split(group.failing, group.passing, group.failing | group.passing, can_be_bisected=False)
+            cause = self._cause(subject, split, list(group.lines(self.run, first)), group.suite, case)
+            cause.tests = list(dict.fromkeys(value.label for value in values))
+            cause.values = values
             yield cause
 
     def of_tasks(self) -> Iterator[Cause]:
         """Yields the causes that are not a test's own failure, such as a crash or a failed install."""
-        groups: dict[tuple[str, str, str, str], int] = {}
-        details: dict[tuple[str, int], TaskResult] = {}
+        groups: dict[tuple[str, str, str, str], dict[int, tuple[str, TaskResult]]] = {}
         for index, cell in enumerate(self.cells):
-            for task in cell.tasks or [TaskResult("", cell.outcome)]:
+            for source, task in _runs_of(cell):
                 outcome = task.outcome
-                if outcome.reason and not _is_shown_by_tests(task):
-                    detail = signature(outcome.detail) if task.suite else outcome.detail
-                    crashed = self._crashed_cases(task, index)
-                    test = crashed[0].id if crashed and _ended_subject(task, crashed[0]) else ""
-                    key = (task.suite, str(outcome), detail, test)
-                    groups[key] = groups.get(key, 0) | 1 << index
-                    details[task.suite, index] = task
-        for (suite, label, _, _), failing in groups.items():
-            first = next(members(failing))
-            task = details[suite, first]
-            crashed = self._crashed_cases(task, first)
+                if outcome.reason not in (None, "drift") and not _is_shown_by_tests(task):
+                    is_exact = not task.suite or outcome.reason == "no-input"
+                    crashed = self._crashed_cases(task, index, source)
+                    test = crashed[0].label if crashed and ended_subject(task, crashed[0]) else ""
+                    key = (task.suite, str(outcome), outcome.detail if is_exact else signature(outcome.detail), test)
+                    groups.setdefault(key, {}).setdefault(index, (source, task))
+        for (suite, label, _, _), by_cell in groups.items():
+            first, failing = min(by_cell), sum(1 << index for index in by_cell)
+            source, task = by_cell[first]
+            crashed = self._crashed_cases(task, first, source)
             lines = [*task.outcome.detail.splitlines(), *self._location_lines(crashed[:1]), *_hint_lines(task.hints)]
             if unnamed := [case.id for case in crashed[1:] if case.id not in task.outcome.detail]:
                 lines.append(f"Also unfinished: {first_few(unnamed)}")
+            if source and task.outcome.reason != "no-input":
+                lines.append(f"That was with the artifacts of {source}.")
             if task.outcome.status == "failed" and suite:
-                yield self._cause_of_task(task, failing, lines, crashed[0] if crashed else None)
+                cause = self._cause_of_task(task, failing, lines, crashed[0] if crashed else None)
+                yield replace(cause, log=self._log(first, suite, source))
             else:
-                cells = [self.cells[index] for index in members(failing)]
+                cells = [self.cells[index] for index in by_cell]
                 lines += self._moves(first, ()) if task.outcome.status == "failed" else []
-                yield Cause(cells, f"{label} in suite {suite}" if suite else label, lines, suite=suite)
+                heading = f"{label} in suite {suite}" if suite else label
+                yield Cause(cells, heading, lines, suite=suite, status=task.outcome.status)
 
     def _cause_of_task(self, task: TaskResult, failing: int, lines: list[str], crashed: Case | None) -> Cause:
         """Where a test ended the process, its cells are compared with those in which that test finished."""
-        suite, subject = task.suite, _ended_subject(task, crashed)
+        suite, subject = task.suite, ended_subject(task, crashed)
         if subject and crashed:
-            row = self.case_table.suites[suite][crashed.id]
+            row = self.case_table.suites[suite][crashed.label]
             ran, unfinished = row.passed | row.bad, sum(1 << cell for cell, case in row.cases.items() if case.crashed)
             split = _Split(failing, ran & ~unfinished, ran, row.flaky)
         else:
-            subject = _Subject(f"suite {suite} {task.outcome}")
-            split = _Split(failing, self._ran_to_the_end(suite), self._ran(suite))
+            subject = Subject(f"suite {suite} {task.outcome}")
+            split = _Split(failing, self._ran_to_the_end(suite) & ~failing, self._ran(suite))
         return self._cause(subject, split, lines, suite, crashed)
 
-    def _crashed_cases(self, task: TaskResult, cell: int) -> list[Case]:
+    def _crashed_cases(self, task: TaskResult, cell: int, source: str) -> list[Case]:
         """Returns the tests that were running when their process ended. One that the task's detail names is first."""
         cases = (row.cases.get(cell) for row in self.case_table.suites.get(task.suite, {}).values())
         headline = task.outcome.detail.partition("\n")[0]
-        crashed = [case for case in cases if case and case.crashed]
+        crashed = [case for case in cases if case and case.crashed and case.input == source]
         return sorted(crashed, key=lambda case: not re.search(re.escape(case.id) + "([ ,:]|$)", headline))
+
+    def _log(self, cell: int, suite: str, source: str) -> str:
+        task = self.tasks[suite, cell]
+        logs = next((run.logs for run in task.inputs if run.cell == source), task.logs)
+        return f"cells/{self.cells[cell].record.id}/suites/{suite}/{logs[0]}" if logs else ""
 
     def _location_lines(self, cases: list[Case]) -> list[str]:
         """Gives each path from where the run was started, if the spec was named from there, so an editor opens it."""
@@ -288,25 +283,26 @@ class _Finder:
             lines.append(f"  at {', called from '.join(reversed(places))}")
         return list(dict.fromkeys(lines))
 
-    def _cause(self, subject: _Subject, split: _Split, lines: list[str], suite: str, case: Case | None) -> Cause:
+    def _cause(self, subject: Subject, split: _Split, lines: list[str], suite: str, case: Case | None) -> Cause:
         failing, passing, ran = split.failing, split.passing, split.ran.bit_count()
         first, count = next(members(failing)), failing.bit_count()
         named = self._named(first, suite, case)
         explanation = self.explain(failing, passing, named) if passing else None
         if explanation:
             pythons = self._every_python(explanation, failing, passing)
-            scope = f"where {explanation}{pythons} ({f'{count} of {count} cells' if count > 1 else '1 cell'})"
+            is_onset = subject.is_move and len(explanation.clauses) == 1 and ">=" in str(explanation)
+            cells_text = f"{count} of {count} cells" if count > 1 else "1 cell"
+            scope = f"{'from' if is_onset else 'where'} {explanation}{pythons} ({cells_text})"
             if explanation.alternatives:
                 lines.append("These cells cannot tell that apart from: " + "; ".join(explanation.alternatives[:3]))
-                lines += self._settling(explanation, self._nearest(failing, passing), suite, case)
+                if split.can_be_bisected and suite not in self.cells[first].record.inputs:
+                    lines += self._settling(explanation, self._nearest(failing, passing), suite, case)
             elif not explanation.is_sure:
                 lines.append("So few cells may fit by chance.")
         elif passing:
             scope = f"in {count} of {ran} cells, and no axis or package explains it"
         else:
-            scope = _among(count, ran, subject.pronoun)
-        logs = self.tasks[suite, first].logs
-        log = f"cells/{self.cells[first].record.id}/suites/{suite}/{logs[0]}" if logs else ""
+            scope = among(count, ran, subject.pronoun)
         cells = [self.cells[index] for index in members(failing)]
         return Cause(
             cells,
@@ -316,7 +312,7 @@ class _Finder:
                 *(self._difference(*self._nearest(failing, passing), split.flaky) if passing else []),
                 *self._moves(first, named),
             ],
-            log,
+            self._log(first, suite, case.input if case else ""),
             explanation=explanation,
             location=location_of(case) if case else None,
             command=rerun_command(self.plan, self.folder, cells[0].record.id, suite, case),

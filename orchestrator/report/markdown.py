@@ -4,6 +4,7 @@ import re
 
 from orchestrator.report.causes import Cause
 from orchestrator.report.grid import grid_of
+from orchestrator.report.inputs import input_tables
 from orchestrator.report.wording import entries, left_over, names, verdict_line
 from orchestrator.results.model import RunResult
 from orchestrator.support.text import printable
@@ -41,6 +42,8 @@ def summary_markdown(run: RunResult, causes: list[Cause], notes: list[str]) -> s
     rows = [[*values, *(texts[cell.record.id] if cell else "" for cell in cells)] for values, cells in grid.rows]
     blocks = [f"## {escaped(run.plan.name)[:200]}\n", f"**{escaped(verdict_line(run))}**\n"]
     blocks += within(MAX_BYTES // 2 - 1000, list(map(_cause, causes)), "cause")
-    blocks += [*within(MAX_BYTES // 3, table(grid.headings, rows), "row"), ""]
+    loads = ["\n".join([f"{escaped(found.title)}:\n", *table(*found.as_text()), ""]) for found in input_tables(run)]
+    blocks += [*within(MAX_BYTES // (6 if loads else 3), table(grid.headings, rows), "row"), ""]
+    blocks += within(MAX_BYTES // 6, loads, "table")
     blocks += within(MAX_BYTES // 6, [f"- {escaped(note)}" for note in notes], "note")
     return "\n".join(blocks).rstrip() + "\n"

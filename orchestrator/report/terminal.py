@@ -11,12 +11,14 @@ from rich.text import Text
 
 from orchestrator.report.causes import Cause
 from orchestrator.report.grid import Grid, grid_of
+from orchestrator.report.inputs import InputTable, input_tables
 from orchestrator.report.wording import STYLES, entries, left_over, names, verdict_line
 from orchestrator.report.write import Reports
 from orchestrator.support.text import printable
 
 MAX_CAUSES = 20
 MAX_NOTES = 25
+MAX_INPUT_TABLES = 4
 
 
 def _print_explanation(lines: list[str]) -> None:
@@ -56,12 +58,30 @@ def print_summary(reports: Reports) -> None:
         line(note, "yellow" if note.startswith("warning: ") else "dim")
     if len(notes) > MAX_NOTES:
         line(left_over(len(notes) - MAX_NOTES, "note"), "dim")
+    _print_input_tables(console, input_tables(run))
     if run.cells:
         line()
         console.print(_table(grid_of(run), causes))
     line()
     line(verdict_line(run), f"bold {STYLES.get(run.verdict, 'yellow')}")
     line(printable(f"Results: {folder}"))
+
+
+def _print_input_tables(console: Console, tables: list[InputTable]) -> None:
+    for table in tables[:MAX_INPUT_TABLES]:
+        console.print(Text(printable(f"\n{table.title}:")), soft_wrap=True)
+        console.print(_input_table(table))
+    if len(tables) > MAX_INPUT_TABLES:
+        console.print(Text(left_over(len(tables) - MAX_INPUT_TABLES, "such table"), "dim"))
+
+
+def _input_table(inputs: InputTable) -> Table:
+    table, (headings, rows) = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), inputs.as_text()
+    for heading in headings:
+        table.add_column(Text(heading), overflow="fold")
+    for name, *texts in rows:
+        table.add_row(Text(name), *(Text(text, STYLES.get(text.partition(" ")[0], "")) for text in texts))
+    return table
 
 
 def _table(grid: Grid, causes: list[Cause]) -> Table:

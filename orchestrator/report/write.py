@@ -11,9 +11,9 @@ from orchestrator.report.markdown import summary_markdown
 from orchestrator.report.wording import notes_of
 from orchestrator.results.coverage import combine_coverage
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.join import join_shards
 from orchestrator.results.merge import split_junit, write_junit
 from orchestrator.results.model import RunResult
+from orchestrator.results.suites import settle_suites
 from orchestrator.runner.evidence.cases import Case
 from orchestrator.support.files import atomic_file, remove, write_json, write_text
 from orchestrator.support.text import printable
@@ -33,7 +33,7 @@ class Reports:
 
 
 def write_reports(folder: RunFolder) -> Reports:
-    join_shards(folder)
+    settle_suites(folder)
     run, case_table = folder.run_result(), CaseTable()
     numbers = {cell: number for number, cell in enumerate(run.plan.cells)}
 

@@ -13,6 +13,8 @@ import pydantic_core
 from orchestrator.environments.sources.selection import RUN_FILES, RUN_MARKER, UPGRADE_FILES
 from orchestrator.errors import MlmatrixError, UsageError
 from orchestrator.resolve.lockfile import LockFile, read_lock_file
+from orchestrator.results.comparisons import Compared
+from orchestrator.results.drift import with_comparisons
 from orchestrator.results.model import CANCELLED, FORMAT, CellRecord, CellResult, RunPlan, RunResult, TaskResult
 from orchestrator.runner.evidence.cases import Case
 from orchestrator.support import disk
@@ -43,7 +45,8 @@ def _decoded(data: bytes) -> list[Case]:
 
 def _without_defaults(case: Case) -> dict[str, Any]:
     """Returns a test's row in tests.json. A plain pass keeps only its names and time, since there may be millions."""
-    if case.outcome == "passed" and not (case.flaky or case.output or case.properties or case.doubtful or case.text):
+    has_more = case.flaky or case.output or case.properties or case.doubtful or case.text or case.input
+    if case.outcome == "passed" and not has_more:
         return {"id": case.id, "classname": case.classname, "name": case.name, "outcome": "passed", "time": case.time}
     return vars(case)
 
@@ -206,9 +209,13 @@ class RunFolder:
         cells = []
         for record in map(self.record, plan.cells):
             suites = [] if record.outcome else record.suites
-            tasks = [
-                self.result(record.id, suite) or TaskResult(suite, record.environment_of(suite).outcome or CANCELLED)
-                for suite in suites
-            ]
-            cells.append(CellResult(record, tasks))
+            cells.append(CellResult(record, [self._suite_result(record, suite) for suite in suites]))
         return RunResult(plan, cells)
+
+    def _suite_result(self, record: CellRecord, suite: str) -> TaskResult:
+        result = self.result(record.id, suite) or TaskResult(suite, record.environment_of(suite).outcome or CANCELLED)
+        if not record.rules_for(suite):
+            return result
+        path = self.task(record.id, suite) / "values.json"
+        with self._reading(path):
+            return with_comparisons(result, Compared.validated(read_json(path)) if path.exists() else None)

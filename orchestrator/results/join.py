@@ -43,6 +43,7 @@ def join_hosts(hosts: Sequence[Judgement]) -> Judgement:
             cases[key] = replace(
                 worst, flaky=known.flaky or case.flaky, failures=worst.failures or case.failures or known.failures
             )
+    _pool_properties(cases, hosts)
     unreached = list(dict.fromkeys(test for host in hosts for test in host.tally.unreached))
     return replace(
         hosts[rank],
@@ -52,6 +53,16 @@ def join_hosts(hosts: Sequence[Judgement]) -> Judgement:
     )
 
 
+def _pool_properties(cases: dict[tuple[str, int], Case], hosts: Sequence[Judgement]) -> None:
+    """Gives each test what all hosts have recorded, in the order of their ranks."""
+    properties: dict[tuple[str, int], list[list[str]]] = {}
+    for host in hosts:
+        for key, case in by_occurrence(host.cases).items():
+            properties.setdefault(key, []).extend(case.properties)
+    for key, case in cases.items():
+        case.properties = properties[key]
+
+
 def _precedence_among_hosts(case: Case) -> int:
     """A failure on any host decides. Otherwise a pass does, since a test may skip on all hosts but one."""
     if case.is_bad:
@@ -59,20 +70,10 @@ def _precedence_among_hosts(case: Case) -> int:
     return 1 if case.outcome == "passed" else 0
 
 
-def join_shards(folder: RunFolder) -> None:
-    """Writes the result of each sharded suite from those of its shards. One that has none counts as cancelled."""
-    for record in map(folder.record, folder.plan().cells):
-        if not record.outcome:
-            for suite in record.shards:
-                folder.write_result(record.id, suite, *_joined(folder, record, suite))
-
-
-def _joined(folder: RunFolder, record: CellRecord, suite: str) -> tuple[TaskResult, list[Case]]:
-    parts = record.parts(suite)
+def joined_shards(folder: RunFolder, record: CellRecord, suite: str, parts: list[str]) -> tuple[TaskResult, list[Case]]:
+    """Returns the result of a suite's shards together. One that has none counts as cancelled."""
     found = [folder.result(record.id, part) for part in parts]
     unbuilt = record.environment_of(suite).outcome
-    if unbuilt and not any(found):
-        return TaskResult(suite, unbuilt), []
     results = [result or TaskResult(suite, unbuilt or CANCELLED) for result in found]
     collections = [folder.note(record.id, part, "collected") or {} for part in parts]
     shards = [folder.cases(record.id, part) for part in parts]

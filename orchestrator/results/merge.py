@@ -9,7 +9,7 @@ from xml.etree.ElementTree import SubElement, tostring
 import junitparser
 
 from orchestrator.results.model import CellResult, Outcome, RunResult, TaskResult
-from orchestrator.runner.evidence.cases import Case, count
+from orchestrator.runner.evidence.cases import Case, count, labelled
 from orchestrator.spec.axes import as_text
 from orchestrator.support.text import printable
 
@@ -74,6 +74,7 @@ def _shortened(case: Case) -> Case:
         message=case.message[:1000],
         text=f"{case.text[:10_000]}\n[The rest is in junit.xml.]",
         output="",
+        properties=(),
         failures=(),
     )
 
@@ -107,9 +108,12 @@ def _tasks(cell: CellResult) -> list[TaskResult]:
 
 
 def _stand_in(task: TaskResult) -> Iterator[Case]:
-    """Yields a made-up test for a task that did not pass and has no failed test, so that no dashboard shows green."""
+    """Yields a made-up test for each drift, and for a task that did not pass, so that no dashboard shows green."""
     outcome: Outcome = task.outcome
-    if outcome.reason and not (task.counts["failed"] or task.counts["errored"]):
+    for value in (value for value in task.values if value.state == "drift"):
+        name = f"{value.name} in {value.label}"
+        yield Case(name, "mlmatrix.drift", name, "failed", value.detail, value.detail)
+    if outcome.reason not in (None, "drift") and not (task.counts["failed"] or task.counts["errored"]):
         kind = "skipped" if outcome.status in ("infeasible", "not-run") else "errored"
         message = f"{outcome}: {outcome.detail}".partition("\n")[0]
         yield Case(outcome.reason, "mlmatrix", outcome.reason, kind, message, outcome.detail)
@@ -145,14 +149,21 @@ def _cases(prefix: str, cases: list[Case]) -> list[str]:
     quoted = {name: _attribute(whole) for name, whole in classnames.items()}
     return [
         f'<testcase name="{_attribute(case.name)}" classname="{quoted[case.classname]}" time="{case.time:.3f}" />'
-        if case.outcome == "passed" and case.name and not (case.failures or case.output)
+        if case.outcome == "passed"
+        and case.name
+        and not (case.failures or case.output or case.properties or case.input)
         else _element(classnames[case.classname], case)
         for case in cases
     ]
 
 
 def _element(classname: str, case: Case) -> str:
-    element = junitparser.TestCase(printable(case.name or "unnamed"), printable(classname), round(case.time, 3))
+    title = labelled(case.name or "unnamed", case.input_axes)
+    element = junitparser.TestCase(printable(title), printable(classname), round(case.time, 3))
+    if case.properties:
+        properties = SubElement(element._elem, "properties")
+        for name, value in case.properties:
+            SubElement(properties, "property", name=printable(name), value=printable(value))
     if case.outcome in _ELEMENTS:
         result = _ELEMENTS[case.outcome](printable(case.message))
         result.text = printable(case.text)

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import StrictBool, StrictFloat, StrictInt, field_validator, model_validator
 
+from orchestrator.results.comparisons import Comparison, ValueRule
 from orchestrator.results.parts import MergedPart, Part
 from orchestrator.results.statuses import Status, Verdict
 from orchestrator.results.stored import Stored
@@ -15,6 +16,7 @@ from orchestrator.runner.reasons import Reason
 from orchestrator.support.files import digest_of
 
 FORMAT = 1
+MAX_DRIFTS = 100  # of one cell in results.json
 
 REASONS: dict[Status, tuple[Reason | None, ...]] = {
     "failed": (
@@ -29,9 +31,11 @@ REASONS: dict[Status, tuple[Reason | None, ...]] = {
         "install",
         "setup",
         "disk",
+        "drift",
+        "no-values",
     ),
     "error": ("image", "unschedulable", "rejected", "evicted", "lost", "index"),
-    "not-run": ("no-device", "no-interpreter", "no-platform", "cancelled"),
+    "not-run": ("no-device", "no-interpreter", "no-platform", "cancelled", "no-input", "no-reference"),
     "infeasible": ("no-solution",),
     "passed": (None,),
 }
@@ -67,9 +71,10 @@ def span(kind: str, start: float, end: float | None = None) -> Span:
     return kind, round(start, 2), round(end or time.time(), 2)
 
 
-def part_name(suite: str, shard: int, shards: int) -> str:
-    """Returns a task's name within its cell, which is also its folder there."""
-    return suite if shards == 1 else f"{suite}/shard-{shard}"
+def part_name(suite: str, shard: int, shards: int, source: str = "") -> str:
+    """Returns a task's name within its cell, which is also its folder there. `source` is one of several inputs."""
+    name = f"{suite}/from-{source}" if source else suite
+    return name if shards == 1 else f"{name}/shard-{shard}"
 
 
 CANCELLED = Outcome("cancelled", "the run was stopped before this had finished")
@@ -81,6 +86,25 @@ class Hint(Stored):
 
     text: str
     tests: list[str]  # the first of those whose failure it goes by; none where it goes by the log
+
+
+@dataclass(frozen=True)
+class Inputs(Stored):
+    """What a suite with `needs` gets in one cell."""
+
+    suite: str  # the producer
+    across: StrictBool  # whether it runs once for each of the cells, and not just after its own
+    cells: dict[str, str]  # each with what tells it from the others, such as keras=3.5
+
+
+@dataclass(frozen=True)
+class InputResult(Stored):
+    """How a suite did with the artifacts of one cell."""
+
+    cell: str
+    outcome: Outcome
+    counts: dict[str, StrictInt]
+    logs: list[str]  # within the suite's folder
 
 
 @dataclass(frozen=True)
@@ -101,12 +125,14 @@ class TaskResult(Stored):
     reused_from: str | None = None  # the run in which it passed
     hints: list[Hint] = field(default_factory=list)
     unaffected: StrictInt = 0  # tests that --changed has left out. One of them has passed before
+    inputs: list[InputResult] = field(default_factory=list)  # where `needs` has `across`
+    values: list[Comparison] = field(default_factory=list)  # `run_result` adds them
 
     @model_validator(mode="before")
     @classmethod
     def _with_later_keys(cls, keys: Any) -> Any:
         """Supplies the keys that the first results of format 1 did not have."""
-        return {"hints": [], "unaffected": 0, **keys} if isinstance(keys, dict) else keys
+        return {"hints": [], "unaffected": 0, "inputs": [], "values": [], **keys} if isinstance(keys, dict) else keys
 
     @field_validator("counts")
     @classmethod
@@ -157,12 +183,16 @@ class CellRecord(Stored):
     image_digest: str | None = None  # of the manifest in a registry, or else of the configuration in the engine
     own_environments: dict[str, SuiteEnvironment] = field(default_factory=dict)  # by suite
     moved: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)  # by an upgrade: from and to
+    inputs: dict[str, Inputs] = field(default_factory=dict)  # by the suite that needs them
+    rules: list[ValueRule] = field(default_factory=list)  # of `compare`
 
     @model_validator(mode="before")
     @classmethod
     def _with_later_keys(cls, keys: Any) -> Any:
         """Supplies the keys that the first records of format 1 did not have."""
-        return {"own_environments": {}, "moved": {}, **keys} if isinstance(keys, dict) else keys
+        return (
+            {"own_environments": {}, "moved": {}, "inputs": {}, "rules": [], **keys} if isinstance(keys, dict) else keys
+        )
 
     def environment_of(self, suite: str) -> "SuiteEnvironment | CellRecord":
         """Returns what has a suite's identity and image, or its outcome if there is no environment to run it in."""
@@ -178,10 +208,17 @@ class CellRecord(Stored):
         """A key that is the same for all cells that test the same files."""
         return digest_of([self.subject.get(key) for key in ("files", "artifact", "the local requirements")])[:16]
 
-    def parts(self, suite: str) -> list[str]:
-        """Returns the names of a suite's tasks: one for each shard."""
-        shards = self.shards.get(suite, 1)
-        return [part_name(suite, shard, shards) for shard in range(1, shards + 1)]
+    def parts(self, suite: str, source: str = "") -> list[str]:
+        """Returns the names of a suite's tasks: one for each input and shard. `source` takes only that cell's input."""
+        shards, inputs = self.shards.get(suite, 1), self.inputs.get(suite)
+        sources = [cell for cell in inputs.cells if source in ("", cell)] if inputs and inputs.across else [""]
+        return [part_name(suite, shard, shards, cell) for cell in sources for shard in range(1, shards + 1)]
+
+    def rule(self, value: Comparison) -> ValueRule:
+        return next(rule for rule in self.rules if rule.number == value.rule)
+
+    def rules_for(self, suite: str) -> list[ValueRule]:
+        return [rule for rule in self.rules if rule.covers(suite)]
 
     @field_validator("outcome")
     @classmethod
@@ -227,6 +264,21 @@ class CellResult:
         ordered.sort(key=lambda task: task.outcome.reason not in ("mismatch", "no-accelerator"))
         return next((task.observed for task in ordered if task.observed), None)
 
+    @property
+    def inputs(self) -> list[tuple[str, InputResult]]:
+        """Each run of a suite with `needs`, after that suite's name."""
+        runs = []
+        for task in self.tasks:
+            inputs = self.record.inputs.get(task.suite)
+            own = [InputResult(self.record.id, task.outcome, task.counts, task.logs)]
+            runs += [(task.suite, run) for run in (task.inputs if inputs.across else own)] if inputs else []
+        return runs
+
+    @property
+    def drifts(self) -> list[tuple[str, Comparison]]:
+        """Each value that has drifted, after its suite's name."""
+        return [(task.suite, value) for task in self.tasks for value in task.values if value.state == "drift"]
+
     def as_json(self, is_selective: bool = False) -> dict[str, Any]:
         record, environments = self.record, self.record.own_environments
         suites = [
@@ -258,6 +310,11 @@ class CellResult:
             **({"moved": record.moved} if record.moved else {}),
             "warnings": self.warnings,
             "suites": suites,
+            "inputs": [{"suite": suite, "from": run.cell, "status": run.outcome.status} for suite, run in self.inputs],
+            "drifts": [
+                {"suite": suite, **value.as_json(record.rule(value).reference)}
+                for suite, value in self.drifts[:MAX_DRIFTS]
+            ],
         }
 
 

@@ -18,6 +18,9 @@ Reason = Literal[
     "install",
     "setup",
     "disk",  # which only a back end gives
+    # Its tests have passed, and its values fail `compare`.
+    "drift",
+    "no-values",
     # The infrastructure is at fault.
     "image",
     "unschedulable",
@@ -30,6 +33,9 @@ Reason = Literal[
     "no-interpreter",
     "no-platform",
     "cancelled",
+    # What it needs from another cell is not there.
+    "no-input",
+    "no-reference",
     # The cell's requirements cannot be met.
     "no-solution",
 ]

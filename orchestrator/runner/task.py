@@ -76,6 +76,9 @@ class Task:
     services: list[Service] = field(default_factory=list)
     is_traced: bool = False  # whether it records what each test depends on
     unaffected: str = ""  # the tests that need not run, as mlmatrix_unaffected packs them
+    input_cell: str = ""  # with `needs`: the cell whose artifacts it gets
+    input_digest: str = ""  # of those, once they are there
+    is_across: bool = False  # whether its suite runs once for each of several such cells
 
     @property
     def hosts(self) -> int:
@@ -85,6 +88,8 @@ class Task:
         keys = asdict(self)
         if not self.is_traced:  # the runner in the image of an older rendered run does not know these
             del keys["is_traced"], keys["unaffected"]
+        if not self.input_cell:
+            del keys["input_cell"], keys["input_digest"], keys["is_across"]
         return json.dumps(keys, separators=(",", ":"))
 
     @classmethod

@@ -28,6 +28,7 @@ _WHOLE_RUN = (
     ("ray",),
     ("profiles",),
     ("gate",),
+    ("compare",),
 )
 
 
@@ -51,7 +52,7 @@ def conditions_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str,
 
 
 def selections_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str, Any]]]:
-    """Yields the conditions of the profiles and the gate. They only select cells, so they are no use of an axis."""
+    """Yields the conditions of the profiles, the gate and `compare`, which only select and so use no axis."""
     gate = mapping_at(data, "gate")
     lists: list[tuple[Location, Any]] = [(("gate", "require"), gate.get("require"))]
     for name in (profiles := mapping_at(data, "profiles")):
@@ -61,7 +62,11 @@ def selections_of(data: Mapping[str, Any]) -> Iterator[tuple[Location, dict[str,
             if isinstance(conditions, dict):
                 yield (*location, index) if isinstance(value, list) else location, conditions
     for index, waiver in enumerate(as_list(gate.get("waivers"))):
-        yield ("gate", "waivers", index, "when"), mapping_at(waiver, "when")
+        for key in ("when", "from"):
+            yield ("gate", "waivers", index, key), mapping_at(waiver, key)
+    for index, rule in enumerate(as_list(data.get("compare"))):
+        for key in ("when", "against"):
+            yield ("compare", index, key), mapping_at(rule, key)
 
 
 def check_names(document: Document) -> None:
@@ -75,6 +80,9 @@ def check_names(document: Document) -> None:
     for index, waiver in enumerate(as_list(gate.get("waivers"))):
         if isinstance(waiver, dict):
             named.append((("gate", "waivers", index, "suite"), "suite", waiver.get("suite")))
+    for index, rule in enumerate(as_list(data.get("compare"))):
+        if isinstance(rule, dict):
+            named.append((("compare", index, "suite"), "suite", rule.get("suite")))
     for location, kind, name in named:
         known = mapping_at(data, f"{kind}s")
         if isinstance(name, str) and "${{" not in name and name not in known:
@@ -118,6 +126,8 @@ def _reference_problem(name: str, location: Location, axes: Collection[str], var
     if kind != "vars" and any(location[: len(key)] == key for key in _WHOLE_RUN):
         return "this key holds for the whole run, so only vars work in it."
     section, inner = location[0], location[2] if len(location) > 2 else None  # as in suites.NAME.run or rules[0].env
+    if (section, inner) == ("suites", "needs"):
+        return "`needs` is plain text. Give the suite a `when` to leave it out of some cells."
     at_run_time = inner in ("env", "check") or (section in ("suites", "env", "kubernetes") and inner != "when")
     if name == "cell.image" and not at_run_time:
         return "the image is not known yet here. It works in suites and env."

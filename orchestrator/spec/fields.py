@@ -114,6 +114,8 @@ User = Annotated[str, matching(r"root|\d+(:\d+)?", "a numeric UID, UID:GID or ro
 Share = Annotated[str, matching(r"\d+|(100|\d?\d(\.\d+)?) ?%", "a number of tests, or a share such as 20%")]
 Retries = Annotated[int, Field(ge=0, le=20)]
 Shards = Annotated[int, Field(ge=1, le=1000)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+ValuePattern = Annotated[str, matching(r"(?s).*\S.*", "the name of a value")]
 Environment = dict[Variable, str | None]
 Conditions = dict[str, Any]
 

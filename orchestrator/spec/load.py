@@ -22,6 +22,7 @@ from orchestrator.spec.fields import as_list
 from orchestrator.spec.ids import cell_ids
 from orchestrator.spec.match import conditions_in, matches
 from orchestrator.spec.model import Root, RunKeys, frameworks_by_axis
+from orchestrator.spec.needs import check_needs
 from orchestrator.spec.parts import on_its_platform, platform_of
 from orchestrator.spec.references import Scope, references_in
 from orchestrator.spec.validation import problems_in
@@ -203,6 +204,7 @@ def check_spec(document: Document, overrides: Mapping[str, str] | None = None) -
         checks.check_accelerators(document, blocks)
     checks.check_names(document)
     document.raise_problems()
+    check_needs(document, checks.axis_names(blocks))
 
     if unknown := (overrides or {}).keys() - defaults.keys():
         name = min(unknown)
@@ -212,7 +214,8 @@ def check_spec(document: Document, overrides: Mapping[str, str] | None = None) -
 
 
 def _run_keys(document: Document, variables: Mapping[str, str]) -> RunKeys:
-    data = {key: document.data.get(key) for key in ("name", "backend", "registry", "ray", "profiles", "gate")}
+    names = ("name", "backend", "registry", "ray", "profiles", "gate", "compare")
+    data = {name: document.data.get(name) for name in names}
     cluster = checks.mapping_at(document.data, "kubernetes")
     data["kubernetes"] = {key: cluster.get(key) for key in ("context", "namespace")}
     try:

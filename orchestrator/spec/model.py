@@ -27,7 +27,9 @@ from orchestrator.spec.fields import (
     Shards,
     Share,
     Size,
+    Tolerance,
     User,
+    ValuePattern,
     Variable,
     as_list,
     day,
@@ -145,6 +147,21 @@ class Service(Model):
         return self
 
 
+class Needs(Model):
+    suite: str
+    across: Listed[str] = []
+    from_: Literal["all", "older"] = Field("all", alias="from")
+
+    @model_validator(mode="after")
+    def _has_axes_to_order(self) -> Self:
+        if self.given("from_") and not self.across:
+            raise ValueError("`from` chooses among the cells that `across` gives. Add `across`, or leave it out.")
+        return self
+
+
+NeedsOrSuite = Annotated[Needs, BeforeValidator(lambda value: {"suite": value} if isinstance(value, str) else value)]
+
+
 class Suite(Model):
     run: Command
     setup: Command | None = None
@@ -156,6 +173,7 @@ class Suite(Model):
     timeout: Duration = 30 * 60
     resources: Resources = Resources.defaults()
     artifacts: Listed[Inside] = []
+    needs: NeedsOrSuite | None = None
     network: bool = True
     retries: Retries = 0
     shards: Shards = 1
@@ -207,12 +225,29 @@ class Profile(Model):
     sample: Literal["pairwise", "edges"] | None = None
 
 
-class Waiver(Model):
-    test: Annotated[str, matching(r"(?s).*\w.*", "a test's id")]
+class Compare(Model):
+    value: ValuePattern
+    against: Annotated[Conditions, Field(min_length=1)]
+    rtol: Tolerance = 0
+    atol: Tolerance = 0
     when: Conditions = {}
+    suite: str | None = None
+
+
+class Waiver(Model):
+    test: Annotated[str, matching(r"(?s).*\w.*", "a test's id")] | None = None
+    value: ValuePattern | None = None
+    when: Conditions = {}
+    from_: Conditions = Field({}, alias="from")
     suite: str | None = None
     reason: Annotated[str, matching(r"(?s).*\S.*", "a reason")]
     until: Annotated[date, BeforeValidator(day)]
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.test or self.value):
+            raise ValueError("a waiver needs the `test` that fails, or the `value` that drifts.")
+        return self
 
 
 class Gate(Model):
@@ -248,6 +283,7 @@ class RunKeys(Model):
     ray: Ray = Ray.defaults()
     profiles: dict[Name, Annotated[Profile, BeforeValidator(lambda keys: keys or {})]] = {}
     gate: Gate = Gate.defaults()
+    compare: Listed[Compare] = []
 
 
 class Root(CellKeys, RunKeys):

@@ -54,24 +54,25 @@ def _named_platform(cell: Cell) -> dict[str, str]:
     return {axis: as_text(value) for axis, value in values_of(cell.axes).items() if axis in ("os", "arch")}
 
 
-def deal(cells: Sequence[Cell], count: int, seconds: Mapping[str, float]) -> dict[str, int]:
-    """Returns the part of each cell, by its id. `seconds` has how long some of them take.
+def deal(groups: Sequence[Sequence[Cell]], count: int, seconds: Mapping[str, float]) -> dict[str, int]:
+    """Returns the part of each cell, by its id. A group stays together. `seconds` has how long some cells take.
 
-    The longest cell goes first, to the part with the least work. Each kind of machine is dealt out on its own,
+    The longest group goes first, to the part with the least work. Each kind of machine is dealt out on its own,
     or one part could get all the cells that these machines can host, and the others only those that they cannot.
     """
-    known = [seconds[cell.id] for cell in cells if seconds.get(cell.id)]
+    known = [seconds[cell.id] for group in groups for cell in group if seconds.get(cell.id)]
     usual = fmean(known) if known else 1.0
-    kinds: dict[tuple[str, str], dict[str, float]] = {}
-    for cell in cells:
-        kinds.setdefault((platform_of(cell), cell.accelerator), {})[cell.id] = seconds.get(cell.id) or usual
+    kinds: dict[frozenset[tuple[str, str]], list[tuple[float, Sequence[Cell]]]] = {}
+    for group in groups:
+        kind = frozenset((platform_of(cell), cell.accelerator) for cell in group)
+        kinds.setdefault(kind, []).append((sum(seconds.get(cell.id) or usual for cell in group), group))
 
     parts: dict[str, int] = {}
-    for weights in kinds.values():
+    for weighed in kinds.values():
         sizes = Counter(parts.values())
         queue = sorted((0.0, sizes[number], number) for number in range(1, count + 1))
-        for name, weight in sorted(weights.items(), key=lambda item: -item[1]):
+        for weight, group in sorted(weighed, key=lambda item: -item[0]):
             work, size, number = queue[0]
-            heapq.heapreplace(queue, (work + weight, size + 1, number))
-            parts[name] = number
+            heapq.heapreplace(queue, (work + weight, size + len(group), number))
+            parts.update({cell.id: number for cell in group})
     return parts

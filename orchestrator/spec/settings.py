@@ -141,7 +141,8 @@ def _for_cell(raw: dict[str, Any], scope: Scope, cell: Cell) -> tuple[dict[str, 
     ]
     own = [name for name, suite in raw["suites"].items() if matches(scope.fill(suite.get("when") or {}), cell)]
     suites = {name: suite if name in own else {"run": "true"} for name, suite in raw["suites"].items()}
-    return {**raw, "matrix": "", "todo": None, "profiles": None, "gate": None, "rules": rules, "suites": suites}, own
+    for_whole_run = dict.fromkeys(("todo", "profiles", "gate", "compare"))
+    return {**raw, **for_whole_run, "matrix": "", "rules": rules, "suites": suites}, own
 
 
 def _validated(document: Document, scope: Scope, data: dict[str, Any]) -> Root:

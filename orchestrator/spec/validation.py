@@ -15,6 +15,8 @@ _EXPECTED = {
     "model_type": "expected a mapping of keys to values.",
     "bool_parsing": "expected true or false.",
     "bool_type": "expected true or false.",
+    "float_parsing": "expected a number, such as 0.001 or 1e-3.",
+    "float_type": "expected a number, such as 0.001 or 1e-3.",
     "int_parsing": "expected a whole number.",
     "int_type": "expected a whole number.",
     "missing": "this key is required.",

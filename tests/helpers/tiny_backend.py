@@ -45,7 +45,7 @@ class TinyExecutor:
     def start(self, attempt, rank, peers):
         root = Path(tempfile.mkdtemp(prefix=f"mlmatrix-{attempt.order.run.rpartition('-')[2]}_")).resolve()
         installed, work = attempt.environment.files(str(root), None)
-        write_folder(installed, root, link=False)
+        write_folder([*installed, *attempt.environment.input], root, link=False)
         write_folder(work, root / "work", link=False)
         env = {task.VARIABLE: attempt.order.task.to_json(), group.VARIABLE: peers, group.RANK: str(rank)}
         command = [*layout.runner_command(root), "run", root / "evidence"]

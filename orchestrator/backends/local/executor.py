@@ -146,6 +146,7 @@ class LocalExecutor:
         environment.fill(installed)
         if copies_files:
             write_folder(work, scratch / "work", link=False)
+        write_folder(attempt.environment.input, scratch, link=False)
         for name in ("home", "tmp"):
             (scratch / name).mkdir()
 

@@ -110,7 +110,8 @@ class RemoteHost:
         files = self.attempt.environment.files
         assert files is not None
         installed, work = files(self.facts["home"], python)
-        return [*installed, *under("work", work), *(Entry(name) for name in ("work", "home", "tmp", "evidence"))]
+        folders = [Entry(name) for name in ("work", "home", "tmp", "evidence")]
+        return [*installed, *under("work", work), *self.attempt.environment.input, *folders]
 
     def start_waiting(self) -> Future[Any]:
         """Starts the call that ends when this host does. `finish` takes its answer."""

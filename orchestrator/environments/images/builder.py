@@ -1,6 +1,7 @@
 """A cell's image: the base, a layer for each wheel and one for its bytecode, the runner, the project and its files."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -94,27 +95,31 @@ class Images:
             raise no_free_threaded_python(cause, python)
         return facts
 
+    def _recipe(self, locked: Locked) -> tuple[str, Callable[[], Image]]:
+        """Returns the tag of a cell's image, and what assembles the image where a place lacks that tag."""
+        settings = locked.settings
+        base = self.bases.of(settings)
+        facts = self._facts(settings, base)
+        config = _configuration(base, settings, facts)
+        skeleton = _skeleton(facts, config["User"], bool(settings.keys.image.prebuilt))
+        inputs = base.diff_ids, config, digest_of_entries(skeleton), self.contents.identity(locked)
+        tag = digest_of(RECIPE_VERSION, IMAGE_VERSION, *inputs)[:24]
+        return tag, partial(self._once, ("image", tag), lambda: self._assemble(locked, base, facts, config, skeleton))
+
+    def _deliver(self, tag: str, image: Callable[[], Image]) -> list[str]:
+        """Returns the image's name in the registry and then in the engine, as far as it goes to each."""
+        places = [place for place in (self._to_registry, self._to_engine) if place]
+        return [self._once((place, tag), partial(place.deliver, tag, image)) for place in places]
+
     def make(self, locked: Locked) -> Environment:
         settings = locked.settings
         base = self.bases.of(settings)
         facts = self._facts(settings, base)
-        is_prebuilt = bool(settings.keys.image.prebuilt)
-        config = _configuration(base, settings, facts)
-        skeleton = _skeleton(facts, config["User"], is_prebuilt)
-        inputs = base.diff_ids, config, digest_of_entries(skeleton), self.contents.identity(locked)
-        tag = digest_of(RECIPE_VERSION, IMAGE_VERSION, *inputs)[:24]
-
-        def image() -> Image:
-            return self._once(("image", tag), lambda: self._assemble(locked, base, facts, config, skeleton))
-
-        names = [
-            self._once((place, tag), partial(place.deliver, tag, image))
-            for place in (self._to_registry, self._to_engine)
-            if place
-        ]
+        names = self._deliver(*self._recipe(locked))
         digest = names[0] if self._to_registry else self._once(names[0], partial(self._id_of, names[0]))
-        environment = Environment(names[0], names[-1], digest.rpartition(":")[2], user=config["User"])
-        if is_prebuilt:
+        user = _configuration(base, settings, facts)["User"]
+        environment = Environment(names[0], names[-1], digest.rpartition(":")[2], user=user)
+        if settings.keys.image.prebuilt:
             return replace(
                 environment,
                 vendor_image=base.name,
@@ -122,6 +127,28 @@ class Images:
                 env={"MLMATRIX_PREFIX": facts["prefix"]},
             )
         return environment
+
+    @contextmanager
+    def with_input(
+        self, environment: Environment, locked: Locked, entries: Sequence[Entry], owner: str
+    ) -> Iterator[Environment]:
+        """Adds the input as one more layer, which is packed and pushed once for all cells that load it.
+
+        An engine unpacks it for each image, so there the image has the task's own tag, and goes when the task ends.
+        """
+        base_tag, base_image = self._recipe(locked)
+        key = f"{RECIPE_VERSION} input {digest_of_entries(entries)}"
+
+        def image() -> Image:
+            layer = self.layers.layer(key, partial(tar_chunks, under(layout.ROOT[1:], entries)))
+            return base_image().with_layer(layer, "the artifacts of another suite")
+
+        names = self._deliver(f"input-{digest_of(base_tag, key, self._to_engine and owner)[:24]}", image)
+        try:
+            yield replace(environment, image=names[0], runs_as=names[-1])
+        finally:
+            if self._to_engine:
+                self._to_engine.remove(names[-1])
 
     def _id_of(self, name: str) -> str:
         return str((self.bases.needed_engine("this image").inspect(name) or {}).get("Id", ""))

@@ -17,6 +17,16 @@ class Image:
     layers: tuple[Layer, ...]  # those above the base
     config: bytes
 
+    def with_layer(self, layer: Layer, contents: str) -> "Image":
+        document = json.loads(self.config)
+        document["rootfs"]["diff_ids"].append(layer.diff_id)
+        document["history"].append(_history_entry(contents))
+        return Image(self.base, (*self.layers, layer), json.dumps(document, sort_keys=True).encode())
+
+
+def _history_entry(contents: str) -> dict[str, str]:
+    return {"created": _CREATED, "created_by": f"mlmatrix: {contents}"}
+
 
 def image_config(architecture: str, process: Mapping[str, Any], layers: Sequence[tuple[str, str]]) -> bytes:
     """Returns an image's configuration. Each of the `layers` is a diff id, and a few words on what it holds.
@@ -29,6 +39,6 @@ def image_config(architecture: str, process: Mapping[str, Any], layers: Sequence
         "created": _CREATED,
         "config": process,
         "rootfs": {"type": "layers", "diff_ids": [diff_id for diff_id, _ in layers]},
-        "history": [{"created": _CREATED, "created_by": f"mlmatrix: {contents}"} for _, contents in layers],
+        "history": [_history_entry(contents) for _, contents in layers],
     }
     return json.dumps(document, sort_keys=True).encode()

@@ -38,6 +38,11 @@ class ToEngine:
         uses.record(self.bases.layers.cache, name)
         return name
 
+    def remove(self, name: str) -> None:
+        """One that cannot be removed now stays for `clean`."""
+        with self._loading, suppress(EngineError):  # a load may be counting on its layers
+            self.bases.needed_engine("this image").remove_image(name)
+
     def _load(self, engine: Engine, name: str, image: Image) -> None:
         """Leaves out what the engine should have. If it does not, as after a prune, all is sent."""
         send = self._send_layout if engine.traits.has_containerd_store else self._send_archive

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,6 +78,11 @@ class VirtualEnvironments:
         if interpreter:
             return replace(environment, python=facts["executable"], env={"MLMATRIX_PREFIX": facts["prefix"]})
         return environment
+
+    def with_input(
+        self, environment: Environment, locked: Locked, entries: Sequence[Entry], owner: str
+    ) -> AbstractContextManager[Environment]:
+        return nullcontext(replace(environment, input=entries))
 
     def _file_sets(self, locked: Locked, facts: Facts | None) -> list[FileSet]:
         """Returns the file sets of a cell's environment.

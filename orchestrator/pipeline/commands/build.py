@@ -14,7 +14,8 @@ from orchestrator.pipeline.request import Request
 from orchestrator.pipeline.results import BuildResult, CellProblem
 from orchestrator.pipeline.setup import Setup, open_setup, using_cache
 from orchestrator.pipeline.stages.building import building
-from orchestrator.pipeline.stages.locking import PlannedCell, lock_cells, take_sample
+from orchestrator.pipeline.stages.linking import lock_selection
+from orchestrator.pipeline.stages.locking import PlannedCell
 from orchestrator.spec.settings import Settings
 from orchestrator.support.operation import check_stop
 
@@ -26,7 +27,7 @@ def build(request: Request, progress: Progress) -> BuildResult:
             _require_engine(setup)
         with using_cache(setup):
             images = Images(setup.contents, engine, registry, into_engine=not registry)
-            matrix = take_sample(setup, lock_cells(setup, images.target_of, _check, _platform(setup)))
+            matrix = lock_selection(setup, images.target_of, _check, _platform(setup))
             needs_wheels = bool(setup.named_backend and setup.named_backend.may_run_outside_images)
             builder = ImageOrVenv(images, VirtualEnvironments(setup.contents), fetches=needs_wheels)
             with building(matrix.selected, builder, progress):

@@ -10,6 +10,7 @@ from orchestrator.pipeline.events import Progress
 from orchestrator.pipeline.request import Request
 from orchestrator.pipeline.specs import read_selection, read_spec
 from orchestrator.spec.cell import Cell
+from orchestrator.spec.links import Links
 from orchestrator.spec.load import Spec
 from orchestrator.spec.sample import left_out_note, sample
 from orchestrator.spec.selection import Selection
@@ -43,6 +44,7 @@ def list_cells(request: Request, progress: Progress) -> ListResult:
         cells = spec.cells(lambda series: locker().values_of(series), progress.warn, {})
         for problem in (*spec.todo, *spec.unused_axes(cells)):
             progress.warn(problem)
+        Links(spec, cells)  # refuses those that are not clear
         candidates = selection.candidates(spec, cells)
         chosen = [cell for cell in candidates if _is_selected(spec, selection, cell, locker, progress)]
         if selection.sample:

@@ -20,9 +20,9 @@ from orchestrator.pipeline.stages.reporting import report
 from orchestrator.report.write import write_split_junit
 from orchestrator.resolve.lockfile import LockEntry, LockFile
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.join import join_shards
 from orchestrator.results.model import CellRecord, RunPlan
 from orchestrator.results.parts import MergedPart
+from orchestrator.results.suites import settle_suites
 from orchestrator.support.operation import check_stop
 from orchestrator.support.text import counted
 
@@ -73,7 +73,7 @@ def _write_run(folder: RunFolder, parts: Sequence[PartRun], cells: Sequence[Merg
     _locks_of(parts, plan).write(folder.path / "run.lock")
     folder.write_plan(plan)
 
-    join_shards(folder)
+    settle_suites(folder)
     durations = Durations.of_run(parts[0].folder)
     durations.learn(folder)
     durations.write(folder.path / "durations.json")

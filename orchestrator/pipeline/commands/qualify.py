@@ -18,6 +18,7 @@ from orchestrator.qualify.evidence import Qualification
 from orchestrator.qualify.files import check_files, notes_on_files, release_files, sdist_tested_alone
 from orchestrator.qualify.gate import check_cells, check_counts
 from orchestrator.qualify.integrity import checked_result
+from orchestrator.qualify.links import check_links
 from orchestrator.qualify.model import GateCell, Run, Violation
 from orchestrator.qualify.parts import check_parts
 from orchestrator.qualify.platforms import as_they_ran, usual_platform
@@ -26,7 +27,9 @@ from orchestrator.report.case_table import CaseTable
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.requirements import split_extras
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.join import join_shards
+from orchestrator.results.suites import settle_suites
+from orchestrator.spec.cell import Cell
+from orchestrator.spec.links import Links
 from orchestrator.spec.model import Gate
 from orchestrator.spec.sample import sample
 from orchestrator.spec.selection import Selection
@@ -40,7 +43,7 @@ def _read_baseline(path: Path, runs: Sequence[Run]) -> Run:
     if folder.plan().is_selective:
         raise UsageError(f"--baseline {path}: run {name} had --changed, and so lacks results. Name a whole run.")
     if not (path / "results.json").exists():  # it was killed
-        join_shards(folder)
+        settle_suites(folder)
     return Run(folder, folder.run_result())
 
 
@@ -76,8 +79,8 @@ def qualify(
 
 
 def _apply_gate(setup: Setup, runs: list[Run], baseline: Run | None) -> Qualification:
-    gate, cells = setup.spec.run_keys.gate, _gate_cells(setup, runs)
-    waivers = Waivers(gate.waivers, datetime.now(UTC).date())
+    gate, (cells, links) = setup.spec.run_keys.gate, _gate_cells(setup, runs)
+    waivers = Waivers(gate.waivers, datetime.now(UTC).date(), {cell.id: cell.definition for cell in cells})
     named = dict.fromkeys(setup.locker.requests.dist(setup.spec.settle(cell.definition)) for cell in cells)
     dists = [dist for dist in named if dist]
     runs_by_sdist: dict[Path | None, list[Run]] = {}
@@ -85,6 +88,7 @@ def _apply_gate(setup: Setup, runs: list[Run], baseline: Run | None) -> Qualific
         runs_by_sdist.setdefault(sdist_tested_alone(run, dists), []).append(run)
 
     violations, locks = _judge(setup, gate, runs_by_sdist.pop(None, []), cells, waivers)
+    violations += check_links(links, cells)
     all_cells = list(cells)
     for sdist, its_runs in runs_by_sdist.items():
         assert sdist is not None
@@ -131,7 +135,7 @@ def _judge_sdist(
     gate = setup.spec.run_keys.gate.model_copy(update={"require": [], "every_test_runs": False})
     cells = [
         replace(cell, sdist=sdist.name)
-        for cell in _gate_cells(setup, runs)
+        for cell in _gate_cells(setup, runs)[0]
         if any(cell.id in run.cells for run in runs)
     ]
     with open_setup(request, setup.progress, setup.spec) as own, using_cache(own):
@@ -155,17 +159,18 @@ def _warnings(cells: Sequence[GateCell]) -> list[str]:
     return [f"{warning}, in {first_few(names)}" for warning, names in ids.items()]
 
 
-def _gate_cells(setup: Setup, runs: list[Run]) -> list[GateCell]:
-    """The gate's cells. One whose selection hangs on a version that nothing has locked counts."""
+def _gate_cells(setup: Setup, runs: list[Run]) -> tuple[list[GateCell], Links]:
+    """The gate's cells and their links. One whose selection hangs on a version that nothing has locked counts."""
     spec, locker = setup.spec, setup.locker
     selection = Selection().within(spec, spec.run_keys.gate.profile)
     releases = {**runs[0].folder.locks().releases, **(locker.file.releases if locker.file else {})}
     definitions = spec.cells(
         lambda series: releases.get(str(series)) or locker.values_of(series), setup.progress.warn, usual_platform(runs)
     )
+    definitions = list(as_they_ran(definitions, runs))
+    pinned = {definition.id: definition.pinned(locker.recorded_versions(definition)) for definition in definitions}
     cells = []
-    for definition in as_they_ran(definitions, runs):
-        definition = definition.pinned(locker.recorded_versions(definition))
+    for definition in pinned.values():
         if selection.takes(spec, definition) is not False:
             suites = spec.suites_of(definition)
             chosen = [name for name in suites if selection.runs(definition, name)]
@@ -178,4 +183,15 @@ def _gate_cells(setup: Setup, runs: list[Run]) -> list[GateCell]:
         cells = [cell for cell in cells if cell.definition not in left_out]
     if not cells:
         raise UsageError(spec.document.describe(("gate", "profile"), "this profile selects no cell."))
-    return cells
+    links = Links(spec, definitions)
+    return _with_needed(setup, links, cells, pinned), links
+
+
+def _with_needed(setup: Setup, links: Links, cells: list[GateCell], pinned: dict[str, Cell]) -> list[GateCell]:
+    """Adds the references and the producers. They need not pass for their own sake, but must be up to date."""
+    by_id = {cell.id: cell for cell in cells}
+    for name, needed in links.with_needed({cell.id: cell.suites for cell in cells}).items():
+        suites = setup.spec.suites_of(pinned[name])
+        cell = by_id.setdefault(name, GateCell(pinned[name], [], suites, is_required=False))
+        cell.suites = [suite for suite in suites if suite in needed]
+    return list(by_id.values())

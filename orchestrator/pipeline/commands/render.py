@@ -1,6 +1,6 @@
 """A run whose Jobs kubectl creates: `render` prepares it, and `collect` gathers it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,8 @@ from orchestrator.pipeline.results import RenderResult, RunResult
 from orchestrator.pipeline.setup import open_setup, open_stored_backend, using_cache
 from orchestrator.pipeline.stages.building import building
 from orchestrator.pipeline.stages.checking import check_cells
-from orchestrator.pipeline.stages.locking import lock_cells, take_sample
+from orchestrator.pipeline.stages.linking import lock_selection
+from orchestrator.pipeline.stages.locking import PlannedCell
 from orchestrator.pipeline.stages.recording import new_run_id, record_orders, record_plan, recorded_orders
 from orchestrator.pipeline.stages.reporting import clean_up, report
 from orchestrator.pipeline.stages.tasks import TaskRunner
@@ -37,7 +38,8 @@ def render(request: Request, progress: Progress, *, out: Path) -> RenderResult:
         builder = backend.environment_builder(setup.contents)
         check, platform = backend.limits_if_reachable()
         with folder.held(), using_cache(setup):
-            matrix = take_sample(setup, lock_cells(setup, builder.target_of, check, platform))
+            matrix = lock_selection(setup, builder.target_of, check, platform)
+            _check_links(matrix.selected, progress)
             check_cells(setup, backend, matrix.selected)
             plan = record_plan(setup, backend, folder, new_run_id(), matrix)
             durations = Durations.of_run(folder)
@@ -56,6 +58,16 @@ def render(request: Request, progress: Progress, *, out: Path) -> RenderResult:
         secret_command=printing.secret_command(orders, backend.namespace),
         problems=problems_of(matrix.selected),
     )
+
+
+def _check_links(cells: Sequence[PlannedCell], progress: Progress) -> None:
+    if suites := list(dict.fromkeys(suite for cell in cells for suite in cell.record.inputs)):
+        raise UsageError(
+            f"suite {suites[0]} has `needs`, so its image can be made only once another suite has run, and `render` "
+            "prints all Jobs beforehand. Use `mlmatrix run --backend kubernetes`, or render the others with --suite."
+        )
+    if any(cell.record.rules for cell in cells):
+        progress.warn("`collect` compares the cells' values. A Job's own status says nothing about a drift.")
 
 
 def collect(out: Path, settings: Mapping[str, str], progress: Progress) -> RunResult:

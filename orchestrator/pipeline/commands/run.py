@@ -18,7 +18,8 @@ from orchestrator.pipeline.setup import Setup, open_backend, open_setup, using_c
 from orchestrator.pipeline.stages.checking import check_cells
 from orchestrator.pipeline.stages.choosing import Chooser
 from orchestrator.pipeline.stages.dispatch import Dispatcher
-from orchestrator.pipeline.stages.locking import LockedMatrix, expand, lock_cells, take_sample
+from orchestrator.pipeline.stages.linking import lock_selection
+from orchestrator.pipeline.stages.locking import LockedMatrix, expand
 from orchestrator.pipeline.stages.recording import new_run_id, record_plan
 from orchestrator.pipeline.stages.reporting import clean_up, report
 from orchestrator.pipeline.stages.splitting import Splitter
@@ -55,8 +56,8 @@ def run_stages(
         chooser = Chooser(setup, backend, folder, plan.run)
         try:
             waiting = chooser.choose(cells, builder) if setup.request.is_traced and not earlier else cells
-            dispatcher = Dispatcher(setup, backend, folder, plan.run, is_resumed=bool(earlier))
-            dispatcher.build_and_run(waiting, builder, jobs or executor.default_jobs)
+            dispatcher = Dispatcher(setup, backend, builder, folder, plan.run, is_resumed=bool(earlier))
+            dispatcher.build_and_run(waiting, jobs or executor.default_jobs)
         finally:
             clean_up(executor, plan.run, folder, setup.progress)
         chooser.learn(matrix.selected)
@@ -66,9 +67,9 @@ def select_and_lock(
     setup: Setup, target_of: TargetOf, executor: Executor, earlier: RunPlan | None
 ) -> tuple[LockedMatrix, Part | None]:
     if setup.request.part is None:
-        return take_sample(setup, lock_cells(setup, target_of, executor.check, executor.offered())), None
+        return lock_selection(setup, target_of, executor.check, executor.offered()), None
     splitter = Splitter(setup, target_of, executor.check, executor.offered())
-    return (splitter.lock(earlier.cells), earlier.part) if earlier else splitter.take(setup.request.part)
+    return (splitter.lock_part(earlier.cells), earlier.part) if earlier else splitter.take(setup.request.part)
 
 
 def run(

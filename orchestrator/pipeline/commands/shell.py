@@ -20,6 +20,7 @@ from orchestrator.pipeline.stages.checking import check_inputs
 from orchestrator.pipeline.stages.locking import lock_cells
 from orchestrator.pipeline.stages.orders import orders_for
 from orchestrator.resolve.locker import Locked
+from orchestrator.spec.needs import needs_of
 from orchestrator.support.operation import POLL_SECONDS, check_stop, is_stopping
 from orchestrator.support.processes import Command
 
@@ -71,6 +72,11 @@ def _prepare(setup: Setup, backend: Backend, *, checkout: bool) -> tuple[Attempt
     check_inputs(cell.locked, backend)
     sources = _sources(setup, cell.locked) if checkout else {}
     suite = cell.record.suites[0]
+    if suite in needs_of(setup.spec.document.data):
+        setup.progress.warn(
+            f"suite {suite} has `needs`, and a shell runs no other suite. To try it, set MLMATRIX_INPUT to a copy of "
+            "cells/ID/suites/NAME/artifacts from a run's folder."
+        )
     environment = builder.make(cell.locked_for(suite))
     order = next(orders_for(setup.request, backend, "shell", cell, {suite: environment}, Durations()))
     task, folders = replace(order.task, nodes=None, shards=1, services=[]), []

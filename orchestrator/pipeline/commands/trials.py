@@ -24,6 +24,7 @@ from orchestrator.spec.axes import axis_name
 from orchestrator.spec.expand import Block
 from orchestrator.spec.fields import as_list
 from orchestrator.spec.load import Spec
+from orchestrator.spec.needs import needs_of
 from orchestrator.support.operation import check_stop
 
 
@@ -39,6 +40,13 @@ class Trials:
 
     def find_suite(self, suites: Mapping[str, Locked]) -> str:
         """Chooses the first of the bad cell's suites in which the test fails, for all later trials."""
+        needs = needs_of(self._spec.document.data)
+        if all(suite in needs for suite in suites):
+            raise UsageError(
+                f"suite {next(iter(suites))} has `needs`, and a bisection runs one suite in one cell. "
+                "Add the releases in between to the matrix, and run that."
+            )
+        suites = {suite: bad for suite, bad in suites.items() if suite not in needs}
         for suite, bad in suites.items():
             self._suite, self._fails_itself = suite, len(suites) > 1
             if self.fails(bad):
@@ -92,7 +100,7 @@ class Trials:
         data, axes = copy.deepcopy(self._spec.document.data), dict(base.settings.cell.axes)
         suite = {**data["suites"][self._suite], "when": None, "shards": None}
         rules = [{**rule, "shards": None} for rule in as_list(data.get("rules"))]
-        data.update(suites={self._suite: suite}, rules=rules, profiles=None, gate=None)
+        data.update(suites={self._suite: suite}, rules=rules, profiles=None, gate=None, compare=None)
         framework = next((found.axis for found in base.settings.frameworks if found.distribution == package), None)
         for found in (found for found in base.settings.frameworks if found.url):  # the cell's axes lack the logins
             axes = with_value(axes, found.axis.rpartition(".")[2], found.url)

@@ -21,6 +21,7 @@ from orchestrator.pipeline.searching.findings import Findings, OtherFailure
 from orchestrator.pipeline.searching.folder import SearchFolder
 from orchestrator.pipeline.searching.inquiry import Inquiry, Knowledge
 from orchestrator.pipeline.searching.laboratory import Budget, Laboratory
+from orchestrator.pipeline.searching.linked import LinkedCells, failure_across_cells
 from orchestrator.pipeline.searching.probing import CellTrials
 from orchestrator.pipeline.searching.storing import lock_with, passing_entries
 from orchestrator.pipeline.setup import Setup, open_backend, open_setup, using_cache
@@ -111,18 +112,24 @@ class _Upgrade:
         matrix = self._resolve_new_side()
         differing = [cell for cell in matrix.selected if self._differs(cell)]
         same = [cell for cell in matrix.selected if not self._differs(cell)]
-        observed = self._run_new_side(matrix, differing) if differing else {}
+        linked = LinkedCells(self.setup.spec, matrix)
+        reached = linked.around([cell.record.id for cell in differing])
+        to_run = [cell for cell in matrix.selected if cell.record.id in reached]
+        observed = self._run_new_side(matrix, to_run) if differing else {}
         if not differing:
             self.folder.run.clear()
         unjudged = Findings()
         if same and not differing and not any(cell.can_run for cell in same):
             unjudged.unjudged.append(OtherFailure([cell.record.id for cell in same], [], "every cell is infeasible"))
         knowledge = Knowledge()
-        for cell in differing:
-            if is_stopping() or not (cell.can_run and observed[cell.record.id].has_verdict):
-                _note_without_search(unjudged, observed[cell.record.id])
+        for cell in (cell for cell in to_run if cell.can_run or self._differs(cell)):
+            observation, has_moved = observed[cell.record.id], self._differs(cell)
+            if failure := failure_across_cells(observation, has_moved=has_moved):
+                unjudged.unexplained.append(failure)
+            elif is_stopping() or not (has_moved and cell.can_run and observation.has_verdict):
+                _note_without_search(unjudged, observation)
             else:
-                self.inquiries.append(self._inquiry(cell, observed[cell.record.id], knowledge))
+                self.inquiries.append(self._inquiry(cell, observation, knowledge))
         with suppress(Interrupted):
             self._conduct(observed)
         findings = combine([*map(_findings_of, self.inquiries), unjudged], matrix.cells)
@@ -136,7 +143,8 @@ class _Upgrade:
             folder=self.folder.run.path,
         )
         if self.options.write and not is_stopping():
-            result = replace(result, written=self._write(matrix, same))
+            held_back = [name for name in result.cells if not linked.may_be_stored(name, observed)]
+            result = replace(result, written=self._write(matrix, same, held_back))
         self.folder.write_reports(result)
         return result
 
@@ -225,10 +233,11 @@ class _Upgrade:
                 lifted.setdefault(name, []).append(inquiry.trials.cell)
         return lifted
 
-    def _write(self, matrix: LockedMatrix, same: Sequence[PlannedCell]) -> list[str]:
+    def _write(self, matrix: LockedMatrix, same: Sequence[PlannedCell], held_back: Sequence[str]) -> list[str]:
         """Returns the cells whose packages in matrix.lock have changed."""
         locker, path = self.setup.locker, self.setup.spec.lock_path
-        entries = [entry for inquiry in self.inquiries for entry in passing_entries(inquiry)]
+        inquiries = [inquiry for inquiry in self.inquiries if inquiry.trials.cell not in held_back]
+        entries = [entry for inquiry in inquiries for entry in passing_entries(inquiry)]
         stored = locker.file or LockFile()
         for entry in (entry for cell in same for entry in cell.entries):  # its input may be another, though
             had = stored.for_cell(entry.cells[0], entry.platform)
@@ -237,7 +246,12 @@ class _Upgrade:
         updated = lock_with(self.setup, matrix, entries, self.backend.executor.offered())
         if entries and not stored.says_the_same_as(updated):
             updated.write(path)
-        if left := [inquiry.trials.cell for inquiry in self.inquiries if inquiry.passing is None]:
+        if held_back:
+            self.setup.progress.warn(
+                f"{path} stays as it was for {', '.join(held_back)}: cells that compare with or load from each other "
+                "move only when all of them have passed."
+            )
+        if left := [inquiry.trials.cell for inquiry in inquiries if inquiry.passing is None]:
             self.setup.progress.warn(
                 f"{path} stays as it was for {', '.join(left)}: no newer lock within the spec has passed."
             )

@@ -11,9 +11,9 @@ from orchestrator.pipeline.request import Request
 from orchestrator.pipeline.setup import Setup
 from orchestrator.pipeline.stages.locking import LockedMatrix
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.join import join_shards
 from orchestrator.results.latest import Entry, LatestResults, Matrix, Variant
 from orchestrator.results.model import RunPlan, RunResult
+from orchestrator.results.suites import settle_suites
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.load import Spec
 from orchestrator.support.text import counted, first_few
@@ -77,7 +77,7 @@ class Rerun:
                 raise UsageError(f"--failed: {folder.path} holds a run of {other}. Name that spec with --file.")
             return None
         with folder.held():
-            join_shards(folder)
+            settle_suites(folder)
             return folder.run_result()
 
     def narrow(self, setup: Setup, cells: Sequence[Cell]) -> Request:

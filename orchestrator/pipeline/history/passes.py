@@ -11,7 +11,7 @@ from orchestrator.support.cache import Cache
 from orchestrator.support.files import digest_of, file_digest, read_json, remove, write_json
 
 MAX_KEPT_BYTES = 64 << 20  # a task with more artifacts than this runs again
-_OWN_RUN = ("order.json", "attempts.json", "result.json", ".evidence", "trace", "choice.json")
+_OWN_RUN = ("order.json", "attempts.json", "result.json", ".evidence", "trace", "choice.json", "values.json")
 
 
 @dataclass(frozen=True)

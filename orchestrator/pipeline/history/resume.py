@@ -32,12 +32,21 @@ def unfinished(setup: Setup, folder: RunFolder, earlier: RunPlan, cells: Sequenc
                 + "Restore them, or start a new run."
                 + (f" {ADVICE}" if files else "")
             )
+    for _, stored in pairs:
+        _forget_missing_inputs(folder, stored)
     left = [cell for cell, stored in pairs if not _is_finished(folder, stored)]
     if left:
         folder.forget_qualification()
     for cell in left:
         folder.write_record(cell.record)
     return left
+
+
+def _forget_missing_inputs(folder: RunFolder, record: CellRecord) -> None:
+    """A task that lacked its input gets another try, since its producer may get one."""
+    for part in (part for suite in record.inputs for part in record.parts(suite)):
+        if (result := folder.result(record.id, part)) and result.outcome.reason == "no-input":
+            folder.forget_result(record.id, part)
 
 
 def _has_changed(record: CellRecord, stored: CellRecord) -> bool:

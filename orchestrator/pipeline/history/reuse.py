@@ -1,7 +1,5 @@
 """Decides which of a run's tasks can take an earlier pass, and keeps the run's own passes for later."""
 
-from collections.abc import Sequence
-
 from orchestrator import __version__
 from orchestrator.backends.base import Backend
 from orchestrator.backends.conditions import MAX_FILES, MAX_FILES_WITHOUT_REUSE, Conditions, UnknownConditions
@@ -27,15 +25,13 @@ class Reuse:
         self._conditions = Conditions(MAX_FILES if self._is_wanted else MAX_FILES_WITHOUT_REUSE)
         self._digests: dict[str, str | None] = {}  # of each task's conditions, as they were before it started
 
-    def restore_passes(self, orders: Sequence[Order], record: CellRecord, environment: Environment) -> Sequence[Order]:
-        """Copies earlier passes into the run's folder, if reuse is wanted. Returns the orders, split as they were."""
-        for order in orders:
-            self._digests[order.name] = self._digest_of_conditions(order, environment)
+    def restore_pass(self, order: Order, record: CellRecord, environment: Environment) -> Order:
+        """Copies an earlier pass into the run's folder, if reuse is wanted. Returns the order, split as it was."""
+        self._digests[order.name] = self._digest_of_conditions(order, environment)
         if self._is_wanted:
-            orders = [self._passes.with_last_split(order, _identity(order, record)) for order in orders]
-            for order in orders:
-                self._passes.restore(order, _identity(order, record), self._digests[order.name])
-        return orders
+            order = self._passes.with_last_split(order, _identity(order, record))
+            self._passes.restore(order, _identity(order, record), self._digests[order.name])
+        return order
 
     def remember(self, order: Order, record: CellRecord, result: TaskResult) -> None:
         """A resumed run keeps no pass, since it adopts tasks that began in other conditions."""

@@ -59,11 +59,24 @@ def _from_runs(cell: str, runs: Sequence[PartRun]) -> MergedCell:
     return MergedCell(record, chosen, any(_failures(run, cell) - _failures(chosen, cell) for run in others))
 
 
-def _rank(run: PartRun, cell: str) -> tuple[int, int, int]:
-    """The lowest rank counts. Among equal statuses that is the run which judged more suites, and then the flakier."""
+def _rank(run: PartRun, cell: str) -> tuple[int, int, int, int]:
+    """The lowest rank counts. Among equal statuses that is the run which judged more suites, and then the flakier.
+
+    A reference comes first from a run in which others drifted from it, since they are compared with it again.
+    """
     result = run.cells[cell]
     judged = sum(task.outcome.has_verdict for task in result.tasks)
-    return _PRECEDENCE.index(result.outcome.status), -judged, -result.counts["flaky"]
+    return _PRECEDENCE.index(result.outcome.status), -_drifts_from(run, cell), -judged, -result.counts["flaky"]
+
+
+def _drifts_from(run: PartRun, reference: str) -> int:
+    drifts = 0
+    for cell in run.cells.values():
+        if rules := {rule.number for rule in cell.record.rules if rule.reference == reference}:
+            drifts += sum(
+                value.state == "drift" and value.rule in rules for task in cell.tasks for value in task.values
+            )
+    return drifts
 
 
 def _failures(run: PartRun, cell: str) -> set[tuple[str, str]]:
@@ -74,7 +87,10 @@ def _failures(run: PartRun, cell: str) -> set[tuple[str, str]]:
     failures = set()
     for task in (task for task in result.tasks if task.outcome.status == "failed"):
         for shard in result.record.parts(task.suite):
-            failures |= {(task.suite, case.id) for case in run.folder.cases(cell, shard) if case.is_bad}
+            failures |= {
+                (shard.partition("/shard-")[0], case.id) for case in run.folder.cases(cell, shard) if case.is_bad
+            }
+        failures |= {(task.suite, f"{value.label} {value.name}") for value in task.values if value.state == "drift"}
         if not task.is_waivable:
             failures.add((task.suite, ""))
     return failures

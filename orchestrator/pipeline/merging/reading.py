@@ -13,6 +13,7 @@ from orchestrator.qualify.model import Run
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import RunPlan, TaskResult
 from orchestrator.results.parts import Part
+from orchestrator.results.suites import join_suites
 from orchestrator.runner.evidence.cases import Case
 
 
@@ -60,7 +61,7 @@ def open_part(path: Path) -> Iterator[PartRun]:
             raise UsageError(f"{path / 'plan.json'} is damaged. Restore it, or run the part again.")
         if not (path / "run.lock").is_file():
             raise UsageError(f"{path / 'run.lock'} is missing. Restore it, or run the part again.")
-        yield PartRun(folder, checked_result(folder), plan.part)
+        yield PartRun(folder, checked_result(folder, join_suites), plan.part)
 
 
 def cell_of_entry(name: str) -> str:

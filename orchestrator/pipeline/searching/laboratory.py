@@ -13,13 +13,14 @@ from pathlib import Path
 from orchestrator.errors import MlmatrixError
 from orchestrator.pipeline.commands.run import run_stages
 from orchestrator.pipeline.events import Progress
+from orchestrator.pipeline.merging.reading import cell_of_entry
 from orchestrator.pipeline.searching.failures import Observation
 from orchestrator.pipeline.setup import Setup, open_backend, open_setup
 from orchestrator.pipeline.stages.recording import new_run_id
 from orchestrator.resolve.lockfile import LockEntry, LockFile
 from orchestrator.results.changes import changed_files
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.join import join_shards
+from orchestrator.results.suites import settle_suites
 from orchestrator.spec.fields import as_list
 from orchestrator.spec.load import Spec
 from orchestrator.support.files import digest_of
@@ -82,7 +83,7 @@ class Laboratory:
         if known := self._observed.get((trial.cell, trial.name)):
             return known
         folder = RunFolder(self._folder / trial.cell / trial.name)
-        observation = _read(folder) if folder.has_run else None
+        observation = _read(folder, trial.cell) if folder.has_run else None
         is_stored = observation is not None and observation.has_verdict
         self._count(trial, is_stored=is_stored)
         if observation is None or not is_stored:
@@ -121,6 +122,7 @@ class Laboratory:
             trial_tests=trial.tests,
         )
         spec = _without_shards(setup.spec) if trial.tests else setup.spec
+        spec = replace(spec, run_keys=spec.run_keys.model_copy(update={"compare": []}))
         setup.progress.doing(trial.cell, description)
         try:
             with open_setup(request, Progress(), spec) as own, open_backend(own) as backend, folder.held():
@@ -129,8 +131,9 @@ class Laboratory:
         finally:
             setup.progress.doing(trial.cell, "")
         check_stop()
-        observation = _read(folder)
-        wanted, had = (_files_of(entries) for entries in (trial.entries, folder.locks().entries))
+        observation = _read(folder, trial.cell)
+        own_entries = [entry for entry in folder.locks().entries if trial.cell in map(cell_of_entry, entry.cells)]
+        wanted, had = _files_of(trial.entries), _files_of(own_entries)
         if had <= wanted:  # a suite that was not selected has no entry
             return observation
         outcome = replace(
@@ -155,9 +158,10 @@ def _files_of(entries: Sequence[LockEntry]) -> set[str]:
     return {package.sha256 for entry in entries for package in entry.lock.packages}
 
 
-def _read(folder: RunFolder) -> Observation:
-    join_shards(folder)
-    (cell,) = folder.run_result().cells
+def _read(folder: RunFolder, name: str) -> Observation:
+    """The run may also have the cells whose artifacts this one loads."""
+    settle_suites(folder)
+    (cell,) = (cell for cell in folder.run_result().cells if cell.record.id == name)
     return Observation(folder, cell)
 
 

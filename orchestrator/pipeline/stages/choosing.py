@@ -18,8 +18,9 @@ from orchestrator.pipeline.stages.locking import PlannedCell
 from orchestrator.pipeline.stages.orders import MAX_TASK_BYTES, orders_for
 from orchestrator.results.choices import StoredChoice, write_choice
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.join import join_shards
 from orchestrator.results.model import Outcome, TaskResult
+from orchestrator.results.suites import join_suites
+from orchestrator.results.values import is_named
 from orchestrator.runner.hooks.mlmatrix_unaffected import pack
 from orchestrator.support.operation import is_stopping
 
@@ -52,6 +53,8 @@ class Chooser:
         for suite in (suite for suite in record.suites if not record.environment_of(suite).outcome):
             request, unbuilt = self._setup.request, {suite: Environment()}
             orders = list(orders_for(request, self._backend, self._run_id, cell, unbuilt, Durations()))
+            if not orders:  # it has nothing to load
+                continue
             choice = self._choice_for(cell, orders[0], present)
             if not choice.needs_task:
                 self._settle(orders, len(choice.unaffected))
@@ -65,7 +68,7 @@ class Chooser:
     def _choice_for(self, cell: PlannedCell, order: Order, present: Present) -> Choice:
         key = cell.record.id, order.task.suite
         try:
-            _refuse_untraceable(order)
+            _refuse_untraceable(cell, order)
             now = present.of(cell.record, cell.locked_for(order.task.suite), order)
         except (UnknownConditions, CellError, Interrupted, OSError) as error:
             text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error).rstrip(".")
@@ -73,7 +76,8 @@ class Chooser:
             return Choice(for_all=text)
         is_selective = self._setup.request.runs_only_affected
         earlier = place_of(self._setup, self._backend.name, *key).read() if is_selective else None
-        choice = choose(earlier, now) if earlier else Choice(for_all=_NO_RECORD)
+        patterns = [rule.value for rule in cell.record.rules_for(order.task.suite)]
+        choice = choose(earlier, now, _compared_tests(earlier, patterns)) if earlier else Choice(for_all=_NO_RECORD)
         packed = ""
         if choice.needs_task:
             self._chosen[key] = _Chosen(earlier, choice, now)
@@ -94,8 +98,8 @@ class Chooser:
         request = self._setup.request
         if request.trial_tests is not None:
             return
-        if any(cell.record.shards for cell in cells):
-            join_shards(self._folder)
+        if any(cell.record.shards or cell.record.inputs for cell in cells):
+            join_suites(self._folder)
         for record in (cell.record for cell in cells):
             for result in filter(None, (self._folder.result(record.id, suite) for suite in record.suites)):
                 if not (request.is_traced or result.outcome.status == "failed" or result.counts["flaky"]):
@@ -120,7 +124,20 @@ class Chooser:
             )
 
 
-def _refuse_untraceable(order: Order) -> None:
+def _compared_tests(record: Record, patterns: Sequence[str]) -> set[str]:
+    """A value is compared with today's of the reference, whatever has changed in this cell."""
+    return {
+        test
+        for test, names in record.properties.items()
+        if any(is_named(pattern, name) for pattern in patterns for name in names)
+    }
+
+
+def _refuse_untraceable(cell: PlannedCell, order: Order) -> None:
+    if order.task.input_cell:
+        raise UnknownConditions("it loads the artifacts of another suite")
+    if order.task.suite in cell.producing:
+        raise UnknownConditions("another suite needs its artifacts")
     if order.task.hosts > 1:
         raise UnknownConditions("it runs on several hosts")
     if order.task.junit is None:

@@ -9,6 +9,7 @@ from orchestrator.backends.protocol import Ending, Incomplete, Order
 from orchestrator.environments import layout
 from orchestrator.errors import CellError
 from orchestrator.report.hints import Place, hints_for
+from orchestrator.results import inputs
 from orchestrator.results.coverage import ORIGIN
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.join import deciding_host, join_hosts
@@ -45,6 +46,9 @@ def gather_result(
         _keep_files(
             host, run.task(order.cell, order.part) / place, {"root": state.get("root"), "workdir": task.workdir}
         )
+    if task.artifacts:
+        expected = {place: state.get("artifacts", 0) for place, state in zip(places, states, strict=True)}
+        run.write_note(order.cell, order.part, inputs.NOTE, expected)
     if task.unaffected:
         run.write_note(order.cell, order.part, "unaffected", judgement.tally.unaffected)
     if task.shards > 1 or task.is_traced:

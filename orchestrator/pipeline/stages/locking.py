@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from orchestrator.errors import CellError, Interrupted, SpecError, UsageError
@@ -30,6 +30,8 @@ class PlannedCell:
     record: CellRecord
     locked: Locked | None = None
     suite_locks: dict[str, Locked] = field(default_factory=dict)  # of the suites with requirements of their own
+    producing: Collection[str] = ()  # the suites whose artifacts some task of the run needs
+    only_producing: Collection[str] = ()  # those among them that were not selected
 
     @property
     def can_run(self) -> bool:

@@ -1,8 +1,9 @@
-"""Turns a locked cell and its environments into one order for each shard of each of its suites."""
+"""Turns a locked cell and its environments into one order for each input and shard of each of its suites."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from orchestrator.backends.base import Backend
@@ -45,13 +46,14 @@ def orders_for(
     choices: Mapping[str, StoredChoice] | None = None,
 ) -> Iterator[Order]:
     """Yields the orders of the suites that `environments` names. `choices` are those of --changed, by suite."""
-    args = request.pytest_args
     for name, environment in environments.items():
+        args = () if name in cell.only_producing else request.pytest_args
         locked = cell.locked_for(name)
         settings = locked.spec.settle(locked.settings.cell, environment.vendor_image or environment.image or "", args)
         (suite,) = (suite for suite in settings.suites if suite.name == name)
         task = _task(locked, settings, suite, environment, args)
-        task.only, task.tests = request.single_test, list(request.trial_tests or ())
+        if name not in cell.producing:  # its consumers need all of its artifacts
+            task.only, task.tests = request.single_test, list(request.trial_tests or ())
         if choice := (choices or {}).get(name):
             task.is_traced, task.unaffected = choice.is_traced, choice.unaffected
         _add_source_folders(task.plan, locked)
@@ -63,7 +65,10 @@ def orders_for(
         packed = durations.packed(suite.name) if task.shards > 1 else ""
         task.durations = packed if len(packed) <= room else ""  # without them the split is only less even
         order = _order(run, settings, suite, task, environment, backend.native_keys(locked.spec, settings))
-        yield from (replace(order, task=replace(task, shard=shard)) for shard in range(1, task.shards + 1))
+        inputs = cell.record.inputs.get(name)
+        task.is_across = bool(inputs and inputs.across)
+        for source, shard in product(inputs.cells if inputs else [""], range(1, task.shards + 1)):
+            yield replace(order, task=replace(task, input_cell=source, shard=shard))
 
 
 def _add_source_folders(plan: Plan, locked: Locked) -> None:

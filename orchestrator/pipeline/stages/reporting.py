@@ -3,7 +3,7 @@
 from orchestrator.backends.protocol import Executor
 from orchestrator.errors import MlmatrixError
 from orchestrator.pipeline.events import Progress, Reported
-from orchestrator.pipeline.results import Cause, CellResult, RunResult, SuiteResult
+from orchestrator.pipeline.results import Cause, CellResult, Drift, Input, RunResult, SuiteResult
 from orchestrator.report.explanation import reasons_of
 from orchestrator.report.write import write_reports
 from orchestrator.results import model as stored
@@ -51,6 +51,11 @@ def _cell_result(cell: stored.CellResult, folder: RunFolder, is_selective: bool)
         counts=stored.shown_counts(cell, is_selective),
         warnings=cell.warnings,
         suites=[_suite_result(record.id, task, folder, is_selective) for task in cell.tasks],
+        inputs=[Input(suite, run.cell, run.outcome.status) for suite, run in cell.inputs],
+        drifts=[
+            Drift(suite, value.label, value.name, record.rule(value).reference, value.detail)
+            for suite, value in cell.drifts
+        ],
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from orchestrator import __version__
@@ -9,6 +10,7 @@ from orchestrator.environments.sources.selection import select_files
 from orchestrator.errors import CellError, Interrupted, SpecError
 from orchestrator.pipeline.history.durations import Durations
 from orchestrator.pipeline.setup import Setup
+from orchestrator.pipeline.stages.linking import link_cells, needed_tasks
 from orchestrator.pipeline.stages.locking import HostCheck, LockedMatrix, expand, lock_cells, take_sample
 from orchestrator.resolve.archives import is_sdist_file
 from orchestrator.resolve.locker import TargetOf
@@ -18,6 +20,7 @@ from orchestrator.results.parts import Part, SelectedCell
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.checks import mapping_at
 from orchestrator.spec.fields import as_list
+from orchestrator.spec.links import Links
 from orchestrator.spec.parts import deal, on_its_platform, parse_part, platform_of
 from orchestrator.spec.references import Scope, references_in
 from orchestrator.spec.settings import Settings
@@ -34,6 +37,8 @@ class Splitter:
         self._cells = expand(setup, offered)
         if setup.request.keeps_to_platform:
             self._cells = list(map(on_its_platform, self._cells))
+        self._platform = f"{offered['os']}-{offered['arch']}" if setup.request.keeps_to_platform else None
+        self._elsewhere = {cell.id for cell in self._cells if self._platform not in (None, platform_of(cell))}
 
     def take(self, text: str) -> tuple[LockedMatrix, Part]:
         """Locks the cells of the part K/N."""
@@ -42,21 +47,33 @@ class Splitter:
         if unused := list(setup.spec.unused_axes(self._cells)):
             raise SpecError(unused)
         candidates = setup.selection.candidates(setup.spec, self._cells)
-        platform = f"{self._offered['os']}-{self._offered['arch']}" if setup.request.keeps_to_platform else None
-        foreign = {cell for cell in candidates if platform and platform_of(cell) != platform}
+        foreign = {cell for cell in candidates if cell.id in self._elsewhere}
         chosen, left_out = self._settle_selection([cell for cell in candidates if cell not in foreign])
 
         # The durations that were measured on this machine would give each machine another split.
         timed = Durations.read(setup.spec.durations_path).tasks
-        numbers = deal(chosen, count, {cell: sum(suites.values()) for cell, suites in timed.items()})
-        by_id = {cell.id: cell for cell in (*chosen, *foreign)}
-        whole = [self._describe(by_id[cell.id], numbers.get(cell.id)) for cell in candidates if cell.id in by_id]
+        links = Links(setup.spec, self._cells)
+        tasks = needed_tasks(setup, links, [*chosen, *foreign])
+        here = {name: suites for name, suites in tasks.items() if name not in self._elsewhere}
+        groups = [[links.cells[name] for name in group] for group in links.groups(here)]
+        numbers = deal(groups, count, {cell: sum(suites.values()) for cell, suites in timed.items()})
+        by_id = {**links.cells, **{cell.id: cell for cell in chosen}}
+        whole = [self._describe(by_id[name], suites, numbers.get(name)) for name, suites in tasks.items()]
         is_of_a_selection = bool(setup.selection or setup.request.pytest_args)
-        part = Part(number, count, platform, whole, _inputs(setup, candidates), is_of_a_selection)
+        part = Part(number, count, self._platform, whole, _inputs(setup, candidates), is_of_a_selection)
 
         own = [cell for cell, dealt_to in numbers.items() if dealt_to == number]
         setup.progress.say(f"Part {part} has {len(own)} of {counted(len(whole), 'cell')}.")
-        return replace(self.lock(own), left_out=left_out), part
+        return replace(self.lock_part(own), left_out=[name for name in left_out if name not in tasks]), part
+
+    def lock_part(self, ids: Collection[str]) -> LockedMatrix:
+        """Locks a part's cells. Those that are there only because others need them get only the needed suites."""
+        setup = self._setup
+        wanted = [
+            cell.id for cell in self._cells if cell.id in ids and setup.selection.takes(setup.spec, cell) is not False
+        ]
+        lock = partial(lock_cells, target_of=self._target_of, check=self._check, platform=self._offered)
+        return link_cells(setup, self.lock(wanted), lock, self._elsewhere)
 
     def lock(self, ids: Collection[str], check: HostCheck | None = None) -> LockedMatrix:
         """Locks these of the selection's cells, and no others."""
@@ -103,9 +120,9 @@ class Splitter:
             for name in dict.fromkeys(planned.cell.accelerator for planned in matrix.selected)
         ]
 
-    def _describe(self, cell: Cell, number: int | None) -> SelectedCell:
+    def _describe(self, cell: Cell, needed: Sequence[str], number: int | None) -> SelectedCell:
         setup, settings = self._setup, self._setup.spec.settle(cell)
-        suites = [suite for suite in setup.spec.suites_of(cell) if setup.selection.runs(cell, suite)]
+        suites = [suite for suite in setup.spec.suites_of(cell) if suite in needed]
         platform = platform_of(cell) if setup.request.keeps_to_platform else None
         return SelectedCell(cell.id, cell.axes, settings.keys.optional, suites, settings.root.project, platform, number)
 

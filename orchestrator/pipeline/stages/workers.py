@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from orchestrator.errors import Interrupted
 from orchestrator.support.operation import ThreadPool, check_stop, current_operation
@@ -14,11 +14,19 @@ T = TypeVar("T")
 class Workers:
     def __init__(self, pool: ThreadPool) -> None:
         self._pool = pool
+        self._unawaited: list[Future[Any]] = []
         self.errors: list[BaseException] = []
 
     def submit(self, work: Callable[[], T]) -> Future[T | None]:
         """The future gives None for work that was stopped or that raised."""
-        return self._pool.submit(self._guarded, work)
+        future = self._pool.submit(self._guarded, work)
+        self._unawaited.append(future)
+        return future
+
+    def wait(self) -> None:
+        """Waits for all work, also for that which work submits meanwhile."""
+        while self._unawaited:
+            self._unawaited.pop().result()
 
     def _guarded(self, work: Callable[[], T]) -> T | None:
         with self.stopping_on_error():

@@ -24,6 +24,8 @@ class Case:
     failures: Sequence[dict[str, str]] = ()  # from the times that it ran before
     properties: Sequence[list[str]] = ()
     frames: Sequence[list[Any]] = ()  # the file and line of its failure in the user's files, outermost first
+    input: str = ""  # in a suite that runs on the artifacts of several cells: the cell whose it had
+    input_axes: str = ""  # what tells that cell from the others, such as keras=3.5
 
     @classmethod
     def from_nodeid(cls, nodeid: str) -> Case:
@@ -32,6 +34,11 @@ class Case:
         names = [name for name in path.split("::") if name != "()"]
         names[0] = (names[0][:-3] if names[0].endswith(".py") else names[0]).replace("/", ".")
         return cls(nodeid, ".".join(names[:-1]), names[-1] + bracket + parameters)
+
+    @property
+    def label(self) -> str:
+        """Its name in reports."""
+        return labelled(self.id, self.input_axes)
 
     @property
     def is_bad(self) -> bool:
@@ -60,6 +67,10 @@ class Case:
             self.outcome, self.message, self.frames = outcome, message, frames
         if text:
             self.text = f"{self.text}\n\n{text}" if self.text else text
+
+
+def labelled(test: str, input_axes: str) -> str:
+    return f"{test} (from {input_axes})" if input_axes else test
 
 
 def count(cases: Iterable[Case]) -> dict[str, int]:

@@ -127,12 +127,20 @@ class _Reader:
             return case
         first = self.from_pytest.setdefault(case.id, case)
         first.flaky |= first is not case
+        first.properties = ()  # each repetition has them all
         return first
 
     def _text(self, text: str) -> None:
         element = self.open[-1]
         if isinstance(element, _Element):
-            element.text += text[: MAX_TEXT - len(element.text)]
+            element.text += text if element.tag == "property" else text[: MAX_TEXT - len(element.text)]
+
+    def _add_property(self, element: _Element) -> None:
+        """Takes a test's property, with or without <properties> around it. A suite's mostly describe the machine."""
+        case = next((outer for outer in reversed(self.open[-2:]) if isinstance(outer, Case)), None)
+        if case is not None and "name" in element.attributes:
+            value = element.attributes.get("value", element.text.strip())
+            case.properties = [*case.properties, [element.attributes["name"], value]]
 
     def _end(self, _: str) -> None:
         closed = self.open.pop()
@@ -142,7 +150,9 @@ class _Reader:
             return
         parent = self.open[-1] if self.open else None
         message, text = closed.attributes.get("message", "")[:2000], closed.text.strip()
-        if isinstance(parent, Case):
+        if closed.tag == "property":
+            self._add_property(closed)
+        elif isinstance(parent, Case):
             if closed.tag in _RESULTS:
                 parent.absorb(_RESULTS[closed.tag], message or text.split("\n")[0], text)
             elif closed.tag in ("flakyFailure", "flakyError"):

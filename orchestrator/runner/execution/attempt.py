@@ -24,7 +24,7 @@ from ..judging.retries import next_round
 from ..judging.tally import Tally
 from ..task import VARIABLE, Task
 from . import gather, processes
-from .environment import environment_of, places_of, with_launchers
+from .environment import environment_of, input_beside, places_of, with_launchers
 from .group import END, Group
 from .marks import Marks
 from .observe import PROBE_SECONDS, NoAnswer, Observer, facts_in
@@ -188,6 +188,9 @@ class _Attempt:
     def _set_up(self) -> bool:
         """Starts the services and runs the suite's setup. Returns whether that succeeded."""
         self.evidence.record(phase="setup")
+        if self.task.input_cell and not input_beside(self.root).is_dir():
+            self.evidence.record(unstartable=f"the back end has not brought the artifacts of {self.task.input_cell}")
+            return False
         os.chdir(self.task.workdir)
         if not self.group.shares_localhost:
             for service in self.task.services:

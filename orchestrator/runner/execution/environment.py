@@ -18,17 +18,30 @@ ENVIRONMENT = HOOKS.parents[2] / "env"
 HASH_SEED = "1"
 # GKE mounts NVIDIA's driver here and sets no variable. NVIDIA's own toolkit puts it where the system looks anyway.
 MOUNTED_DRIVER = Path("/usr/local/nvidia")
-_IN_AN_IMAGE = {"work": "/mlmatrix/work", "env": "/mlmatrix/env", "HOME": "/mlmatrix/home", "TMPDIR": "/tmp"}
+_IN_AN_IMAGE = {
+    "work": "/mlmatrix/work",
+    "env": "/mlmatrix/env",
+    "input": "/mlmatrix/input",
+    "HOME": "/mlmatrix/home",
+    "TMPDIR": "/tmp",
+}
 
 
 def _joined(separator: str, *parts: object) -> str:
     return separator.join(str(part) for part in parts if part)
 
 
+def input_beside(root: Path) -> Path:
+    """Where a back end puts the artifacts that a task needs. `root` is the folder with the project's files."""
+    return root.parent / "input"
+
+
 def environment_of(task: Task, group: Group) -> dict[str, str]:
     env = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PYTHONHASHSEED": HASH_SEED, **os.environ}
     env.update(group.environment(for_frameworks=task.nodes is not None))
     env.update(MLMATRIX_SHARD=str(task.shard), MLMATRIX_SHARDS=str(task.shards), MLMATRIX_ATTEMPT="1")
+    if task.input_cell:
+        env.update(MLMATRIX_INPUT=str(input_beside(Path.cwd())), MLMATRIX_INPUT_CELL=task.input_cell)
     if task.existing:
         env["MLMATRIX_TOOLS"] = str(ENVIRONMENT / "lib/python3/site-packages")
     for name, value in task.env.items():
@@ -80,7 +93,9 @@ def places_of(root: Path) -> list[tuple[str, str]]:
     """This task's own folders as pytest writes them into an id, each with its path in an image."""
     if str(root) == _IN_AN_IMAGE["work"]:
         return []
-    own = {**os.environ, "work": str(root), "env": str(ENVIRONMENT)}
+    own = {**os.environ, "work": str(root), "env": str(ENVIRONMENT), "input": ""}
+    if input_beside(root).is_dir():
+        own["input"] = str(input_beside(root))
     places = [(own[name], path) for name, path in _IN_AN_IMAGE.items() if len(own.get(name, "")) > 1]
     escaped = [(here.encode("unicode_escape").decode(), there) for here, there in places]
     return sorted({*places, *escaped}, key=lambda place: -len(place[0]))

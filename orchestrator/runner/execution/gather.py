@@ -93,12 +93,24 @@ def _copy_report(path: str, target: Path, mask: Mask) -> None:
         target.write_bytes(mask.data(Path(path).read_bytes()))
 
 
+def _files_in(pattern: str) -> list[str]:
+    """Returns the matching files, and all that is in a matching folder. A checkpoint's index may be a hidden file."""
+    paths = set()
+    for match in glob.glob(pattern, recursive=True):
+        paths.add(match)
+        for folder, _, names in os.walk(match, followlinks=True):
+            paths.update(os.path.join(folder, name) for name in names)
+    return sorted({os.path.normpath(path) for path in paths if os.path.isfile(path)})
+
+
 def gather_artifacts(patterns: list[str], evidence: Evidence) -> list[str]:
     """Copies the matching files and folders into the evidence. Returns warnings about those that it could not."""
     warnings = []
     sizes: dict[str, int] = {}  # of the files that are kept
+    matched: set[str] = set()
     for pattern in patterns:
-        paths = _matches(pattern) + _matches(os.path.join(pattern, "**"))
+        paths = _files_in(pattern)
+        matched.update(paths)
         if not paths:
             warnings.append(f"no artifact matches {pattern}")
         new = {path: os.path.getsize(path) for path in paths if path not in sizes}
@@ -114,4 +126,8 @@ def gather_artifacts(patterns: list[str], evidence: Evidence) -> list[str]:
                 shutil.copyfile(path, target)
             except OSError as error:
                 warnings.append(f"the artifact {path} could not be kept: {error.strerror}")
+                with suppress(OSError):
+                    target.unlink()
+    if patterns:
+        evidence.record(artifacts=len(matched))
     return warnings

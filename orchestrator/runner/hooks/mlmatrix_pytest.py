@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .mlmatrix_select import Selection
     from .mlmatrix_startup import PYTEST_VARIABLE, with_startup, without_startup
     from .mlmatrix_trace import Tracer
+    from .mlmatrix_values import Values
     from .mlmatrix_writer import Writer, open_journals
 else:
     from mlmatrix_debuggers import NoDebugger
@@ -31,6 +32,7 @@ else:
     from mlmatrix_scopes import Scopes
     from mlmatrix_select import Selection
     from mlmatrix_startup import PYTEST_VARIABLE, with_startup, without_startup
+    from mlmatrix_values import Values
     from mlmatrix_writer import Writer, open_journals
 
 _CALL = "mlmatrix-call"
@@ -128,6 +130,7 @@ class Call:
             _CALL: self,
             "mlmatrix-recorder": self.recorder,
             "mlmatrix-selection": selection,
+            "mlmatrix-values": Values(is_worker),
             "mlmatrix-debuggers": NoDebugger(),
             "mlmatrix-frames": self.frames,  # around the last one's hook, which can turn a report into a failure
         }

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from ..records.events import Phase
     from ..records.settings import PluginSettings
     from .mlmatrix_probe import describe, installed, without_devices
+    from .mlmatrix_values import as_text
     from .mlmatrix_writer import Writer
 else:
     from mlmatrix_probe import describe, installed, without_devices
+    from mlmatrix_values import as_text
 
 _LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow", "setuponly", "setupplan")
 _is_gil_enabled = getattr(sys, "_is_gil_enabled", lambda: True)
@@ -127,7 +129,9 @@ class Recorder:
         if hasattr(report, "node") and hasattr(report.node, "gateway"):
             phase["worker"] = report.node.gateway.id
         if report.when == "teardown" and report.user_properties:
-            properties = [[str(key), str(value)] for key, value in report.user_properties]
+            properties = getattr(report, "mlmatrix_properties", None)
+            if properties is None:  # a plugin has made the report by itself
+                properties = [[str(name), as_text(value)] for name, value in report.user_properties]
             phase["properties"] = self.writer.mask.value(properties)
         if hasattr(report, "mlmatrix_frames"):
             phase["frames"] = report.mlmatrix_frames

@@ -27,6 +27,7 @@ class State(TypedDict, total=False):
     groups: list[int]  # the process groups of the commands, for the host to end if the runner is killed
     oom_kills: int  # the container's count at the start
     warnings: list[str]
+    artifacts: int  # how many files matched, whether or not they could be kept
 
     # What kept the tests from starting.
     incomplete: list[int]  # the ranks of the hosts that did not come up

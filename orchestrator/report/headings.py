@@ -1,0 +1,53 @@
+"""The words with which a cause's heading begins."""
+
+from dataclasses import dataclass
+
+from orchestrator.results.model import TaskResult
+from orchestrator.runner.evidence.cases import Case, labelled
+from orchestrator.runner.judging.last_round import OWN_CLASSNAME
+from orchestrator.runner.judging.tally import PLUGIN_TIMEOUT
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a heading is about."""
+
+    words: str  # such as "test_fit fails"
+    pronoun: str = "it"  # as in "in both cells that ran it"
+    is_move: bool = False  # a value moves "from jax>=0.6", and anything else happens "where jax>=0.6"
+
+
+def _short_name(case: Case) -> str:
+    """Returns a test's name without its module and class. Its parameters may have a :: of their own."""
+    path, separator, rest = case.id.partition("::")
+    names, bracket, parameters = rest.partition("[")
+    return labelled(names.rpartition("::")[2] + bracket + parameters if separator else path, case.input_axes)
+
+
+def failed_subject(first: Case, count: int, is_of_modules: bool) -> Subject:
+    if is_of_modules:
+        words = f"{first.label} fails" if count == 1 else f"{count} modules fail"
+        return Subject(f"{words} at collection", "the suite")
+    if count == 1:
+        return Subject(f"{_short_name(first)} fails")
+    return Subject(f"{count} tests fail", "them")
+
+
+def ended_subject(task: TaskResult, case: Case | None) -> Subject | None:
+    """Returns a heading's start for a test whose process ended under it, unless the task failed for something else."""
+    headline = task.outcome.detail.partition("\n")[0]
+    if case is None or case.classname == OWN_CLASSNAME or case.id not in headline:
+        return None
+    name = _short_name(case)
+    if task.outcome.reason == "timeout" and PLUGIN_TIMEOUT not in headline:  # earlier tests may have used the time
+        return Subject(f"{name} is running when suite {task.suite} times out")
+    verb = {"crash": "crashes", "oom": "runs out of memory", "timeout": "times out"}.get(task.outcome.reason or "")
+    return Subject(f"{name} {verb}") if verb else None
+
+
+def among(count: int, ran: int, pronoun: str) -> str:
+    """Says in how many of the cells that ran something it went wrong."""
+    if count < ran:
+        return f"in {count} of the {ran} cells that ran {pronoun}"
+    cells = {1: "the one cell", 2: "both cells"}.get(count, f"all {count} cells")
+    return f"in {cells} that ran {pronoun}"

@@ -1,0 +1,205 @@
+"""`compare`: values that tests record, held against those of a reference cell."""
+
+import shlex
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+from helpers.links import WAIVER, cell, reasons, releases, reporting
+
+LOSS = [{"value": "loss*", "rtol": "1e-3", "against": {"release": "1"}}]
+MOVES_IN_3 = reporting('loss=1.0; if [ "$RELEASE" -ge 3 ]; then loss=1.021; fi')
+
+
+def test_a_drift_is_named_and_its_command_shows_it_again(project):
+    project.write(
+        "test_it.py",
+        """
+        import os, pathlib, numpy
+        RELEASE = int(os.environ["RELEASE"])
+
+        def test_fit(record_property):
+            record_property("loss", numpy.float32(1.021 if RELEASE >= 3 else 1))
+            record_property("device", "cpu")
+
+        def test_weights(record_property):
+            weights = numpy.ones((40, 50))
+            weights[20, 30] += RELEASE == 2
+            record_property("loss weights", weights)
+
+        def test_flaky(record_property):
+            is_first = RELEASE == 2 and os.environ["MLMATRIX_ATTEMPT"] == "1"
+            record_property("loss", 9 if is_first else 1)
+            assert not is_first
+        """,
+    )
+    releases(project, "1234", {"unit": {"run": "pytest", "retries": 1}}, compare=LOSS, requirements=["pytest", "numpy"])
+    ran = project.run()
+    assert (ran.code, reasons(ran)) == (1, {"1": "passed", "2": "drift", "3": "drift", "4": "drift"}), ran
+    assert "loss moves by 2.1% from release>=3" in ran.stdout
+    assert "loss weights[20, 30] is 2, and 1 in the reference" in ran.stdout
+    (drift,) = ran.cells[cell(2)]["drifts"]
+    assert (drift["element"], drift["value"], drift["expected"], drift["reference"]) == ([20, 30], 2, 1, cell(1))
+
+    junit = ElementTree.parse(ran.out / "junit.xml")
+    assert [found.get("value") for found in junit.findall(".//testcase[@name='test_fit']//property")][:2] == [
+        "1.0",
+        "cpu",
+    ]
+    assert (junit.getroot().get("failures"), len(junit.findall(".//failure"))) == ("3", 3)
+
+    command = next(line for line in ran.stdout.splitlines() if "rerun:" in line and "test_fit" in line)
+    again = project.cli(*shlex.split(command)[2:], "--out", project.out)
+    assert (again.code, reasons(again)) == (1, {"1": "passed", "3": "drift"}), again
+
+
+def test_a_missing_value_fails_and_a_missing_reference_gives_no_verdict(project):
+    suites = {
+        "missing": reporting('[ "$RELEASE" = 2 ] || loss=1'),
+        "unreferenced": reporting('[ "$RELEASE" = 1 ] || loss=1'),
+        "broken": reporting('loss=1; [ "$RELEASE" = 2 ] || exit 1'),
+    }
+    releases(project, "12", suites, compare=LOSS)
+    ran = project.run()
+    found = {name: ran.suite(name, cell(2)) for name in suites}
+    assert {name: (suite["status"], suite["reason"]) for name, suite in found.items()} == {
+        "missing": ("failed", "drift"),
+        "unreferenced": ("not-run", "no-reference"),
+        "broken": ("not-run", "no-reference"),
+    }
+    assert "loss is missing" in found["missing"]["detail"]
+    assert f"suite broken in {cell(1)}: failed" in found["broken"]["detail"]
+
+
+def test_a_pattern_that_matches_nothing_fails_a_whole_run_and_the_gate(project):
+    releases(project, "12", {"unit": MOVES_IN_3}, compare=[*LOSS, {**LOSS[0], "value": "lsos"}])
+    assert project.cli("lock", *project.flags).code == 0
+    whole = project.run()
+    assert (whole.code, set(reasons(whole).values())) == (1, {"no-values"})
+    assert '"lsos" matches no value' in whole.stdout
+    partial = project.run("--only", "release=2")
+    assert (partial.code, '"lsos" matches no value in this partial run' in partial.stdout) == (0, True)
+    gate = project.cli("qualify", project.out)
+    assert (gate.code, '"lsos" matches no value' in gate.stdout) == (1, True), gate
+
+
+def test_a_drift_stays_through_reuse_failed_resume_and_parts(project):
+    expected = {"1": "passed", "2": "passed", "3": "drift"}
+    releases(project, "123", {"unit": MOVES_IN_3}, compare=LOSS)
+    assert reasons(project.run()) == expected
+    reused = project.run("--reuse")
+    assert (reasons(reused), bool(reused.suite("unit", cell(3))["reused_from"])) == (expected, True)
+    assert reasons(project.run("--failed")) == {"1": "passed", "3": "drift"}
+    shutil.rmtree(project.out / "cells" / cell(1) / "suites")
+    assert reasons(project.cli("report", project.out)) == {"1": "cancelled", "3": "no-reference"}
+    assert reasons(project.run("--resume")) == {"1": "passed", "3": "drift"}
+
+    parts = [project.home / f"part-{number}" for number in (1, 2)]
+    for number, part in enumerate(parts, 1):
+        project.cli("run", *project.flags, "--part", f"{number}/2", "--only", "release=3", "--out", part)
+    assert reasons(project.cli("merge", *parts, "--out", project.out)) == {"1": "passed", "3": "drift"}
+
+
+def test_changed_runs_the_tests_whose_values_are_compared(project):
+    project.write(
+        "test_fit.py", "import os\ndef test_fit(record_property): record_property('loss', os.environ['LOSS'])"
+    )
+    project.write("test_other.py", "def test_other(record_property): record_property('seconds', 1)")
+
+    def spec(loss):
+        rules = [{"when": {"release": "1"}, "env": {"LOSS": loss}}]
+        releases(
+            project,
+            "12",
+            {"unit": {"run": "pytest"}},
+            compare=LOSS,
+            env={"LOSS": "1"},
+            rules=rules,
+            requirements=["pytest"],
+        )
+
+    spec("1")
+    assert project.run("--changed").code == 0
+    spec("2")  # only the reference changes
+    ran = project.run("--changed", "--explain")
+    assert (reasons(ran)["2"], ran.cells[cell(2)]["counts"]["unaffected"]) == ("drift", 1), ran
+    assert "it records a value that is compared" in ran.stdout
+
+
+def test_the_gate_waives_a_drift_and_holds_values_to_the_baseline(project):
+    def spec(first="1.0", **keys):
+        suite = reporting(f'loss={first}; if [ "$RELEASE" -ge 3 ]; then loss=1.021; fi')
+        releases(project, "13", {"unit": suite}, **{"compare": LOSS, **keys})
+
+    def refusal(*flags):
+        ran = project.cli("qualify", project.out, *flags)
+        assert ran.code in (0, 1), ran
+        return ran.stdout if ran.code else None
+
+    spec()
+    assert project.cli("lock", *project.flags).code == 0
+    project.run()
+    assert "loss is 1.021" in refusal()
+    spec(gate={"waivers": [{"value": "accuracy", **WAIVER}]})
+    assert "loss is 1.021" in refusal()
+    spec(gate={"waivers": [{"value": "loss", "when": {"release": "3"}, **WAIVER}]})
+    assert refusal() is None
+    spec(compare=[{**LOSS[0], "rtol": "1e-4"}], gate={"waivers": [{"test": "fit", **WAIVER}]})
+    assert "`compare` has changed for suite unit" in refusal()
+
+    baseline = project.out.rename(project.home / "baseline")
+    spec(first="1.021")
+    assert (project.run().code, refusal()) == (0, None)
+    assert f"fit in {cell(1)}: loss is 1.021, and 1 in the baseline" in refusal("--baseline", baseline)
+
+
+def test_rendered_jobs_are_compared_when_they_are_collected(project, cluster):
+    releases(project, "13", {"unit": MOVES_IN_3}, compare=LOSS)
+    rendered = project.cli("render", *cluster.where, "--cell", cell(3), "--out", project.out)
+    assert "says nothing about a drift" in rendered.stderr
+    cluster.kubectl("apply", "-f", "-", stdin=rendered.stdout)
+    ran = project.cli("collect", "--out", project.out)
+    assert (ran.code, reasons(ran)) == (1, {"1": "passed", "3": "drift"}), ran
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["-n 2", "--reruns 1", "--forked"])
+def test_values_arrive_through_pytests_plugins(project, flags):
+    project.write(
+        "test_it.py",
+        """
+        import os, numpy
+        runs = []
+        def test_fit(record_property, pytestconfig):
+            runs.append(1)
+            record_property("loss", numpy.arange(3) / 3)
+            assert len(runs) > 1 or os.environ["RELEASE"] == "1" or not pytestconfig.option.reruns
+        """,
+    )
+    plugins = ["numpy", "pytest-xdist", "pytest-rerunfailures", "pytest-forked"]
+    releases(project, "12", {"unit": {"run": f"pytest {flags}"}}, compare=LOSS, requirements=plugins)
+    ran = project.run()
+    assert ran.code == 0, ran
+    assert ran.cases("unit", cell(2))[0].properties == [["loss", f"[0.0,{1 / 3},{2 / 3}]"]]
+
+
+@pytest.mark.slow
+def test_upgrade_reports_a_drift_and_does_not_store_it(project, index):
+    index.add("engine", "1.0", files={"engine.py": "LOSS = 1"})
+    project.write("test_it.py", "import engine\ndef test_fit(record_property): record_property('loss', engine.LOSS)")
+    keys = {"requirements": ["engine", "pytest"], "rules": [{"when": {"release": "2"}, "constraints": ["engine==1.0"]}]}
+    releases(
+        project,
+        "12",
+        {"unit": {"run": "pytest"}},
+        compare=LOSS,
+        resolve={"indexes": {"own": {"url": index.url, "packages": ["engine"]}}},
+        **keys,
+    )
+    assert project.cli("lock", *project.flags).code == 0
+    before = (project.path / "matrix.lock").read_text()
+    index.add("engine", "2.0", files={"engine.py": "LOSS = 2"})  # which only the reference takes
+    ran = project.cli("upgrade", *project.flags, "--write", "--out", project.out)
+    assert (ran.code, "failed (drift), which may come from another cell" in ran.stdout) == (1, True), ran
+    assert (project.path / "matrix.lock").read_text() == before
