@@ -54,12 +54,12 @@ class Case:
         return self.flaky and self.outcome == "passed"
 
     def as_failure(self) -> dict[str, str]:
-        return {"outcome": self.outcome, "message": self.message, "text": self.text}
+        return {"outcome": self.outcome, "message": self.message, "text": self.text, "output": self.output}
 
-    def note_failure(self, outcome: str, message: str, text: str) -> None:
+    def note_failure(self, outcome: str, message: str, text: str, output: str = "") -> None:
         """Keeps a failure after which the suite's own test runner ran the test again."""
         self.flaky = True
-        self.failures = [*self.failures, {"outcome": outcome, "message": message, "text": text}]
+        self.failures = [*self.failures, {"outcome": outcome, "message": message, "text": text, "output": output}]
 
     def absorb(self, outcome: str, message: str = "", text: str = "", frames: Sequence[list[Any]] = ()) -> None:
         """Adds one more result of the same test. The worst decides."""

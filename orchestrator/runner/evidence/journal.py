@@ -23,16 +23,20 @@ class _Test:
     has_result: bool = False  # its body has passed, or it was skipped, or it has failed
     is_repeated: bool = False  # a plugin has set its failure aside, and is about to run it again
     subtest_failures: list[events.Report] = field(default_factory=list)  # since the test was last repeated
+    rerun_output: str = ""  # of all the attempts that pytest-rerunfailures has set aside
 
     def take(self, report: events.Report) -> None:
         """Adds the report of one phase or subtest."""
         case, outcome, when = self.case, report["outcome"], report["when"]
         case.time += report["time"]
-        case.output = report.get("output") or case.output
+        is_set_aside = outcome not in ("passed", "skipped", "failed")  # "rerun" or "retried"
+        output = self._own_output(report)
+        if not is_set_aside:
+            case.output = output or case.output
         case.properties = report.get("properties", case.properties)
-        if outcome not in ("passed", "skipped", "failed"):  # "rerun" or "retried"
+        if is_set_aside:
             first = next(iter(self.subtest_failures), report)
-            case.note_failure("failed", first["message"], first["text"])
+            case.note_failure("failed", first["message"], first["text"], output)
             case.outcome = case.outcome if case.is_bad else "passed"
             self.has_result, self.is_repeated, self.subtest_failures = case.is_bad, True, []
         elif when == "subtest":
@@ -47,6 +51,13 @@ class _Test:
             self._settle()
         elif when == "call":
             self._settle()
+
+    def _own_output(self, report: events.Report) -> str:
+        """Returns what this attempt printed. pytest-rerunfailures puts the output of the earlier ones before it."""
+        whole, earlier = report.get("output", ""), self.rerun_output
+        if report["outcome"] == "rerun":
+            self.rerun_output = whole
+        return whole[len(earlier) :] if whole.startswith(earlier) and whole != earlier else whole
 
     def _settle(self) -> None:
         self.has_result, self.is_repeated = True, False

@@ -138,7 +138,8 @@ class Recorder:
         if report.passed:
             self.writer.write({"event": "report", "id": self.writer.name(report.nodeid), **phase})
         else:
-            output = "".join(f"--- {title} ---\n{text}\n" for title, text in report.sections) if report.failed else ""
+            sections = [] if report.skipped else report.sections  # a failure that will be run again has them too
+            output = "".join(f"--- {title} ---\n{text}\n" for title, text in sections)
             texts = self.writer.texts(_message(report), report.longreprtext, output)
             self.writer.write({"event": "report", "id": self.writer.name(report.nodeid), **texts, **phase})
 
