@@ -1,0 +1,77 @@
+// Results laid out over two axes, which the address chooses.
+
+const MAX_TILE_CELLS = 6;
+
+/**
+ * Draws results, each with `cell`, `status`, `label` and `href`.
+ * `terms` narrow the search that a tile with many cells leads to.
+ */
+function grid(results, parameters, terms = []) {
+  const { down, across } = pivot(parameters);
+  if (!down) return badges(results.map((result) => badge(result.status, result.label, result.href)));
+  const split = (axis, members) => {
+    const groups = groupBy(members, (result) => valueOn(axis, result.cell));
+    return axis.values.filter((value) => groups.has(value)).map((value) => groups.get(value));
+  };
+  const heading = (axis, members) =>
+    valueText(
+      axis,
+      members.map((result) => result.cell),
+    );
+  const columns = across ? split(across, results) : [results];
+  const drawRow = (row) => {
+    const tiles = columns.map((column) => {
+      const members = across
+        ? row.filter((result) => valueOn(across, result.cell) === valueOn(across, column[0].cell))
+        : row;
+      const headings = new Map([[down, heading(down, row)]]);
+      if (across) headings.set(across, heading(across, column));
+      return tile(members, headings, terms);
+    });
+    return [heading(down, row), ...tiles];
+  };
+  const titles = columns.map((column) => (across ? `${across.name} ${heading(across, column)}` : "result"));
+  const names = axes.map((axis) => axis.name);
+  const choices = across && [choice("Down", "down", names, down.name), choice("Across", "across", names, across.name)];
+  return [
+    choices && el("p", { class: "choices" }, choices),
+    el(
+      "div",
+      { id: "grid" },
+      table("grid", [down.name, ...titles], split(down, results), drawRow, { style: "matrix" }),
+    ),
+  ];
+}
+
+/** By default the axis with the most values goes down, and the one with the next most across. */
+function pivot(parameters) {
+  const ranked = axes.toSorted((one, other) => other.values.length - one.values.length);
+  const named = (name) => axes.find((axis) => axis.name === name);
+  const down = named(parameters.down) ?? ranked.find((axis) => axis.name !== parameters.across) ?? ranked[0];
+  const others = ranked.filter((axis) => axis !== down);
+  return { down, across: others.find((axis) => axis.name === parameters.across) ?? others[0] };
+}
+
+/** `headings` has what the tile's row and column say, by axis. */
+function tile(members, headings, terms) {
+  if (members.length <= MAX_TILE_CELLS) {
+    return badges(members.map((result) => tileBadge(result, members, headings)));
+  }
+  const where = [...headings.keys()].map((axis) => axisTerm(axis, valueOn(axis, members[0].cell)));
+  const groups = [...groupBy(members.toSorted(byStatus), (result) => result.status)];
+  const search = (status) => searchAddress(...terms, ...where, `status=${status}`);
+  return badges(groups.map(([status, group]) => badge(status, `${group.length} ${status}`, search(status))));
+}
+
+/** A badge adds what its row and column do not say: the other axes, and its own version behind `latest`. */
+function tileBadge({ cell, status, label, href }, members, headings) {
+  const words = axes.map((axis) => {
+    const { value, resolved } = cell.axes.get(axis.name);
+    const text = valueText(axis, [cell]);
+    if (headings.has(axis)) return resolved && headings.get(axis) !== text && `${axis.name} ${resolved}`;
+    return value && (variedAxes.includes(axis) || resolved) && `${axis.name} ${text}`;
+  });
+  const isTwin = members.some((other) => other.cell !== cell && !axisDifferences(other.cell, cell).length);
+  const rest = isTwin ? cell.id : words.filter(Boolean).join(", ");
+  return badge(status, rest ? `${rest}: ${label}` : label, href, cell.id);
+}

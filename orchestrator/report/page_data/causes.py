@@ -1,0 +1,51 @@
+"""Each cause's data, with its suite and tests, so that each of its cells can link to that very failure."""
+
+import re
+from typing import Any
+
+from orchestrator.report.causes import Cause
+from orchestrator.results.model import RunResult
+from orchestrator.support.text import printable
+
+_ENDS_IN_COMMAND = re.compile(r"([^:]+): (mlmatrix .+)")
+_TESTS_LEFT_OUT = re.compile(r"and \d+ more")  # the page lists them all
+
+
+def causes_data(run: RunResult, causes: list[Cause]) -> list[dict[str, Any]]:
+    numbers = {cell.record.id: number for number, cell in enumerate(run.cells)}
+    return [
+        {
+            "heading": cause.heading,
+            "status": cause.status,
+            "suite": cause.suite,
+            "tests": list(map(printable, cause.tests)),
+            "cells": [numbers[cell.record.id] for cell in cause.cells],
+            "command": cause.command,
+            **_sorted_lines(cause),
+        }
+        for cause in causes
+    ]
+
+
+def _detail(cause: Cause) -> str:
+    """Returns what the first cell says of a cause that is no test's own failure."""
+    first = cause.cells[0]
+    outcome = next((task.outcome for task in first.tasks if task.suite == cause.suite), first.outcome)
+    return "" if cause.tests else outcome.detail
+
+
+def _sorted_lines(cause: Cause) -> dict[str, Any]:
+    """Sorts a cause's lines into the error's own words, the remarks on it, and the commands to try."""
+    detail_lines = list(map(printable, _detail(cause).splitlines()))
+    tests = set(map(printable, cause.tests))
+    error, remarks, commands = [], [], []
+    for line in cause.lines:
+        if any(whole.startswith(line) for whole in detail_lines):
+            error.append(line)
+        elif line.startswith("  "):
+            error.append(line.removeprefix("  "))
+        elif match := _ENDS_IN_COMMAND.fullmatch(line):
+            commands.append(match.groups())
+        elif not (line in tests or _TESTS_LEFT_OUT.fullmatch(line)):
+            remarks.append(line)
+    return {"error": "\n".join(error), "remarks": remarks, "commands": commands}
