@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from helpers import pages
-from helpers.pages import LARGE_AXES, MARKUP, ODD_FILE, ODD_TEST
+from helpers.pages import MARKUP, ODD_FILE, ODD_TEST
 from helpers.places import lacking
 from helpers.project import ROOT
 from helpers.runs import case, write_run
@@ -38,6 +38,11 @@ def failing(tmp_path_factory):
     """The run is moved after it was written, as a download is."""
     home = tmp_path_factory.mktemp("page")
     return pages.failing_run(home / "written").rename(home / "moved #1 100%")
+
+
+@pytest.fixture(scope="module")
+def linked(tmp_path_factory):
+    return pages.linked_run(tmp_path_factory.mktemp("page"))
 
 
 @pytest.fixture
@@ -222,6 +227,45 @@ def test_on_a_phone_no_view_is_wider_than_the_screen_and_errors_fill_it(visit, f
     expect(page.locator("body")).to_have_css("background-color", "rgb(21, 24, 29)")
 
 
+def test_a_drift_is_plotted_across_its_axis_beyond_the_band_of_its_tolerance(visit, linked):
+    page = visit(linked, size=PHONE)
+    page.locator(".cause", has_text="by 5%").locator(".badge").click()
+    expect(page.locator("h2")).to_have_text("loss")
+    assert page.locator(".labels span").all_inner_texts() == ["1", "2", "3"]
+    bands = [band.bounding_box() for band in page.locator("rect.band").all()]
+    marks = [mark.bounding_box() for mark in page.locator(".point").all()]
+    depths = [mark["y"] + mark["height"] / 2 - band["y"] for mark, band in zip(marks, bands, strict=True)]
+    assert [round(depth / bands[0]["height"] * 4) for depth in depths] == [2, 1, -8]
+    assert rows(page.locator(".numbers"))[0] == ["r3", "✗ drift", "2.1", "2", "0.1", "0.02"]
+    assert page.locator(".command code").inner_text() == "mlmatrix run --cell r3 --suite fit --test t.py::test_fit"
+    assert (rows(page.locator(".difference"))[-1], page.evaluate("document.body.scrollWidth")) == (
+        ["lib", "1", "3"],
+        375,
+    )
+
+    page = visit(linked, "#/test?suite=fit&test=t.py::test_fit&cell=r2")
+    assert [row[:3] for row in rows(page.locator(".numbers"))] == [
+        ["loss <b>", "✗ drift", "is NaN or infinite on one side"],
+        ["loss", "✓ within tolerance", "2.01"],
+        ["losses", "✓ within tolerance", "[1] 2.01"],
+    ]
+    assert "device\ncpu" in page.locator("main").inner_text()
+
+
+def test_the_table_of_saved_in_by_loaded_in_leads_to_one_pairs_failure_and_log(visit, linked):
+    page = visit(linked)
+    good, bad = "✓ passed", "✗ failed (1 of 1)"
+    assert rows(page.locator(".inputs")) == [
+        ["release=1", good, good, good],
+        ["release=2", bad, good, good],
+        ["release=3", bad, bad, good],
+    ]
+    link(page.locator(".inputs tbody tr").last, "failed").click()
+    expect(page.locator("pre.message")).to_have_text(["r3 is too new"])
+    assert page.url.endswith("#/suite?suite=load&cell=r1&from=r3")
+    assert page.locator(".log summary").all_inner_texts() == ["load/from-r3/output.log"]
+
+
 def test_a_passing_run_and_an_incomplete_one(visit, tmp_path):
     page = visit(pages.passing_run(tmp_path / "passing"))
     assert page.locator(".total, main h2").all_inner_texts() == ["1 cell", "1 test", "Grid"]
@@ -246,11 +290,12 @@ def test_of_500_cells_it_draws_little_and_a_tile_leads_to_its_cells(visit, tmp_p
     page = visit(pages.large_run(tmp_path), "#/?down=python&across=torch")
     assert page.locator(".verdict").inner_text() == "FAILED: 500 cells: 400 passed, 100 failed"
     assert page.locator("main *").count() < 1500
-    assert rows(page.locator("#grid")) == [
-        [python, *["✓ 10 passed"] * 8, *["✗ 10 failed"] * 2] for python in LARGE_AXES["python"]
-    ]
-    link(page.locator("#grid"), "10 failed").click()
-    expect(page.locator("main h3")).to_have_text(["10 cells", "1 test"])
+    assert page.locator("#grid summary").all_inner_texts() == (["✓ 10 passed"] * 8 + ["✗ 10 failed"] * 2) * 5
+    page.locator("#grid summary", has_text="10 failed").first.click()
+    link(page.locator("#grid"), "seed 7: failed").click()
+    expect(page.locator("h2")).to_contain_text("python3.9-torch2.8-seed7")
+    page.go_back()
+    expect(page.locator("#grid details[open] a")).to_have_count(10)
 
 
 def test_a_run_of_format_1_has_a_page(visit, tmp_path):

@@ -14,15 +14,17 @@ from orchestrator.report.case_table import CaseTable
 from orchestrator.report.causes import Cause
 from orchestrator.report.page_data.causes import causes_data
 from orchestrator.report.page_data.cells import ANY_CELL, axes_data, cells_data
+from orchestrator.report.page_data.inputs import input_tables_data
 from orchestrator.report.page_data.tests import tests_data
 from orchestrator.report.page_data.texts import Texts
+from orchestrator.report.page_data.values import values_data
 from orchestrator.report.wording import verdict_line
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import RunPlan, RunResult
 from orchestrator.support.text import printable
 
 _PAGE = resources.files(__package__) / "page"
-_SCRIPT_FOLDERS = ("model", "parts", "views")  # their files only define things. main.js, which comes last, starts them
+_SCRIPT_FOLDERS = ("model", "parts", "views")  # their files share one scope, and run in the order of their names
 
 
 def report_html(run: RunResult, case_table: CaseTable, causes: list[Cause], notes: list[str], folder: Path) -> str:
@@ -55,6 +57,8 @@ def _data(run: RunResult, case_table: CaseTable, causes: list[Cause], notes: lis
         "cells": cells_data(run, causes, folder, texts),
         "causes": causes_data(run, causes),
         "notes": notes,
+        "inputTables": input_tables_data(run),
+        **values_data(run, folder, texts),
         **tests_data(run, case_table, RunFolder(folder), texts),
     }
     return {**data, "texts": texts.as_json()}

@@ -8,8 +8,9 @@ from dataclasses import replace
 from helpers.runs import case, write_run
 from orchestrator.report.write import write_reports
 from orchestrator.resolve.lockfile import LockFile
+from orchestrator.results.comparisons import ValueRule
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.model import CellRecord, Outcome, RunPlan, TaskResult
+from orchestrator.results.model import CellRecord, Inputs, Outcome, RunPlan, TaskResult
 from orchestrator.runner.evidence.cases import Case, count
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>bold</b>"
@@ -144,6 +145,24 @@ def sharded_run(path):
     many = {f"artifacts/{number:03}.txt": "" for number in range(250)}
     run.clock += 86_400  # it was resumed on the next day
     run.task("n1", "unit/shard-2", [case("t.py::test_b", "failed", "no")], log="second shard", files=many)
+    return run.finish()
+
+
+def linked_run(path):
+    """Three releases. The loss drifts in the last and is NaN in the second, and none loads what a newer one saved."""
+    names = {f"r{release}": f"release={release}" for release in "123"}
+    rule = ValueRule(0, "loss*", 0.01, 0.0, "fit", {"release": "1"}, "r1")
+    inputs = {"load": Inputs("fit", True, names)}
+    records = [
+        CellRecord(name, {"release": name[1]}, suites=["fit", "load"], rules=[rule], inputs=inputs) for name in names
+    ]
+    run = Run(path, records)
+    for name, loss, other in [("r1", "2.0", "1"), ("r2", "2.01", "NaN"), ("r3", "2.1", "1")]:
+        properties = [["loss", loss], ["loss <b>", other], ["losses", f"[1, {loss}]"], ["device", "cpu"]]
+        run.task(name, "fit", [replace(case("t.py::test_fit"), properties=properties)], {"lib": name[1]})
+        for source in names:
+            outcome = ["failed", f"{source} is too new"] if source > name else []
+            run.task(name, f"load/from-{source}", [case("t.py::test_load", *outcome)], log=f"loading {source}")
     return run.finish()
 
 

@@ -7,6 +7,8 @@ const VIEWS = new Map([
   ["cells", cellsView],
   ["cell", cellView],
   ["suite", suiteView],
+  ["values", valuesView],
+  ["value", valueView],
   ["artifacts", artifactsView],
   ["timeline", timelineView],
   ["search", searchView],
@@ -25,6 +27,7 @@ function drawTabs(current) {
     ["", "Overview"],
     ["cells", "Cells"],
     ["tests", "Tests"],
+    allSeries.length > 0 && ["values", "Values"],
     tasks.some((task) => artifactsOf(task).length) && ["artifacts", "Artifacts"],
     ["timeline", "Timeline"],
   ];
@@ -69,6 +72,10 @@ addEventListener("hashchange", () => {
   enterPlace();
   searchField.blur();
   drawView();
+});
+addEventListener("click", (event) => {
+  // A link to where one is would replace the entry of the history, and its place with it.
+  if (event.target.closest("a")?.href === location.href && !event.ctrlKey && !event.metaKey) event.preventDefault();
 });
 addEventListener("pagehide", () => {
   notePosition(main);

@@ -19,6 +19,7 @@ def causes_data(run: RunResult, causes: list[Cause]) -> list[dict[str, Any]]:
             "status": cause.status,
             "suite": cause.suite,
             "tests": list(map(printable, cause.tests)),
+            "value": _value(cause),
             "cells": [numbers[cell.record.id] for cell in cause.cells],
             "command": cause.command,
             **_sorted_lines(cause),
@@ -27,11 +28,19 @@ def causes_data(run: RunResult, causes: list[Cause]) -> list[dict[str, Any]]:
     ]
 
 
+def _value(cause: Cause) -> dict[str, Any] | None:
+    """Names the series of the value that has drifted most, if the cause is a drift."""
+    if not cause.values:
+        return None
+    first = cause.values[0]
+    return {"suite": cause.suite, "testId": printable(first.label), "name": printable(first.name), "rule": first.rule}
+
+
 def _detail(cause: Cause) -> str:
-    """Returns what the first cell says of a cause that is no test's own failure."""
+    """Returns what the first cell says, on any input, of a cause that is no test's own failure."""
     first = cause.cells[0]
-    outcome = next((task.outcome for task in first.tasks if task.suite == cause.suite), first.outcome)
-    return "" if cause.tests else outcome.detail
+    runs = [run for task in first.tasks if task.suite == cause.suite for run in (task, *task.inputs)]
+    return "" if cause.tests else "\n".join(run.outcome.detail for run in runs or [first])
 
 
 def _sorted_lines(cause: Cause) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 from orchestrator.report.causes import Cause, uncollected_modules
 from orchestrator.report.grid import axis_values
 from orchestrator.report.page_data.files import TaskFiles
+from orchestrator.report.page_data.inputs import inputs_data
 from orchestrator.report.page_data.texts import Texts
 from orchestrator.report.rerun import command_line, rerun_command
 from orchestrator.report.wording import gpu_facts, label
@@ -40,6 +41,7 @@ def cells_data(run: RunResult, causes: list[Cause], folder: Path, texts: Texts) 
                 {
                     **_task(task, texts),
                     **files.of(cell.record.id, task),
+                    "inputs": inputs_data(cell.record, task, texts),
                     "parts": _parts(RunFolder(folder), cell.record.id, task),
                     "command": texts.number(command_for_any_cell(run.plan, folder, task.suite)),
                 }
@@ -101,7 +103,7 @@ def _task(task: TaskResult, texts: Texts) -> dict[str, Any]:
 
 
 def _parts(folder: RunFolder, cell: str, task: TaskResult) -> list[dict[str, Any]]:
-    """Returns the timeline's rows for a suite: one for each shard, with that shard's own status."""
+    """Returns the timeline's rows for a suite: one for each input and shard, with its own status."""
     parts = []
     for name, spans in task.spans.items():
         result = task if name == task.suite else folder.result(cell, name) or task

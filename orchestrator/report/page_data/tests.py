@@ -78,7 +78,9 @@ def _is_module(test: str, row: CaseRow) -> bool:
     """Whether the row is that of a module that was skipped whole, or that could not be collected."""
     if row.passed:
         return False
-    return any(map(stands_for_module, row.cases.values())) if row.cases else "::" not in test and test.endswith(".py")
+    if row.cases:
+        return any(map(stands_for_module, row.cases.values()))
+    return "::" not in test and test.partition(" ")[0].endswith(".py")  # the name of its input may follow
 
 
 def _outcomes(row: CaseRow, texts: Texts) -> dict[str, int]:
@@ -115,7 +117,7 @@ class _Reader:
     def read(self, cell: int, suite: str) -> None:
         bit, by_test = 1 << cell, self.details[suite]
         for case in self._folder.cases(self._plan.cells[cell], suite):
-            details = by_test[case.id]
+            details = by_test[case.label]
             if case.time > details.seconds:
                 details.seconds, details.slowest_cell = case.time, cell
             if case.outcome != "passed" or case.failures:
@@ -141,7 +143,7 @@ class _Reader:
         return outcome, number(first_line if self._messages.admits(first_line) else ""), 0, 0, False
 
     def _command(self, suite: str, case: Case) -> int:
-        key = (suite, case.id, can_be_selected(case))
+        key = (suite, case.label, can_be_selected(case))
         if key not in self._commands:
             self._commands[key] = self._texts.number(command_for_any_cell(self._plan, self._folder.path, suite, case))
         return self._commands[key]

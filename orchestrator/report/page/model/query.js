@@ -113,6 +113,26 @@ function cellTexts(cell) {
   ];
 }
 
+function searchArtifacts(terms) {
+  const words = terms.filter((term) => term.word);
+  if (!words.length) return [];
+  const members = searchCells(terms.filter((term) => !term.word)).flatMap((cell) => cell.tasks);
+  return artifactGroups(members).filter(({ name }) => words.every(({ word }) => mentions(name, word)));
+}
+
+function searchSeries(terms) {
+  if (!terms.some((term) => term.word)) return [];
+  const matches = ({ series, cell, status, state, detail }, term) => {
+    if ("status" in term) return status === term.status;
+    if ("suite" in term) return isWord(series.suite, term.suite);
+    if ("cells" in term) return term.cells & cell.bit;
+    return (
+      term.named & cell.bit || [series.name, series.testId, state, detail].some((text) => mentions(text, term.word))
+    );
+  };
+  return allSeries.filter((series) => series.points.some((point) => terms.every((term) => matches(point, term))));
+}
+
 /** Returns the term that selects one value of an axis. */
 function axisTerm(axis, value) {
   const term = `${axis.name}=${value}`;

@@ -20,10 +20,20 @@ function cellAddress(cell) {
   return address("cell", { cell: cell.id });
 }
 
-function suiteAddress(suite, cell) {
-  return address("suite", { suite, cell: cell?.id });
+/** `from` is the id of the cell whose artifacts the suite ran on. */
+function suiteAddress(suite, cell, from) {
+  return address("suite", { suite, cell: cell?.id, from });
 }
 
-function searchAddress(...terms) {
-  return address("search", { q: terms.join(" ") });
+function searchAddress(query) {
+  return address("search", { q: query });
+}
+
+/** A cell that ended before its suites has no page for them. */
+function resultAddress(suite, cell) {
+  return findTask(cell, suite) ? suiteAddress(suite, cell) : cellAddress(cell);
+}
+
+function valueAddress({ suite, testId, name }, cell) {
+  return address("value", { suite, test: testId, name, cell: cell?.id });
 }

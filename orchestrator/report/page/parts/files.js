@@ -12,10 +12,6 @@ function partName(file) {
   return [file.part, file.name].filter(Boolean).join("/");
 }
 
-function artifactsOf(task) {
-  return task.files.filter((file) => file.kind === "artifacts");
-}
-
 function picture(task, file, caption) {
   const href = fileAddress(task, file);
   const missing = () => el("span", { class: "quiet" }, "Cannot be shown. Is the run's folder beside this page?");

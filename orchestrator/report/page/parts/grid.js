@@ -2,11 +2,8 @@
 
 const MAX_TILE_CELLS = 6;
 
-/**
- * Draws results, each with `cell`, `status`, `label` and `href`.
- * `terms` narrow the search that a tile with many cells leads to.
- */
-function grid(results, parameters, terms = []) {
+/** Draws results, each with `cell`, `status`, `label` and `href`. */
+function grid(results, parameters) {
   const { down, across } = pivot(parameters);
   if (!down) return badges(results.map((result) => badge(result.status, result.label, result.href)));
   const split = (axis, members) => {
@@ -26,7 +23,7 @@ function grid(results, parameters, terms = []) {
         : row;
       const headings = new Map([[down, heading(down, row)]]);
       if (across) headings.set(across, heading(across, column));
-      return tile(members, headings, terms);
+      return tile(members, headings);
     });
     return [heading(down, row), ...tiles];
   };
@@ -53,14 +50,14 @@ function pivot(parameters) {
 }
 
 /** `headings` has what the tile's row and column say, by axis. */
-function tile(members, headings, terms) {
-  if (members.length <= MAX_TILE_CELLS) {
-    return badges(members.map((result) => tileBadge(result, members, headings)));
-  }
-  const where = [...headings.keys()].map((axis) => axisTerm(axis, valueOn(axis, members[0].cell)));
-  const groups = [...groupBy(members.toSorted(byStatus), (result) => result.status)];
-  const search = (status) => searchAddress(...terms, ...where, `status=${status}`);
-  return badges(groups.map(([status, group]) => badge(status, `${group.length} ${status}`, search(status))));
+function tile(members, headings) {
+  const drawBadge = (result) => tileBadge(result, members, headings);
+  if (members.length <= MAX_TILE_CELLS) return badges(members.map(drawBadge));
+  const key = `tile ${[...headings.values()].join(" ")}`;
+  const sorted = members.toSorted(byStatus);
+  const groups = [...groupBy(sorted, (result) => result.status)];
+  const counts = badges(groups.map(([status, group]) => badge(status, `${group.length} ${status}`)));
+  return folded(key, counts, () => list(key, sorted, drawBadge, { pageSize: 20, style: "badges" }));
 }
 
 /** A badge adds what its row and column do not say: the other axes, and its own version behind `latest`. */

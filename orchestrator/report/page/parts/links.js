@@ -9,12 +9,7 @@ const MARKS = {
   passed: "✓",
   skipped: "–",
 };
-const WORST_FIRST = Object.keys(MARKS);
 const testsById = new Map(tests.toReversed().map((test) => [test.id, test]));
-
-function byStatus(one, other) {
-  return WORST_FIRST.indexOf(one.status) - WORST_FIRST.indexOf(other.status);
-}
 
 function badge(status, text = status, href = undefined, title = undefined) {
   return el(href ? "a" : "span", { class: `badge ${status}`, href, title }, `${MARKS[status]} ${text}`);
@@ -39,7 +34,7 @@ function cellLink(cell, href = cellAddress(cell)) {
 }
 
 function suiteLink(suite, cell) {
-  return el("a", { class: "name", href: suiteAddress(suite, cell) }, suite);
+  return el("a", { class: "name", href: cell ? resultAddress(suite, cell) : suiteAddress(suite) }, suite);
 }
 
 /** Makes links of the cells and tests that a sentence names. */

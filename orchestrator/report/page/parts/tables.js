@@ -42,20 +42,6 @@ function cellTable(key, members, hrefOf = cellAddress) {
   return table(key, ["Cell", "Result"], members.toSorted(byStatus), drawRow, { pageSize: 20 });
 }
 
-/** A bar with the share of each status, and the counts in words. */
-function tally(counts, hrefOf) {
-  const present = WORST_FIRST.filter((status) => counts[status]);
-  const share = (status) => el("span", { class: status, style: `flex-grow: ${counts[status]}` });
-  const drawCount = (status) => badge(status, `${counts[status].toLocaleString("en")} ${status}`, hrefOf(status));
-  return [el("div", { class: "shares" }, present.map(share)), badges(present.map(drawCount))];
-}
-
-function countsOf(statuses) {
-  return Object.fromEntries(
-    [...groupBy(statuses, (status) => status)].map(([status, group]) => [status, group.length]),
-  );
-}
-
 function inOneCell(members, cell) {
   return members.filter((test) => outcomeIn(test, cell)).map((test) => ({ test, within: cell.bit }));
 }

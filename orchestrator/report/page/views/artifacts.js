@@ -1,12 +1,5 @@
 // All artifacts by name, and one artifact side by side across the cells.
 
-/** Returns each artifact's suite and name, with its copy in each cell. */
-function artifactGroups(members = tasks) {
-  const copies = members.flatMap((task) => artifactsOf(task).map((file) => ({ task, file })));
-  const groups = groupBy(copies, ({ task, file }) => `${task.suite}\n${file.name}`);
-  return [...groups.values()].map((group) => ({ suite: group[0].task.suite, name: group[0].file.name, copies: group }));
-}
-
 function artifactsView({ suite, name }) {
   const groups = artifactGroups();
   const isCut = tasks.some((task) => task.hasMoreFiles);

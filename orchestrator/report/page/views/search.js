@@ -1,4 +1,4 @@
-// What a search finds among the cells, tests and artifacts.
+// What a search finds among the cells, tests, compared values and artifacts.
 
 function searchView({ q = "" }) {
   const terms = parseQuery(q);
@@ -6,6 +6,7 @@ function searchView({ q = "" }) {
   const foundCells = searchCells(terms);
   const foundTests = searchTests(terms);
   const artifacts = searchArtifacts(terms);
+  const foundSeries = searchSeries(terms);
   const testCount = countedTests(foundTests.map(({ test }) => test));
   announce(`Found ${testCount} and ${counted(foundCells.length, "cell")}`);
   const hrefOf = (cell) => address("cell", { cell: cell.id, find: wordInLogs(terms, cell) });
@@ -16,21 +17,18 @@ function searchView({ q = "" }) {
   return [
     el("h2", {}, `Search: ${q}`),
     hasWords ? [testResults, cellResults] : [cellResults, testResults],
+    foundSeries.length > 0 && section(counted(foundSeries.length, "value"), seriesTable(foundSeries)),
     artifacts.length > 0 && section(counted(artifacts.length, "artifact"), artifactTable(artifacts)),
-    !testResults && !cellResults && !artifacts.length && [el("p", {}, "Nothing matches."), searchHelp()],
+    [foundTests, foundCells, foundSeries, artifacts].every((found) => !found.length) && [
+      el("p", {}, "Nothing matches."),
+      searchHelp(),
+    ],
   ];
 }
 
 function wordInLogs(terms, cell) {
   const logs = cell.tasks.flatMap((task) => task.logs);
   return terms.find(({ word }) => word && logs.some((log) => mentions(texts[log.end], word)))?.word;
-}
-
-function searchArtifacts(terms) {
-  const words = terms.filter((term) => term.word);
-  if (!words.length) return [];
-  const members = searchCells(terms.filter((term) => !term.word)).flatMap((cell) => cell.tasks);
-  return artifactGroups(members).filter(({ name }) => words.every(({ word }) => mentions(name, word)));
 }
 
 function searchHelp() {

@@ -20,6 +20,7 @@ function testAcrossCells(test, parameters) {
     .filter((result) => result.status)
     .map((result) => ({ ...result, label: outcomeText(test, result.status), href: testAddress(test, result.cell) }));
   const longest = [duration(test.seconds), " in ", cellLink(test.slowestCell, testAddress(test, test.slowestCell))];
+  const compared = allSeries.filter((series) => series.test === test);
   const without = cells.filter((cell) => findTask(cell, test.suite) && !outcomeIn(test, cell)).length;
   return [
     testHeading(test),
@@ -31,7 +32,8 @@ function testAcrossCells(test, parameters) {
     ]),
     errorsOf(test),
     skipsOf(test),
-    section("Grid", grid(results, parameters, [`suite=${test.suite}`, `"${test.id.split('"')[0]}"`])),
+    section("Grid", grid(results, parameters)),
+    compared.length > 0 && section("Compared values", seriesTable(compared)),
     propertiesAcrossCells(test),
   ];
 }
@@ -74,13 +76,8 @@ function propertiesAcrossCells(test) {
   const names = [...new Set(test.properties.map((property) => property.name))];
   const drawRow = (cell) => {
     const own = groupBy(propertiesIn(test, cell), (property) => property.name);
-    const values = names.map((name) =>
-      own
-        .get(name)
-        ?.map((property) => property.value)
-        .join(", "),
-    );
-    return [cellLink(cell, testAddress(test, cell)), ...values];
+    const textOf = (name) => (own.get(name) ?? []).map((property) => property.value).join(", ");
+    return [cellLink(cell, testAddress(test, cell)), ...names.map(textOf)];
   };
   const members = cellsIn(unionOf(test.properties.map((property) => property.cells)));
   const options = { pageSize: 20, style: "matrix" };
@@ -93,7 +90,12 @@ function propertiesIn(test, cell) {
 
 function testInCell(test, cell) {
   const outcome = outcomeIn(test, cell);
-  const task = findTask(cell, test.suite);
+  const task = taskThatRan(test, cell);
+  const points = pointsIn(
+    allSeries.filter((series) => series.test === test),
+    cell,
+  );
+  const nameOf = ({ series }) => seriesLink(series, cell);
   const hasFailure = outcome === "failed" || outcome === "flaky";
   const properties = facts(propertiesIn(test, cell).map(({ name, value }) => [name, value || "(empty)"]));
   const files = filesOfTask(task, { test });
@@ -104,10 +106,12 @@ function testInCell(test, cell) {
       ["Result", badge(outcome, outcomeText(test, outcome))],
       ["Cell", cellLink(cell)],
       ["Suite", suiteLink(test.suite, cell)],
+      ["Saved in", task.source && producerLink(task)],
       ["All cells", cells.length > 1 && el("a", { class: "badges", href: testAddress(test) }, outcomeBadges(test))],
       ["Reason", outcome === "skipped" && skipReasonIn(test, cell)],
     ]),
     hasFailure && failureDetails(test, cell),
+    points.length > 0 && section("Compared values", pointTable("points", "Name", points, nameOf)),
     properties && section("Properties", properties),
     files.some(Boolean) && section(`Files of suite ${test.suite}`, files),
     hasFailure &&

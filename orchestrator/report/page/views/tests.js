@@ -9,11 +9,6 @@ const TEST_FILTERS = new Map([
   ["never-run", { label: "Ran in no cell", keeps: (test) => test.isNeverRun }],
 ]);
 
-/** The worst outcome that a test had in any cell. It is `skipped` only if it had no other. */
-function overallOutcome(test) {
-  return Object.keys(test.outcomes).find((outcome) => test.outcomes[outcome]);
-}
-
 function testsView({ show }) {
   const chosen = TEST_FILTERS.get(show) ?? TEST_FILTERS.get("all");
   const drawFilter = ([name, filter]) => {
