@@ -39,8 +39,9 @@ def _value(cause: Cause) -> dict[str, Any] | None:
 def _detail(cause: Cause) -> str:
     """Returns what the first cell says, on any input, of a cause that is no test's own failure."""
     first = cause.cells[0]
-    runs = [run for task in first.tasks if task.suite == cause.suite for run in (task, *task.inputs)]
-    return "" if cause.tests else "\n".join(run.outcome.detail for run in runs or [first])
+    task = next((task for task in first.tasks if task.suite == cause.suite), None)
+    outcomes = [task.outcome, *(run.outcome for run in task.inputs)] if task else [first.outcome]
+    return "" if cause.tests else "\n".join(outcome.detail for outcome in outcomes)
 
 
 def _sorted_lines(cause: Cause) -> dict[str, Any]:
