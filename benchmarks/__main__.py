@@ -6,6 +6,7 @@ from pathlib import Path
 from benchmarks import (
     causes,
     changes,
+    checkpoint,
     cuda,
     feedback,
     images,
@@ -21,7 +22,7 @@ from benchmarks import (
 
 BENCHMARKS = {
     each.__name__.rpartition(".")[2]: each.run
-    for each in (listing, planning, reports, packing, causes, upgrades, local, images, jobs, cuda)
+    for each in (listing, planning, reports, packing, causes, upgrades, local, images, jobs, checkpoint, cuda)
 }
 ON_A_PROJECT = {"changes": changes.main, "feedback": feedback.main, "rebuilds": rebuilds.main}
 

@@ -7,7 +7,12 @@ from helpers.project import ROOT
 
 EXPECTED = {
     "all-reduce": {},
-    "keras-backends": {},
+    "keras-backends": {
+        "py3.11-jax0.5.3-keras3.8.0-jax": "tests",
+        "py3.11-keras3.8.0-tensorflow2.19.1-tensorflow": "tests",
+        "py3.11-jax0.10.2-keras3.15.1-jax": "drift",
+        "py3.11-keras3.15.1-tensorflow2.21.0-tensorflow": "drift",
+    },
     "lightning-loggers": {},
     "mxnet-training-image": {},
     "ray-train-tensorflow": {},
@@ -32,7 +37,9 @@ def test_the_example_gives_its_grid(project, cluster, name):
     ran = started.finish()
     print(ran.stdout)
     others = {cell: reason for cell, reason in ran.reasons.items() if reason != "passed"}
-    assert (ran.code, others) == (0, EXPECTED[name])
+    assert (ran.code, others) == (1 if name == "keras-backends" else 0, EXPECTED[name])
+    if name == "keras-backends":  # its gate has a waiver for each of those
+        assert project.cli("qualify", "--file", home / "matrix.yaml", ran.out).code == 0
     assert len(ran.cells) - len(others) >= 2
     if name == "all-reduce":
         logs = [(ran.out / log).read_text() for cell in ran.cells.values() for log in cell["suites"][0]["logs"]]

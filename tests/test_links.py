@@ -72,6 +72,12 @@ def test_what_include_attaches_to_a_value_does_not_part_cells(links_of):
     assert references(links)["3.6 torch b"] == "3.6 jax a"
 
 
+def test_nor_do_the_pins_that_include_gives_each_combination(links_of):
+    include = [{"backend": "jax", "keras": "3.5", "jax": "0.5"}, {"backend": "jax", "keras": "3.6", "jax": "0.6"}]
+    matrix = {"keras": ["3.5", "3.6"], "backend": ["jax", "torch"], "include": include}
+    assert references(links_of(matrix, compare=against(keras="3.5")))["3.6 jax 0.6"] == "3.5 jax 0.5"
+
+
 def test_cells_that_are_all_included_keep_their_other_axes(links_of):
     include = [{"python": "3.11", "accelerator": "cpu"}, {"python": "3.12", "accelerator": "cuda"}]
     assert references(links_of({"include": include}, compare=against(accelerator="cpu")))["3.12 cuda"] is None
@@ -117,6 +123,11 @@ def test_what_is_needed_is_followed_to_the_end_and_makes_groups(links_of):
     assert links.with_needed({first: ["load"]}) == {first: ["save", "load"], second: ["save"], third: ["save", "load"]}
     groups = links.groups(dict.fromkeys(links.cells, ("save", "load")))
     assert groups == [list(links.cells)[:3], list(links.cells)[3:]]
+
+
+def test_too_many_pairs_are_refused(links_of):
+    with pytest.raises(SpecError, match="more than 100,000 pairs"):
+        links_of({"seed": list(range(320))}, loading(across="seed"))
 
 
 KERAS = {"keras": ["3.5", "3.6"], "backend": ["jax", "torch"]}

@@ -4,7 +4,7 @@ import fcntl
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -218,4 +218,5 @@ class RunFolder:
             return result
         path = self.task(record.id, suite) / "values.json"
         with self._reading(path):
-            return with_comparisons(result, Compared.validated(read_json(path)) if path.exists() else None)
+            result = with_comparisons(result, Compared.validated(read_json(path)) if path.exists() else None)
+        return replace(result, is_waivable=False) if self.note(record.id, suite, "unwaivable") else result

@@ -26,7 +26,7 @@ class Counterparts:
     """Cells with the same values on the free axes form a side, such as all the cpu cells.
 
     Two kinds of value cannot be the same on two sides, and so do not count: one that a side lacks altogether, as cpu
-    cells lack `cuda`, and one that `include` or a mapping attaches to each value of a free axis.
+    cells lack `cuda`, and one that only follows from other axes, as do the pins that `include` gives each combination.
     """
 
     def __init__(self, cells: Sequence[Cell], blocks: Sequence[Block], free: Iterable[str]) -> None:
@@ -51,11 +51,19 @@ class Counterparts:
         every = set().union(*names.values())
         free = {name for name in every if _is_under(name, self.free)}
         if any(name.partition(".")[0] in listed for name in free):
-            free |= {name for name in every if name not in listed and self._is_attached(name)}
+            free |= {name for name in every if name not in listed and self._is_attached(name, listed)}
         return {side: found - free for side, found in names.items()}
 
-    def _is_attached(self, name: str) -> bool:
-        return all(len({self._leaves[cell.id].get(name) for cell in cells}) == 1 for cells in self._sides.values())
+    def _is_attached(self, name: str, listed: Collection[str]) -> bool:
+        """Whether a key of `include` follows from the listed axes, or a key of a listed mapping from the free ones."""
+        is_in_mapping = name.partition(".")[0] in listed
+        deciding = self.free if is_in_mapping else sorted(listed)
+        seen: dict[Values, str | None] = {}
+        for cell in (cell for cells in self._sides.values() for cell in cells):
+            key, value = tuple(as_text(cell.values.get(axis, "")) for axis in deciding), self._leaves[cell.id].get(name)
+            if seen.setdefault(key, value) != value:
+                return False
+        return True
 
     def _values(self, cell: Cell, names: Values) -> Values:
         return tuple(self._leaves[cell.id].get(name, "") for name in names)

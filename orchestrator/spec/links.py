@@ -1,5 +1,6 @@
 """How cells depend on each other: the references of `compare`, and the producers of `needs`."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from orchestrator.spec.match import conditions_in, matches
 from orchestrator.spec.model import Compare, Needs
 from orchestrator.spec.needs import needs_of
 from orchestrator.support.text import first_few
+
+MAX_PAIRS = 100_000  # of a cell that saves and one that loads, for each suite
 
 Tasks = Mapping[str, Sequence[str]]  # suites by cell
 
@@ -75,6 +78,7 @@ class Links:
         if needs.from_ == "older" and not any(age_of(axis, value) for axis, value in values):
             message = f"no value of {' or '.join(axes)} is a version, so none is older. Write `from: all`."
             return self._spec.document.complain((*location, "from"), message)
+        pairs = 0
         for cell in (cell for cell in cells if suite in self._suites[cell.id]):
             own, producers = counterparts.side_of(cell), {}
             for other in counterparts.of(cell) if axes else [cell]:
@@ -89,6 +93,9 @@ class Links:
                     f"no cell runs suite {needs.suite} for {cell.id}. Widen that suite's `when`, or narrow this one's."
                 )
                 return self._spec.document.complain(location, message)
+            if (pairs := pairs + len(producers)) > MAX_PAIRS:
+                message = f"this gives more than {MAX_PAIRS:,} pairs of cells. Take fewer axes, or add a `when`."
+                return self._spec.document.complain((*location, "across"), message)
             self._producers[cell.id, suite] = _distinct_labels(producers) if axes else {cell.id: ""}
         return None
 
@@ -142,5 +149,5 @@ class Links:
 
 def _distinct_labels(producers: Mapping[Cell, str]) -> dict[str, str]:
     """Names a producer by its id where its values on the `across` axes do not tell it from another."""
-    labels = list(producers.values())
-    return {cell.id: label if label and labels.count(label) == 1 else cell.id for cell, label in producers.items()}
+    uses = Counter(producers.values())
+    return {cell.id: label if label and uses[label] == 1 else cell.id for cell, label in producers.items()}
