@@ -36,7 +36,7 @@ def test_what_was_read_is_written_again_as_it_was(folder):
         assert keys.pop("own_environments", {}) == {}  # nor did the first records have these
         assert keys.pop("moved", {}) == {}
         assert keys.pop("unaffected", 0) == 0
-        assert not any([keys.pop(key, None) for key in ("inputs", "rules", "values")])
+        assert [key for key in ("inputs", "rules", "values") if keys.pop(key, None)] == []
         assert json.dumps(keys, indent=1) + "\n" == (folder.path / name).read_text()
 
 
