@@ -52,9 +52,11 @@ def tests_data(run: RunResult, case_table: CaseTable, folder: RunFolder, texts: 
         }
         for suite, test, row in case_table.rows()
     ]
+    has_read_all = len(chosen) == sum(len(cell.tasks) for cell in run.cells)
     return {
         "tests": [{key: value for key, value in test.items() if value or key == "id"} for test in tests],
-        "hasAllTimes": len(chosen) == sum(len(cell.tasks) for cell in run.cells),
+        "hasAllTimes": has_read_all,
+        "hasAllProperties": has_read_all and not reader.properties.has_refused,
     }
 
 
@@ -112,7 +114,7 @@ class _Reader:
         self._first_tracebacks = Allowance(texts, MAX_FIRST_TRACEBACKS)
         self._other_tracebacks = Allowance(texts, MAX_OTHER_TRACEBACKS)
         self._messages = Allowance(texts, MAX_MESSAGES)
-        self._properties = Allowance(texts, MAX_PROPERTIES)
+        self.properties = Allowance(texts, MAX_PROPERTIES)
 
     def read(self, cell: int, suite: str) -> None:
         bit, by_test = 1 << cell, self.details[suite]
@@ -151,6 +153,6 @@ class _Reader:
     def _add_properties(self, details: _Details, bit: int, case: Case) -> None:
         for name, whole in case.properties:
             value = whole if len(whole) <= MAX_PROPERTY_LENGTH else f"{whole[:MAX_PROPERTY_LENGTH]}…"
-            if self._properties.admits(name, value):
+            if self.properties.admits(name, value):
                 key = (self._texts.number(name), self._texts.number(value))
                 details.properties[key] = details.properties.get(key, 0) | bit

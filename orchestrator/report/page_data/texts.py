@@ -28,11 +28,13 @@ class Allowance:
 
     def __init__(self, texts: Texts, characters: int) -> None:
         self._texts, self._room = texts, characters
+        self.has_refused = False
 
     def admits(self, *texts: str) -> bool:
         """Stores these texts if all of them fit. One that the page has already costs nothing."""
         size = sum(len(text) for text in texts if text not in self._texts)
         if size > self._room:
+            self.has_refused = True
             return False
         self._room -= size
         for text in texts:

@@ -81,7 +81,9 @@ function propertiesAcrossCells(test) {
   };
   const members = cellsIn(unionOf(test.properties.map((property) => property.cells)));
   const options = { pageSize: 20, style: "matrix" };
-  return names.length > 0 && section("Properties", table("properties", ["Cell", ...names], members, drawRow, options));
+  const caveat = !data.hasAllProperties && remark("In a run of this size some are left out. See each tests.json.");
+  const drawn = table("properties", ["Cell", ...names], members, drawRow, options);
+  return names.length > 0 && section("Properties", caveat, drawn);
 }
 
 function propertiesIn(test, cell) {
