@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from helpers import pages
 from helpers.pages import MARKUP, ODD_FILE, ODD_TEST
 from helpers.places import lacking
-from helpers.project import ROOT
+from helpers.project import PATIENCE, ROOT
 from helpers.runs import case, write_run
 from orchestrator.report.write import write_reports
 from orchestrator.results.folder import RunFolder
@@ -29,6 +29,7 @@ VISITS = itertools.count()  # makes each address new, so that the page is loaded
 def tab():
     """One tab for all tests, since a new one takes longer than most of them."""
     program = shutil.which("chromium") or lacking("browser", "chromium is not installed")
+    expect.set_options(timeout=PATIENCE * 100)  # in milliseconds. Its own five seconds are too few on a busy machine
     with sync_playwright() as playwright, closing(playwright.chromium.launch(executable_path=program)) as browser:
         yield browser.new_context(offline=True).new_page()
 
@@ -287,10 +288,10 @@ def test_a_sharded_run_has_each_shards_log_artifacts_and_times(visit, tmp_path):
 
 
 def test_of_500_cells_it_draws_little_and_a_tile_leads_to_its_cells(visit, tmp_path):
-    page = visit(pages.large_run(tmp_path), "#/?down=python&across=torch")
+    page = visit(pages.large_run(tmp_path))
     assert page.locator(".verdict").inner_text() == "FAILED: 500 cells: 400 passed, 100 failed"
     assert page.locator("main *").count() < 1500
-    assert page.locator("#grid summary").all_inner_texts() == (["✓ 10 passed"] * 8 + ["✗ 10 failed"] * 2) * 5
+    assert page.locator("#grid summary").all_inner_texts() == ["✓ 10 passed"] * 40 + ["✗ 10 failed"] * 10
     page.locator("#grid summary", has_text="10 failed").first.click()
     link(page.locator("#grid"), "seed 7: failed").click()
     expect(page.locator("h2")).to_contain_text("python3.9-torch2.8-seed7")

@@ -1,6 +1,7 @@
 // Results laid out over two axes, which the address chooses.
 
-const MAX_TILE_CELLS = 6;
+const MAX_TILE_CELLS = 6; // beyond these, a tile with several cells shows their counts until it is opened
+const MAX_UNFOLDED_CELLS = 60;
 
 /** Draws results, each with `cell`, `status`, `label` and `href`. */
 function grid(results, parameters) {
@@ -23,7 +24,7 @@ function grid(results, parameters) {
         : row;
       const headings = new Map([[down, heading(down, row)]]);
       if (across) headings.set(across, heading(across, column));
-      return tile(members, headings);
+      return tile(members, headings, results.length > MAX_UNFOLDED_CELLS ? 1 : MAX_TILE_CELLS);
     });
     return [heading(down, row), ...tiles];
   };
@@ -40,19 +41,20 @@ function grid(results, parameters) {
   ];
 }
 
-/** By default the axis with the most values goes down, and the one with the next most across. */
+/** By default Python goes across, if another axis can go down. Otherwise the axes with the most values do. */
 function pivot(parameters) {
   const ranked = axes.toSorted((one, other) => other.values.length - one.values.length);
   const named = (name) => axes.find((axis) => axis.name === name);
-  const down = named(parameters.down) ?? ranked.find((axis) => axis.name !== parameters.across) ?? ranked[0];
-  const others = ranked.filter((axis) => axis !== down);
-  return { down, across: others.find((axis) => axis.name === parameters.across) ?? others[0] };
+  const python = variedAxes.length > 1 && variedAxes.find((axis) => /^python(-version)?$/.test(axis.name));
+  const wanted = named(parameters.across) ?? python;
+  const down = named(parameters.down) ?? ranked.find((axis) => axis !== wanted) ?? ranked[0];
+  return { down, across: wanted && wanted !== down ? wanted : ranked.find((axis) => axis !== down) };
 }
 
 /** `headings` has what the tile's row and column say, by axis. */
-function tile(members, headings) {
+function tile(members, headings, mostUnfolded) {
   const drawBadge = (result) => tileBadge(result, members, headings);
-  if (members.length <= MAX_TILE_CELLS) return badges(members.map(drawBadge));
+  if (members.length <= mostUnfolded) return badges(members.map(drawBadge));
   const key = `tile ${[...headings.values()].join(" ")}`;
   const sorted = members.toSorted(byStatus);
   const groups = [...groupBy(sorted, (result) => result.status)];

@@ -19,7 +19,7 @@ function taskDetails(task, { find }) {
     endedEarly && task.status === "failed" && suiteDifference(task),
     task.inputs.length > 0 && inputList(task),
     list(`failures ${suite}`, [...failed, ...flaky], drawFailure, { pageSize: 10 }),
-    points.length > 0 && pointTable(`points ${suite}`, "Name", points, nameOf),
+    points.length > 0 && [el("h4", {}, "Compared values"), pointTable(`points ${suite}`, "Name", points, nameOf)],
     task.faults.length > 0 && [el("h4", {}, "Earlier attempts"), task.faults.map(faultDetails)],
     filesOfTask(task, { isOpen: Boolean(find) || endedEarly, wanted: find }),
   );
