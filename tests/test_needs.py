@@ -8,6 +8,8 @@ import pytest
 
 from helpers.links import WAIVER, cell, reasons, releases, table
 from helpers.project import HELD
+from orchestrator.report.headings import failed_subject
+from orchestrator.runner.evidence.cases import Case
 
 SAVE = {
     "run": 'mkdir -p models/.hidden; echo "$RELEASE" | tee models/.hidden/version >"models/é $MLMATRIX_SHARD"',
@@ -115,6 +117,15 @@ def test_no_consumer_passes_without_whole_artifacts_from_a_producer_that_passed(
     assert (ran.suite("last", cell(1))["reason"], table(ran, "last")) == ("no-input", {"11": "not-run"})
     for text in (f"suite save did not pass in {cell(2)}", "left no artifacts", "left different files as models/a"):
         assert text in ran.stdout
+
+
+def test_a_test_that_fails_on_several_inputs_is_one_test():
+    def heading(*inputs):
+        cases = [Case("t.py::test_it", "t", "test_it", input="cell", input_axes=axes) for axes in inputs]
+        return failed_subject(cases, is_of_modules=False).words
+
+    assert heading("keras=3, backend=jax", "keras=3, backend=torch") == "test_it (from keras=3) fails"
+    assert heading("keras=3", "keras=4") == "test_it (from 2 cells) fails"
 
 
 def test_a_suite_follows_another_in_its_own_cell(project):

@@ -204,7 +204,9 @@ class _Finder:
             lines += _hint_lines(hint for hint in self.tasks[suite, first].hints if not ids.isdisjoint(hint.tests))
             ran = reduce(or_, (row.bad for row in rows), passing) | (self._ran(suite) if is_module else 0)
             split = _Split(failing, passing, ran, reduce(or_, (row.flaky for row in rows)))
-            cause = self._cause(failed_subject(shown[0], len(tests), is_module), split, lines, suite, shown[0])
+            cause = self._cause(
+                failed_subject([row.cases[first] for row in rows], is_module), split, lines, suite, shown[0]
+            )
             cause.tests, cause.is_of_modules = tests, is_module
             yield cause
 

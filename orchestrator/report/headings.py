@@ -1,11 +1,13 @@
 """The words with which a cause's heading begins."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from orchestrator.results.model import TaskResult
 from orchestrator.runner.evidence.cases import Case, labelled
 from orchestrator.runner.judging.last_round import OWN_CLASSNAME
 from orchestrator.runner.judging.tally import PLUGIN_TIMEOUT
+from orchestrator.support.text import counted
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,17 @@ def _short_name(case: Case) -> str:
     return labelled(names.rpartition("::")[2] + bracket + parameters if separator else path, case.input_axes)
 
 
-def failed_subject(first: Case, count: int, is_of_modules: bool) -> Subject:
+def _shared_input(cases: Sequence[Case]) -> str:
+    """Returns what the inputs of these runs of one test have in common, such as keras=3.15."""
+    first, *others = (case.input_axes.split(", ") for case in cases)
+    shared = [words for words in first if all(words in other for other in others)]
+    return ", ".join(shared) or (counted(len(cases), "cell") if cases[0].input else "")
+
+
+def failed_subject(cases: Sequence[Case], is_of_modules: bool) -> Subject:
+    """A test that has failed on several inputs is still one test."""
+    count = len({case.id for case in cases})
+    first = replace(cases[0], input_axes=_shared_input(cases))
     if is_of_modules:
         words = f"{first.label} fails" if count == 1 else f"{count} modules fail"
         return Subject(f"{words} at collection", "the suite")

@@ -77,8 +77,8 @@ def _print_input_tables(console: Console, tables: list[InputTable]) -> None:
 
 def _input_table(inputs: InputTable) -> Table:
     table, (headings, rows) = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), inputs.as_text()
-    for heading in headings:
-        table.add_column(Text(heading), overflow="fold")
+    for heading in headings:  # a line for each axis, or four columns would not fit
+        table.add_column(Text(heading.replace("loaded in ", "loaded in\n").replace(", ", "\n")), overflow="fold")
     for name, *texts in rows:
         table.add_row(Text(name), *(Text(text, STYLES.get(text.partition(" ")[0], "")) for text in texts))
     return table
