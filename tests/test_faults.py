@@ -121,3 +121,19 @@ def test_a_bundle_that_fails_its_checksum_is_never_a_pass(project, cluster, prox
     ran = project.run()
     assert (ran.code, ran.cell["reason"]) == (3, "lost")
     assert "fails its checksum" in ran.cell["detail"]
+
+
+def test_the_output_of_a_lost_attempt_is_kept(project, engine):
+    project.spec(suites={"unit": HELD})
+    started = project.start_run()
+    started.wait_until_it_says("running")
+    (container,) = wait_for(lambda: engine.busy(started.run))
+    wait_for(
+        lambda: engine.client.containers.get(container["Id"]).exec_run("grep -rq holding ../evidence").exit_code == 0
+    )
+    engine.client.api.kill(container["Id"])
+    started.wait_until_it_says("starts again")
+    ran = started.release(engine)
+    (fault,) = ran.suite("unit")["faults"]
+    assert (ran.code, "holding" in (ran.out / fault["log"]).read_text()) == (0, True), ran
+    assert fault["log"] in (ran.out / "report.html").read_text()

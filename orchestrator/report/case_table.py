@@ -64,7 +64,7 @@ class CaseTable:
 
     def _slim(self, case: Case) -> Case:
         """Returns a copy with only what the reports show."""
-        failures = [{**failure, "text": self._shared(failure["text"])} for failure in case.failures]
+        failures = [{**failure, "text": self._shared(failure["text"]), "output": ""} for failure in case.failures]
         text = self._shared(f"{case.text}\n{case.output}".strip())
         return replace(case, message=case.message[:500], text=text, output="", failures=failures, properties=())
 

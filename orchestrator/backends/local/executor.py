@@ -169,10 +169,11 @@ class LocalExecutor:
             left = Evidence(running.scratch / "evidence")
             errors = (running.scratch / "runner.log").read_text(errors="replace")
             disk_space.check(errors + left.log(_SEARCHED_BYTES).decode(errors="replace"))
-            if not left.state() or (running.process.returncode > 0 and not left.state().get("finished")):
-                raise CellError("lost", f"the runner ended early.\n{last_lines(errors)}".strip())
+            is_lost = not left.state() or (running.process.returncode > 0 and not left.state().get("finished"))
             _kill_process_groups(left)
             _move_plain_files(left.folder, target)
+            if is_lost:
+                raise CellError("lost", f"the runner ended early.\n{last_lines(errors)}".strip())
         return [Ending() for _ in evidence]
 
     def output(self, attempt: Attempt, rank: int, is_over: threading.Event) -> Iterator[bytes]:

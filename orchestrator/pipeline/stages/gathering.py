@@ -98,6 +98,13 @@ def _hints(task: Task, evidence: Evidence, judgement: Judgement) -> tuple[list[H
     return hints_for(place, failed, judgement.detail, evidence.last_output()), warnings
 
 
+def keep_lost_output(folders: Sequence[Path], target: Path) -> None:
+    """Keeps what the hosts of an attempt had printed before a fault ended it, as far as that has come back."""
+    if output := b"".join(Evidence(folder).log(LOG_PART_BYTES // len(folders)) for folder in folders):
+        with atomic_file(target) as log:
+            log.write(output)
+
+
 def _keep_files(evidence: Evidence, home: Path, origin: dict[str, object]) -> None:
     with atomic_file(home / "output.log") as log:
         log.write(evidence.log(4 * LOG_PART_BYTES))

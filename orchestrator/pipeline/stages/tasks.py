@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.protocol import (
@@ -17,7 +18,7 @@ from orchestrator.backends.protocol import (
 from orchestrator.environments.environment import Environment
 from orchestrator.errors import CellError, Interrupted
 from orchestrator.pipeline.events import Progress
-from orchestrator.pipeline.stages.gathering import gather_result
+from orchestrator.pipeline.stages.gathering import gather_result, keep_lost_output
 from orchestrator.pipeline.stages.live import LiveOutput
 from orchestrator.report.wording import counts_in_words
 from orchestrator.results.folder import RunFolder
@@ -85,20 +86,26 @@ class TaskRunner:
     def _note_fault(self, attempt: Attempt, state: dict[str, Any], error: CellError) -> None:
         order = attempt.order
         detail = Mask(order.task.secrets).value(str(error))
-        is_absent = isinstance(error, NotSubmitted)
+        log = self._lost_log(attempt)
+        has_log, is_absent = log.is_file(), isinstance(error, NotSubmitted)
         is_free = isinstance(error, Resubmit) or (isinstance(error, Incomplete) and not error.counts)
         is_transient = isinstance(error, Incomplete) or (error.reason in RETRIED and not is_absent)
         if is_free or (is_transient and len(state["faults"]) + 1 < MAX_ATTEMPTS):
             if not is_free:
-                state["faults"].append({"attempt": attempt.number, "reason": error.reason, "detail": detail})
+                fault = {"attempt": attempt.number, "reason": error.reason, "detail": detail}
+                state["faults"].append({**fault, "log": str(log.relative_to(self.folder.path))} if has_log else fault)
             state["number"] += 1
             self.folder.write_note(order.cell, order.part, "attempts", state)
             self.progress.warn(f"{order.name}: {error.reason}, so it starts again: {detail}")
             return
         self.folder.write_note(order.cell, order.part, "attempts", {**state, "open": is_absent})
         detail += f" That was attempt {len(state['faults']) + 1}." if state["faults"] else ""
-        result = TaskResult(order.task.suite, Outcome(error.reason, detail), faults=state["faults"])
+        logs = [log.name] if has_log else []
+        result = TaskResult(order.task.suite, Outcome(error.reason, detail), faults=state["faults"], logs=logs)
         self.folder.write_result(order.cell, order.part, result, [])
+
+    def _lost_log(self, attempt: Attempt) -> Path:
+        return self.folder.task(attempt.order.cell, attempt.order.part) / f"attempt-{attempt.number}.log"
 
     def _carry_out(self, attempt: Attempt, queued_at: float | None) -> tuple[TaskResult, list[Case]]:
         order = attempt.order
@@ -129,6 +136,9 @@ class TaskRunner:
             for output, folder in zip(outputs, evidence, strict=False):
                 output.complete(folder)
             result, cases = gather_result(order, evidence, endings, self.folder)
+        except CellError:
+            keep_lost_output(evidence, self._lost_log(attempt))
+            raise
         except BadBundle as error:
             raise CellError("lost", f"the task's evidence cannot be used: {error}.") from None
         finally:

@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.report.causes import Cause, uncollected_modules
 from orchestrator.report.grid import axis_values
-from orchestrator.report.page_data.files import TaskFiles
+from orchestrator.report.page_data.files import TaskFiles, relative_link
 from orchestrator.report.page_data.inputs import inputs_data
 from orchestrator.report.page_data.texts import Texts
 from orchestrator.report.rerun import command_line, rerun_command
@@ -97,7 +97,10 @@ def _task(task: TaskResult, texts: Texts) -> dict[str, Any]:
         "seconds": task.seconds,
         "packages": texts.number(_packages(task.observed)),
         "hints": list(dict.fromkeys(texts.number(hint.text) for hint in task.hints)),
-        "faults": [{**fault, "detail": texts.number(fault.get("detail", ""))} for fault in task.faults],
+        "faults": [
+            {**fault, "detail": texts.number(fault.get("detail", "")), "log": relative_link(fault.get("log", ""))}
+            for fault in task.faults
+        ],
         "reusedFrom": task.reused_from,
     }
 

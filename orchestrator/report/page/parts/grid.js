@@ -41,9 +41,11 @@ function grid(results, parameters) {
   ];
 }
 
-/** By default Python goes across, if another axis can go down. Otherwise the axes with the most values do. */
+/** By default Python goes across, if another axis can go down. Otherwise the axes with the most values do, but one
+ * that some cells lack, such as a pin from `include`, comes after the others. */
 function pivot(parameters) {
-  const ranked = axes.toSorted((one, other) => other.values.length - one.values.length);
+  const weight = ({ values }) => (values.length < 2 ? 0 : values.includes("") ? 1 : values.length);
+  const ranked = axes.toSorted((one, other) => weight(other) - weight(one));
   const named = (name) => axes.find((axis) => axis.name === name);
   const python = variedAxes.length > 1 && variedAxes.find((axis) => /^python(-version)?$/.test(axis.name));
   const wanted = named(parameters.across) ?? python;

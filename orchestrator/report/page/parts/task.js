@@ -58,7 +58,10 @@ function taskCounts({ cell, counts, seconds, reusedFrom }, own) {
   return [parts.filter(Boolean).join(", ") || "No test has a result", ".", when];
 }
 
-function faultDetails({ attempt, shard, from, reason, detail }) {
+function faultDetails({ attempt, shard, from, reason, detail, log }) {
   const subject = `Attempt ${attempt}${shard ? ` of shard ${shard}` : ""}${from ? ` with the input of ${from}` : ""}`;
-  return [el("p", {}, `${subject}: `, badge("error", reason)), textBox(texts[detail])];
+  const output = log
+    ? el("a", { href: `./${log}` }, "Its output")
+    : el("span", { class: "quiet" }, "No output came back.");
+  return [el("p", {}, `${subject}: `, badge("error", reason), " ", output), textBox(texts[detail])];
 }
