@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.qualify.model import Run, Violation
-from orchestrator.qualify.subject import artifact_name, subject_of
+from orchestrator.qualify.subject import OTHER_PROJECT, artifact_name, subject_of
 from orchestrator.resolve.dist import Dist
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.target import Target
@@ -38,6 +38,8 @@ class Differences:
         if not needed <= then.keys():
             yield not_recorded(run)
         changed = [key for key in then if key in today and then[key] != today[key]]
+        if (OTHER_PROJECT in then) != (OTHER_PROJECT in today):
+            changed.append(OTHER_PROJECT)
         file_keys = [key for key in changed if key in _FILE_KEYS]
         if locked.request.dist and record.artifact != artifact_name(locked, self._contents):
             file_keys = [key for key in file_keys if key != "artifact"]

@@ -35,12 +35,17 @@ class Qualification:
         write_json(folder / "statement.json", self._statement())
         write_json(folder / "qualification.json", self._answer())
 
+    @property
+    def _cells_of_release(self) -> Sequence[GateCell]:
+        """Those without another project, unless rules give every cell one."""
+        return [cell for cell in self.cells if not cell.has_other_project] or self.cells
+
     def _artifacts(self) -> list[dict[str, str]]:
         """Names what was tested: files, the project's source or a vendor's image, or else the test files.
 
         An answer that qualifies names only the files that it holds for, and so none that passed in no cell.
         """
-        records = [cell.record for cell in self.cells if cell.record and cell.record.subject]
+        records = [cell.record for cell in self._cells_of_release if cell.record and cell.record.subject]
         projects = [artifact for cell in self.cells if cell.is_cleared for artifact in cell.artifacts]
         if self.violations:
             projects += [(record.artifact, record.subject["artifact"]) for record in records if record.artifact]
@@ -122,7 +127,7 @@ class Qualification:
     def _compatibility(self) -> str:
         """Returns a Markdown table that says which cells the release works in."""
         words, results = {}, []
-        for cell in self.cells:
+        for cell in self._cells_of_release:
             if (result := cell.result) and not cell.sdist:
                 word = _compatibility_word(result.outcome.status, is_cleared=cell.is_cleared)
                 words[cell.id] = "not tested" if cell.is_outdated else word

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.qualify.model import GateCell, Run, Violation
+from orchestrator.qualify.subject import OTHER_PROJECT
 from orchestrator.resolve.archives import is_sdist_file
 from orchestrator.resolve.dist import Dist
 from orchestrator.resolve.locker import Locked
@@ -29,7 +30,9 @@ def release_files(
     dists: Sequence[Dist], locks: Sequence[Locked], cells: Sequence[GateCell], contents: Contents
 ) -> list[ReleaseFile]:
     """Lists the files of the dists, and any single wheel under test. There are none for a project's folder."""
-    projects = [locked.request.locals[0] for locked in locks if locked.request.project]
+    projects = [
+        locked.request.locals[0] for locked in locks if locked.request.project and not locked.request.has_other_project
+    ]
     # Those that cells get are not read again, so that the evidence has the digests that the runs were compared with.
     digests = {project.path: contents.archive(project).sha256 for project in projects if project.path.is_file()}
     names: dict[Path, str] = {path: path.name for path in digests}
@@ -55,7 +58,7 @@ def _ids(cells: Sequence[GateCell]) -> list[str]:
 def sdist_tested_alone(run: Run, dists: Sequence[Dist]) -> Path | None:
     """The sdist beside the wheels, if that was a run's --project. No cell that a wheel fits would choose it."""
     typed, _ = split_extras(run.result.plan.options.get("project") or "")
-    tested = {cell.record.artifact for cell in run.result.cells} - {None}
+    tested = {cell.record.artifact for cell in run.result.cells if OTHER_PROJECT not in cell.record.subject} - {None}
     sdists = [sdist.path for dist in dists if dist.wheels for sdist in dist.sdists]
     return next((path for path in sdists if is_sdist_file(Path(typed)) and tested <= {path.name}), None)
 

@@ -56,6 +56,7 @@ class GateCell:
     is_cleared: bool = False  # every suite passed, or has only waived failures
     is_outdated: bool = False  # a run of it tested something that has changed since
     sdist: str = ""  # set for a second set of results, with the sdist in place of the cell's own file
+    has_other_project: bool = False  # by a rule. It must pass, but says nothing of the release's files or claims
 
     @property
     def id(self) -> str:
@@ -72,6 +73,8 @@ class GateCell:
     @property
     def artifacts(self) -> list[tuple[str, str]]:
         """The name and the digest of the project in each run whose verdict counts for the cell."""
+        if self.has_other_project:
+            return []
         judged = [suite for suite, task in self.tasks.items() if task.outcome.has_verdict]
         records = [self.runs[suite].cells[self.id].record for suite in judged]
         if self.record and self.record.outcome and self.record.outcome.status == "failed":

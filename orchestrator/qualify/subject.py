@@ -4,6 +4,8 @@ from orchestrator.environments.packages.contents import Contents
 from orchestrator.resolve.locker import Locked
 from orchestrator.support.files import digest_of
 
+OTHER_PROJECT = "rules.project"  # a key only where a rule has replaced the project under test
+
 
 def subject_of(locked: Locked, contents: Contents) -> dict[str, str]:
     """Returns the digests by name. Shards and resources are left out, since they do not change what is tested."""
@@ -17,6 +19,8 @@ def subject_of(locked: Locked, contents: Contents) -> dict[str, str]:
         "files.unshipped": digest_of(sorted(settings.root.files.unshipped)),
         "the device check": digest_of(settings.check and settings.check.words, settings.on_device),
     }
+    if locked.request.has_other_project:
+        subject[OTHER_PROJECT] = digest_of(locked.request.project_name)
     for suite in settings.suites:
         keys = suite.keys.model_dump(
             exclude={"shards": True, "when": True, "resources": {"cpu", "memory", "shm", "disk"}},

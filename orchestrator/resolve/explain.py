@@ -6,6 +6,7 @@ uv answers "No solution found" to a refused login and to a wrong address too, so
 import re
 from collections.abc import Iterable, Mapping
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
@@ -106,9 +107,13 @@ def _other_failure(output: str, request: Request) -> MlmatrixError:
     return index_error(output, request)
 
 
-def _not_found(name: str, request: Request) -> CellError:
+def _places_of(name: str, request: Request) -> str:
     sources = request.sources.of(name)
-    places = ", ".join(without_logins(index.url) for index in (*sources.indexes, *map(Index, sources.find_links)))
+    return ", ".join(without_logins(index.url) for index in (*sources.indexes, *map(Index, sources.find_links)))
+
+
+def _not_found(name: str, request: Request) -> CellError:
+    places = _places_of(name, request)
     key = (
         f"accelerators.{request.torch_for}.index"
         if name in pytorch_packages() and name in request.sources.pinned
@@ -131,6 +136,10 @@ def _explain(
                 "index", f"the index gives no upload times for {name}, which exclude-newer needs. {advice}"
             )
 
+    if request.release and not (release := Requirement(request.release)).url:
+        if missing := _missing_release(release, request, listing):
+            return missing
+        wanted = {request.project_name: str(release.specifier), **wanted}
     for name, specifier in wanted.items():
         files = listing.files(name, request.sources)
         chosen = matching(files, specifier, request.cutoff(name))
@@ -140,6 +149,20 @@ def _explain(
         if name not in request.options.build and (reason := obstacle(name, chosen, request.target)):
             return reason
     return _explain_dependencies(output, reasoning, request, listing)
+
+
+def _missing_release(release: Requirement, request: Request, listing: Listing) -> NotFound | None:
+    """A rule's project that was never published is no conflict. As an infeasible cell it would let the run pass."""
+    name = request.project_name
+    files = listing.files(name, request.sources)
+    if not files or matching(files, str(release.specifier), None):
+        return None
+    newest = [str(version) for version in sorted({file.version for file in files})[-5:]]
+    return NotFound(
+        "index",
+        f"{name}{release.specifier} was not found at {_places_of(name, request)}. The newest there: "
+        f"{', '.join(newest)}. Correct the rule's project, or exclude the cell.",
+    )
 
 
 def _explain_dependencies(output: str, reasoning: str, request: Request, listing: Listing) -> Infeasible | UsageError:

@@ -7,13 +7,15 @@ from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from orchestrator.errors import CellError, SpecError, UsageError
 from orchestrator.resolve.explain import matching
 from orchestrator.resolve.listing import Listing
 from orchestrator.resolve.lock import Floating, Lock
 from orchestrator.resolve.lockfile import LockEntry, LockFile, entry_name, read_lock_file
 from orchestrator.resolve.pytorch import label_of
-from orchestrator.resolve.request import Request, Requests
+from orchestrator.resolve.request import Request, Requests, is_met_by
 from orchestrator.resolve.solver import solve
 from orchestrator.resolve.suites import resolve_additions, with_locked_commits
 from orchestrator.resolve.target import Target
@@ -24,10 +26,12 @@ from orchestrator.spec.axes import NEWEST_PYTHON
 from orchestrator.spec.cell import NEWEST_PYTHON_SERIES, Cell
 from orchestrator.spec.frameworks import Framework
 from orchestrator.spec.load import Spec
+from orchestrator.spec.repositories import Repository, is_git
 from orchestrator.spec.settings import Settings
 from orchestrator.spec.versions import Series, Wanted, parse_version
 from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once
+from orchestrator.support.text import without_logins
 
 TargetOf = Callable[[Settings], Target]
 Steering = Callable[[Request, Callable[[Request], Lock]], Lock]  # gets a request, and the usual way to resolve one
@@ -159,7 +163,8 @@ class Locker:
         return bool(entry and entry.lock.infeasible)
 
     def lock(self, cell: Cell, target_of: TargetOf) -> Locked:
-        return _with_sources_checked(_with_builds(self._lock(self.spec.settle(cell), target_of)))
+        locked = _with_builds(self._lock(self.spec.settle(cell), target_of))
+        return _with_sources_checked(_with_release_checked(locked))
 
     def lock_suite(self, base: Locked, suite: str) -> Locked:
         """Locks a suite's own requirements on top of its cell's lock. Raises CellError where they conflict."""
@@ -291,6 +296,29 @@ def _input(first: Request, final: Request, lock: Lock) -> str:
     """Returns an entry's input. What is asked of the device is part of it only where that has changed the lock."""
     device = [f"{_DEVICE}{final.device.digest}"] if lock.was_searched else []
     return "+".join(dict.fromkeys([first.digest, final.digest, *device]))
+
+
+def _with_release_checked(locked: Locked) -> Locked:
+    """Refuses a lock in which an override has replaced the release that a rule names, or `omit` has left it out."""
+    release, name = locked.request.release, locked.request.project_name
+    if not release or locked.lock.infeasible or name in (locked.request.target.installed or {}):
+        return locked
+    url = without_logins(Requirement(release).url or "")
+    package = next((package for package in locked.lock.packages if package.name == name), None)
+    if package and url and is_git(url):
+        is_as_asked = package.file == "git" and Repository.parse(package.url).is_like(Repository.parse(url))
+    else:
+        is_as_asked = bool(
+            package and (package.url if url else is_met_by(release, package.version) and not package.url)
+        )
+    if not is_as_asked:
+        message = (
+            f"cell {locked.cell.id} would get {f'{name} {package.label}' if package else f'no {name}'}, and not "
+            f"{without_logins(release)}. Take {name} out of resolve.omit, resolve.overrides and any requirement with "
+            "a URL. If it is listed under [tool.uv] instead, name that list under resolve.ignore-uv."
+        )
+        raise SpecError([locked.spec.document.describe(locked.settings.place_of_project, message)])
+    return locked
 
 
 def _with_sources_checked(locked: Locked) -> Locked:

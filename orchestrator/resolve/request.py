@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 
-from orchestrator.errors import SpecError, UsageError
+from orchestrator.errors import CellError, SpecError
 from orchestrator.resolve.device import Device, device_builds, device_of
-from orchestrator.resolve.dist import Dist, is_source_folder, parse_project, read_dist
+from orchestrator.resolve.dist import Dist, is_source_folder, read_dist
 from orchestrator.resolve.limits import Limits
 from orchestrator.resolve.needs import Needs
-from orchestrator.resolve.projects import Describe, Local, Metadata, is_installable, read_metadata
+from orchestrator.resolve.project_choice import ProjectChoice, ProjectChooser
+from orchestrator.resolve.projects import Describe, Local, Metadata, read_metadata
 from orchestrator.resolve.requirements import BadRequirement, Line, Requirements, canonical_requirement
 from orchestrator.resolve.sources import Index, Sources, location, user_sources
 from orchestrator.resolve.target import Target
@@ -25,7 +26,7 @@ from orchestrator.spec.model import Resolve
 from orchestrator.spec.references import strings_in
 from orchestrator.spec.settings import Settings
 from orchestrator.spec.toolkits import TOOLKITS
-from orchestrator.spec.versions import parse_specifier
+from orchestrator.spec.versions import parse_specifier, parse_version
 from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once
 from orchestrator.support.text import without_logins
@@ -46,6 +47,9 @@ class Request:
     prereleases: bool = False
     locals: tuple[Local, ...] = ()
     project: str = ""  # the name of the one among `locals` that is under test
+    project_extras: tuple[str, ...] = ()
+    release: str = ""  # the requirement that a rule gives as the project. `project` is then empty
+    has_other_project: bool = False  # whether a rule has replaced the project under test, with another or with none
     dist: Dist | None = None  # the release's files, where the project is one of them
     torch_for: str = "cpu"  # the accelerator whose build of torch is wanted
     preset_index: Index | None = None  # the address of torch's builds, with {build} in place of a label such as cu126
@@ -83,6 +87,11 @@ class Request:
             *([self.toolkit] if self.toolkit else []),
         )[:16]
 
+    @property
+    def project_name(self) -> str:
+        """The name of the cell's project, whether that is on disk or a release."""
+        return self.project or name_in(self.release)
+
     def cutoff(self, package: str) -> str | None:
         cutoff = self.options.exclude_newer_package.get(package) or self.options.exclude_newer
         return None if cutoff == "false" else cutoff
@@ -96,11 +105,14 @@ class Requests:
     ) -> None:
         self.spec, self.describe, self.find_python, self.project = spec, describe, find_python, project
         self._once, self._projects = Once(), Projects()
+        self.chooser = ProjectChooser(spec, project, self._projects)
 
     def make(self, settings: Settings, target: Target) -> Request:
         sources = self.sources(settings, lines := self.read_lines(settings))
         needs = self._needs(settings, target, sources)
         self._check_frameworks(settings, needs)
+        choice = self.chooser.of(settings)
+        self._check_other_project(settings, choice, needs, target)
         locals_ = [local for name, local in needs.locals.items() if name not in needs.virtual]
         options = _options(settings.keys.resolve, needs)
 
@@ -124,7 +136,10 @@ class Requests:
             options=options,
             prereleases="--pre" in lines.options,
             locals=tuple(locals_),
-            project=locals_[0].metadata.name if self._project(settings) else "",
+            project=locals_[0].metadata.name if choice.path else "",
+            project_extras=choice.extras,
+            release=choice.release,
+            has_other_project=choice.is_other,
             dist=self.dist(settings),
             torch_for=torch_for,
             preset_index=index if index and "{build}" in index.url else None,
@@ -137,6 +152,7 @@ class Requests:
                 lines.portable_options,
                 without_logins(keys.index) if keys.index else keys.given("index") or torch_for not in ("cpu", "rocm"),
                 *(f"{name} {origin.typed}" for name, origin in sorted(own_indexes.items())),
+                *([f"a release of {name_in(choice.release)}"] if choice.release else []),
             ),
             limits=needs.limits,
             unreached={name: origin for name, origin in needs.unreached.items() if name not in sources.pinned},
@@ -148,7 +164,7 @@ class Requests:
 
     def _needs(self, settings: Settings, target: Target, sources: Sources) -> Needs:
         """Returns what a cell needs, which is gathered once for all the cells that ask the same."""
-        keys, project = settings.keys, self._project(settings)
+        keys, choice = settings.keys, self.chooser.of(settings)
         axes = [framework.distribution for framework in settings.frameworks]
         names = sorted({*axes, *map(name_in, device_builds(settings).values())})
 
@@ -156,13 +172,18 @@ class Requests:
             return self._once(path, lambda: read_metadata(path, self.describe, sources))
 
         def gather() -> Needs:
-            has_project = project is not None or not is_off(self.project or settings.root.project or "")
-            needs = Needs(self._projects, metadata, self._home(settings), has_project, keys.resolve, target.markers)
-            dist = self.dist(settings)
-            line = Line(path=dist.file_for(target) if dist else project[0], extras=project[1]) if project else None
+            # Today's sources and workspace do not hold for a built package that a rule names.
+            has_project = bool(choice.path and is_source_folder(choice.path)) if choice.is_other else not choice.is_off
+            options, dist, line = keys.resolve, self.dist(settings), None
+            if choice.path:
+                line = Line(path=dist.file_for(target) if dist else choice.path, extras=choice.extras)
+            elif choice.release:
+                published = [*options.no_sources_package, name_in(choice.release)]
+                options, line = options.model_copy(update={"no_sources_package": published}), Line(choice.release)
+            needs = Needs(self._projects, metadata, self._home(settings), has_project, options, target.markers)
             return needs.gather(line, self.read_lines(settings), names)
 
-        asked = (settings.root.project, *map(tuple, (keys.requirements, keys.constraints, names)))
+        asked = (settings.project_key, *map(tuple, (keys.requirements, keys.constraints, names)))
         return self._once((asked, target, keys.resolve.model_dump_json()), gather)
 
     def _check_frameworks(self, settings: Settings, needs: Needs) -> None:
@@ -177,16 +198,33 @@ class Requests:
                 continue
             raise SpecError([self.spec.document.describe(("frameworks", framework.axis), message)])
 
+    def _check_other_project(self, settings: Settings, choice: ProjectChoice, needs: Needs, target: Target) -> None:
+        """Raises where a package of the same name would be tested in place of a rule's project."""
+        if not choice.is_other or choice.is_off:
+            return
+        name = name_in(choice.release) or next(iter(needs.locals))
+        if choice.release and name in needs.locals:
+            message = (
+                f"cell {settings.cell.id} also gets {name} from {needs.locals[name].path}, through `requirements`. "
+                "Move that requirement into a rule for the other cells."
+            )
+            raise SpecError([self.spec.document.describe(settings.place_of_project, message)])
+        version = (target.installed or {}).get(name)
+        if version and not (choice.release and is_met_by(choice.release, version)):
+            raise CellError(
+                "mismatch",
+                f"the environment has its own {name} {version}, which would be tested in place of "
+                f"{without_logins(settings.rule_project)}. Use one that lacks {name}, or name that version.",
+            )
+
     def _home(self, settings: Settings) -> Project:
         """The project's folder. Where a wheel is under test, that is the folder which the spec names or lies in."""
 
         def find() -> Project:
-            project = self._project(settings)
-            named = self.spec.folder / (settings.root.project or ".").partition("[")[0].strip()
-            folders = [*([project[0]] if project else []), named, self.spec.folder]
+            folders = filter(None, [self.chooser.of(settings).path, self.chooser.named_path(settings)])
             return self._projects.at(next(filter(is_source_folder, folders), self.spec.folder))
 
-        return self._once(("home", settings.root.project), find)
+        return self._once(("home", settings.project_key), find)
 
     def _problem(self, keys: tuple[str, ...], text: str, error: Exception) -> SpecError:
         document = self.spec.document
@@ -194,32 +232,12 @@ class Requests:
         place = next((place for place, typed in places if typed == text), keys[:1])
         return SpecError([document.describe(place, str(error))])
 
-    def _project(self, settings: Settings) -> tuple[Path, tuple[str, ...]] | None:
-        return self._once(("project", settings.root.project), lambda: self._find_project(settings))
-
     def dist(self, settings: Settings) -> Dist | None:
-        project = self._project(settings)
-        return self._once(("dist", project[0]), lambda: read_dist(project[0])) if project else None
-
-    def _find_project(self, settings: Settings) -> tuple[Path, tuple[str, ...]] | None:
-        text = self.project or settings.root.project
-        if not text or text.lower() == "true":
-            return (self.spec.folder, ()) if is_installable(self.spec.folder) else None
-        if is_off(text):
-            return None
-        try:
-            path, extras = parse_project(text, Path.cwd() if self.project else self.spec.folder)
-        except BadRequirement as error:
-            raise (
-                UsageError(f"--project: {error}") if self.project else self._problem(("project",), text, error)
-            ) from None
-        if self.project and not extras:  # a wheel in place of the folder keeps the spec's extras
-            in_brackets = (settings.root.project or "").partition("[")[2].rstrip("] ")
-            extras = tuple(filter(None, in_brackets.replace(" ", "").split(",")))
-        return path, tuple(map(canonicalize_name, extras))
+        path = self.chooser.of(settings).path
+        return self._once(("dist", path), lambda: read_dist(path)) if path else None
 
     def read_lines(self, settings: Settings) -> Requirements:
-        key = ("lines", settings.root.project, tuple(settings.keys.requirements), tuple(settings.keys.constraints))
+        key = ("lines", settings.project_key, tuple(settings.keys.requirements), tuple(settings.keys.constraints))
         return self._once(key, lambda: self._read_lines(settings))
 
     def _read_lines(self, settings: Settings) -> Requirements:
@@ -270,8 +288,10 @@ class Requests:
         )
 
 
-def is_off(project: str) -> bool:
-    return project.lower() in ("false", "no", "off")
+def is_met_by(release: str, version: str) -> bool:
+    """Whether a version proves that a package is this release. None does so for a URL."""
+    requirement = Requirement(release)
+    return not requirement.url and bool(parse_version(version)) and requirement.specifier.contains(version, True)
 
 
 def _options(typed: Resolve, needs: Needs) -> Resolve:

@@ -325,6 +325,19 @@ class _Solver:
                         return self._supported(_narrowed(specifiers, name, f"!={file.version}"))
                     except Infeasible:
                         raise Infeasible(reason) from None
+        return self._with_supported_project(specifiers, solution)
+
+    def _with_supported_project(self, specifiers: Specifiers, solution: Solution) -> Solution:
+        """Does the same for a release that a rule gives as the project."""
+        request = self.request
+        package = solution.get(request.project_name) if request.release else None
+        for file in self._files(package.name) if package and not package.url else ():
+            if package and file.name == package.file and not allows_python(file.requires_python, request.target):
+                self.request = replace(request, constraints=(*request.constraints, f"{package.name}!={file.version}"))
+                try:
+                    return self._supported(specifiers)
+                except Infeasible:
+                    raise Infeasible(f"{package.name} {file.version} needs Python {file.requires_python}.") from None
         return solution
 
     def _newest(self, framework: Framework, specifiers: Specifiers, asked: Specifiers, solution: Solution) -> Solution:

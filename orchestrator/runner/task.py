@@ -32,6 +32,8 @@ class Plan:
     toolkit: str = ""  # the version of CUDA or ROCm, where an axis names one
     toolkits: list[str] = field(default_factory=list)  # the versions for which the cell's frameworks have builds
     compiler: bool = False  # whether the tests were promised one
+    is_other_project: bool = False  # a rule has given it, so the checkout's source is not its source
+    project_extras: list[str] = field(default_factory=list)  # only of such a project
 
 
 @dataclass
@@ -86,6 +88,8 @@ class Task:
 
     def to_json(self) -> str:
         keys = asdict(self)
+        if not self.plan.is_other_project:
+            del keys["plan"]["is_other_project"], keys["plan"]["project_extras"]
         if not self.is_traced:  # the runner in the image of an older rendered run does not know these
             del keys["is_traced"], keys["unaffected"]
         if not self.input_cell:

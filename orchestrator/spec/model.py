@@ -194,6 +194,7 @@ class CellKeys(Model):
 
 class Rule(CellKeys):
     when: Conditions
+    project: str | None = None
     resources: Resources = Resources.defaults()
     timeout: Duration | None = None
     retries: Retries = 0

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from orchestrator.errors import SpecError
 from orchestrator.spec.axes import axis_name, canonical
 from orchestrator.spec.cell import Cell
-from orchestrator.spec.document import Document
+from orchestrator.spec.document import Document, Location
 from orchestrator.spec.fields import as_list
 from orchestrator.spec.frameworks import Framework, distributions_on_device, framework_in, toolkits_for
 from orchestrator.spec.match import matches
@@ -59,6 +59,13 @@ class Settings:
     suites: tuple[SuiteSettings, ...]
     toolkit: str = ""  # the version of CUDA or ROCm that the cell's axis names, and that it must prove
     toolkits: tuple[str, ...] = ()  # those for which each of the cell's frameworks has a build
+    rule_project: str = ""  # what the last rule with a `project` gives. Empty where that has cleared it
+    place_of_project: Location = ("project",)
+
+    @property
+    def project_key(self) -> tuple[str | None, str]:
+        """What the spec says of the cell's project. It is equal for the cells that have the same one."""
+        return self.root.project, self.rule_project
 
     @property
     def is_existing(self) -> bool:
@@ -117,6 +124,8 @@ def settle(document: Document, scope: Scope) -> Settings:
         framework_in(document, cell, axis, packages[axis], keys, is_existing=is_existing) for axis in cell.wanted
     )
     on_device = distributions_on_device(keys.on_device, frameworks, absent=packages.keys() - cell.wanted.keys())
+    number = max((number for number, rule in enumerate(root.rules) if rule.given("project")), default=None)
+    rule_project = "" if number is None else (root.rules[number].project or "").strip()
     return Settings(
         cell=cell,
         root=root,
@@ -128,6 +137,8 @@ def settle(document: Document, scope: Scope) -> Settings:
         suites=tuple(_suite(document, scope, root, name) for name in suites),
         toolkit=cell.toolkit,
         toolkits=toolkits_for(cell, frameworks, on_device),
+        rule_project=rule_project,
+        place_of_project=("rules", number or 0, "project") if rule_project else ("project",),
     )
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from orchestrator.backends.local.executor import check_without_container
 from orchestrator.environments.sources.selection import git
 from orchestrator.errors import CellError, UsageError
+from orchestrator.resolve.project_choice import is_off
 from orchestrator.resolve.projects import is_installable
-from orchestrator.resolve.request import is_off
 from orchestrator.resolve.requirements import split_extras
 from orchestrator.spec.axes import host_defaults
 from orchestrator.spec.cell import Cell

@@ -21,10 +21,10 @@ from orchestrator.pipeline.searching.probing import CellTrials
 from orchestrator.pipeline.setup import Setup, open_backend, open_setup, using_cache
 from orchestrator.pipeline.stages.locking import PlannedCell, lock_cells
 from orchestrator.pipeline.stages.recording import new_run_id
+from orchestrator.resolve.dist import is_source_folder
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.lockfile import LockFile, entry_name
 from orchestrator.resolve.projects import lower_bound
-from orchestrator.resolve.requirements import split_extras
 from orchestrator.spec.expand import Block
 from orchestrator.spec.load import Spec
 from orchestrator.spec.pythons import version_of
@@ -34,9 +34,9 @@ from orchestrator.support.text import counted, first_few, suggestion
 def bounds(request: Request, progress: Progress, *, packages: Sequence[str]) -> BoundsResult:
     with open_setup(request, progress) as setup, open_backend(setup) as backend, using_cache(setup):
         backend.refuse_unused_settings()
-        chosen = _oldest_cell(_lock(setup, backend))
+        chosen = _oldest_cell(_with_own_project(setup, _lock(setup, backend)))
         assert chosen.locked is not None
-        declared = _declared(chosen.locked, request.project, packages)
+        declared = _declared(chosen.locked, packages)
         spec = _with_free_axes(setup.spec, chosen.locked, list(declared))
         one_cell = replace(request, axis_conditions=(), cell_ids=(), profile=None, suites=chosen.record.suites)
         with open_setup(one_cell, progress, spec) as own, using_cache(own):
@@ -53,6 +53,18 @@ def bounds(request: Request, progress: Progress, *, packages: Sequence[str]) -> 
 def _lock(setup: Setup, backend: Backend) -> Sequence[PlannedCell]:
     executor, builder = backend.executor, backend.environment_builder(setup.contents)
     return lock_cells(setup, builder.target_of, executor.check, executor.offered()).selected
+
+
+def _with_own_project(setup: Setup, cells: Sequence[PlannedCell]) -> list[PlannedCell]:
+    """Returns the cells that have the project under test, or else those to which a rule gives a folder."""
+    choices = [(cell, setup.locker.requests.chooser.of(setup.spec.settle(cell.cell))) for cell in cells]
+    own = [cell for cell, choice in choices if not choice.is_other]
+    if chosen := own or [cell for cell, choice in choices if choice.path and is_source_folder(choice.path)]:
+        return chosen
+    raise UsageError(
+        "a rule gives each selected cell a built package or no project, so there are no bounds to change. "
+        "Select a cell that has the project under test."
+    )
 
 
 def _oldest_cell(cells: Sequence[PlannedCell]) -> PlannedCell:
@@ -75,12 +87,12 @@ def _oldest_cell(cells: Sequence[PlannedCell]) -> PlannedCell:
     raise UsageError(f"{record.id} cannot run: {reason} Select another Python with --only python=VERSION.")
 
 
-def _declared(locked: Locked, typed: str | None, wanted: Sequence[str]) -> dict[str, Requirement]:
+def _declared(locked: Locked, wanted: Sequence[str]) -> dict[str, Requirement]:
     """Returns the project's dependencies that this cell installs from an index, with those of its extras."""
     request = locked.request
     if not request.project:
         raise UsageError("there is no project whose dependencies could be searched. Name it with `project`.")
-    extras = ["", *(split_extras(typed or "")[1] or split_extras(locked.settings.root.project or "")[1])]
+    extras = ["", *request.project_extras]
     from_index = {package.name for package in locked.lock.packages if not package.url}
     declared: dict[str, Requirement] = {}
     for line in map(Requirement, request.locals[0].metadata.requires):

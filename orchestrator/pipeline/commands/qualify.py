@@ -81,7 +81,8 @@ def qualify(
 def _apply_gate(setup: Setup, runs: list[Run], baseline: Run | None) -> Qualification:
     gate, (cells, links) = setup.spec.run_keys.gate, _gate_cells(setup, runs)
     waivers = Waivers(gate.waivers, datetime.now(UTC).date(), {cell.id: cell.definition for cell in cells})
-    named = dict.fromkeys(setup.locker.requests.dist(setup.spec.settle(cell.definition)) for cell in cells)
+    own = [cell for cell in cells if not cell.has_other_project]
+    named = dict.fromkeys(setup.locker.requests.dist(setup.spec.settle(cell.definition)) for cell in own)
     dists = [dist for dist in named if dist]
     runs_by_sdist: dict[Path | None, list[Run]] = {}
     for run in runs:
@@ -95,9 +96,9 @@ def _apply_gate(setup: Setup, runs: list[Run], baseline: Run | None) -> Qualific
         its_violations, its_cells = _judge_sdist(setup, sdist, its_runs, waivers)
         violations += its_violations
         all_cells += its_cells
-    violations += waivers.violations()
+    violations += [*waivers.violations(), *_untested_project(setup, cells)]
     if gate.support_claims:
-        violations += _unproven_claims(locks, cells)
+        violations += _unproven_claims(locks, own)
     files = release_files(dists, locks, all_cells, setup.contents)
     violations += check_files(gate.require_files, files)
     blocking, changes = compare(cells, baseline, waivers) if baseline else ([], [])
@@ -143,10 +144,23 @@ def _judge_sdist(
     return [replace(found, detail=f"with {sdist.name}: {found.detail}") for found in violations], cells
 
 
+def _untested_project(setup: Setup, cells: Sequence[GateCell]) -> list[Violation]:
+    """Cells with another project, such as an earlier release, cannot qualify the project under test by themselves."""
+    cleared = [cell for cell in cells if cell.is_cleared]
+    if not cleared or not all(cell.has_other_project for cell in cleared):
+        return []
+    has_project = setup.locker.requests.chooser.under_test(setup.spec.settle(cleared[0].definition)).path
+    if not has_project and all(cell.has_other_project for cell in cells):
+        return []
+    detail = "only cells to which a rule gives another project have passed"
+    return [Violation("cells", detail, "A release needs a cell that passes with the project under test.")]
+
+
 def _unproven_claims(locks: Sequence[Locked], cells: Sequence[GateCell]) -> list[Violation]:
     """Checks the claims of each file that a cell got, since the wheels of one release can differ in them."""
-    requests = [locked.request for locked in locks]
+    requests = [locked.request for locked in locks if not locked.request.has_other_project]
     projects = dict.fromkeys(request.locals[0].metadata if request.project else None for request in requests)
+    projects = projects or dict.fromkeys([None] if locks and not cells else [])
     return list(dict.fromkeys(found for project in projects for found in check_claims(project, cells)))
 
 
@@ -184,7 +198,10 @@ def _gate_cells(setup: Setup, runs: list[Run]) -> tuple[list[GateCell], Links]:
     if not cells:
         raise UsageError(spec.document.describe(("gate", "profile"), "this profile selects no cell."))
     links = Links(spec, definitions)
-    return _with_needed(setup, links, cells, pinned), links
+    cells = _with_needed(setup, links, cells, pinned)
+    for cell in cells:
+        cell.has_other_project = locker.requests.chooser.of(spec.settle(cell.definition)).is_other
+    return cells, links
 
 
 def _with_needed(setup: Setup, links: Links, cells: list[GateCell], pinned: dict[str, Cell]) -> list[GateCell]:

@@ -93,6 +93,11 @@ def _sources(setup: Setup, locked: Locked) -> dict[str, Path]:
     cache = setup.infrastructure.cache.root.resolve()
     paths = {local.metadata.name: local.path.resolve() for local in locked.request.locals}
     folders = {name: path for name, path in paths.items() if path.is_dir() and not path.is_relative_to(cache)}
+    if locked.request.has_other_project and locked.request.project_name not in ("", *folders):
+        raise UsageError(
+            f"--checkout: a rule gives {locked.cell.id} another {locked.request.project_name} than the one in your "
+            "files, which would hide it. Choose another cell, or leave out --checkout."
+        )
     if (project := locked.request.project) and project not in folders:
         raise UsageError(
             f"--checkout: {project} is tested as a built package, so edits to its source would not be imported. "

@@ -33,7 +33,7 @@ class Present:
         plan, target = order.task.plan, locked.request.target
         packages = {name: [version, ""] for name, version in (target.installed or {}).items()}
         packages.update({package.name: [package.version, package.sha256] for package in locked.lock.packages})
-        versions, archive = [], ""
+        versions, archive = [], digest_of(packages.get(plan.project)) if locked.request.release else ""
         for local, digest in zip(self._contents.locals_of(locked), self._contents.source_digests(locked), strict=True):
             name, version = local.metadata.name, local.metadata.version
             if name == plan.project and plan.artifact:

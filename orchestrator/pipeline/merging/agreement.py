@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from orchestrator.errors import UsageError
 from orchestrator.pipeline.merging.reading import PartRun, cell_of_entry
+from orchestrator.qualify.subject import OTHER_PROJECT
 from orchestrator.results.changes import ADVICE, changed_files
 from orchestrator.support.files import digest_of
 from orchestrator.support.text import first_few
@@ -63,7 +64,9 @@ def _release(artifact: str) -> str:
 def _files(run: PartRun) -> dict[str, str]:
     """Returns the digest of each file that a part's cells tested, by its path."""
     digests: dict[str, str] = {}
-    for record in {cell.record.files_key: cell.record for cell in run.result.cells}.values():
+    # A wheel has one digest as a cell's project and another as a file of the cells whose project is not that.
+    records = (cell.record for cell in run.result.cells if OTHER_PROJECT not in cell.record.subject)
+    for record in {record.files_key: record for record in records}.values():
         digests.update(run.folder.files(record) or {})
     return {path: digest for path, digest in digests.items() if not path.startswith(".git/")}
 

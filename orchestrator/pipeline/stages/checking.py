@@ -37,9 +37,14 @@ def check_cells(setup: Setup, backend: Backend, cells: Sequence[PlannedCell]) ->
                 own.identity = digest_of(locked.entry.input, setup.contents.identity(locked))
                 own.sources = own_sources(locked, setup.contents)
             cell.record.outcome = None if cell.record.suites else _NO_SUITE
-    for dist in dict.fromkeys(cell.locked.request.dist for cell in cells if cell.locked):
+    locks = [cell.locked for cell in cells if cell.locked]
+    under_test = [locked for locked in locks if not locked.request.has_other_project]
+    for dist in dict.fromkeys(locked.request.dist for locked in under_test):
         if dist:
             _mention_unused_files(setup, dist, cells)
+    if setup.request.project and locks and not under_test:
+        setup.locker.requests.chooser.under_test(locks[0].settings)  # which refuses a wrong path
+        setup.progress.warn("--project changes no cell of this run, since a rule gives each of them another project.")
 
 
 def _mention_unused_files(setup: Setup, dist: Dist, cells: Sequence[PlannedCell]) -> None:

@@ -169,16 +169,20 @@ def _plan(locked: Locked, settings: Settings, suite: SuiteSettings) -> Plan:
             )
         if name:
             frameworks.append(name)
+    is_other_project = request.has_other_project and bool(request.project_name)
+    labelled = [*frameworks, *([request.project_name] if is_other_project else [])]
     return Plan(
         python=cell.python if "python" in values_of(cell.axes) or not settings.is_existing else "",
         os=cell.os,
         arch=cell.arch,
         # An existing environment's other packages are held to what the runner itself first sees of them.
-        packages={name: version for name, version in packages.items() if name not in installed or name in frameworks},
+        packages={name: version for name, version in packages.items() if name not in installed or name in labelled},
         origins=origins_in(locked.lock, request),
         frameworks=frameworks,
         unmet=unmet,
-        project=request.project,
+        project=request.project_name,
+        is_other_project=is_other_project,
+        project_extras=list(request.project_extras) if is_other_project else [],
         artifact=request.locals[0].path.name if request.project and not request.locals[0].path.is_dir() else "",
         installed_project=request.project in (local.name for local in ours),
         unshipped=[glob for glob in settings.root.files.unshipped if glob],

@@ -83,8 +83,8 @@ def _secrets_of(setup: Setup, cells: Sequence[PlannedCell]) -> Iterator[str]:
 
 
 def _project_folder(cells: Sequence[PlannedCell]) -> Path | None:
-    for cell in cells:
-        if cell.locked and cell.locked.request.project and (path := cell.locked.request.locals[0].path).is_dir():
+    for request in (cell.locked.request for cell in cells if cell.locked):
+        if request.project and not request.has_other_project and (path := request.locals[0].path).is_dir():
             return path
     return None
 

@@ -14,7 +14,7 @@ from orchestrator.pipeline.stages.linking import link_cells, needed_tasks
 from orchestrator.pipeline.stages.locking import HostCheck, LockedMatrix, expand, lock_cells, take_sample
 from orchestrator.resolve.archives import is_sdist_file
 from orchestrator.resolve.locker import TargetOf
-from orchestrator.resolve.request import is_off
+from orchestrator.resolve.project_choice import is_off
 from orchestrator.resolve.requirements import split_extras
 from orchestrator.results.parts import Part, SelectedCell
 from orchestrator.spec.cell import Cell
@@ -26,7 +26,7 @@ from orchestrator.spec.references import Scope, references_in
 from orchestrator.spec.settings import Settings
 from orchestrator.support.files import digest_of
 from orchestrator.support.operation import is_stopping
-from orchestrator.support.text import counted
+from orchestrator.support.text import counted, without_logins
 
 
 class Splitter:
@@ -124,7 +124,8 @@ class Splitter:
         setup, settings = self._setup, self._setup.spec.settle(cell)
         suites = [suite for suite in setup.spec.suites_of(cell) if suite in needed]
         platform = platform_of(cell) if setup.request.keeps_to_platform else None
-        return SelectedCell(cell.id, cell.axes, settings.keys.optional, suites, settings.root.project, platform, number)
+        project = without_logins(settings.rule_project) or settings.root.project
+        return SelectedCell(cell.id, cell.axes, settings.keys.optional, suites, project, platform, number)
 
 
 def _inputs(setup: Setup, candidates: Sequence[Cell]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from typing import Iterator, Sequence
 
 from .modules import is_for_developers
 
-_MAX_DEPTH = 6  # of the folders in which a package is looked for
+MAX_DEPTH = 6  # of the folders in which a package is looked for
 _TEST_FILE = re.compile(r"(^|/)(tests/|(conftest|test_[^/]*|[^/]*_test)\.py$)")
 
 
@@ -75,7 +75,7 @@ def _search(home: Path, top: str, sources: list[str], project: Path) -> list[Pat
 
 def _python_files(project: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(project):
-        is_deep = len(Path(folder).relative_to(project).parts) >= _MAX_DEPTH
+        is_deep = len(Path(folder).relative_to(project).parts) >= MAX_DEPTH
         folders[:] = [name for name in folders if not (is_deep or name.startswith(".") or is_for_developers(name))]
         yield from (Path(folder, name) for name in names if name.endswith(".py") and Path(folder, name).is_file())
 

@@ -13,6 +13,7 @@ from ..task import Plan
 from .copies import Copy, complete, find_copies
 from .modules import is_for_developers, main_module_first, module_of
 from .omissions import Omissions
+from .other_project import OtherProject
 
 if TYPE_CHECKING:
     from ..records.probe import Survey
@@ -31,6 +32,10 @@ class Checkout:
             "code": [],
             "watched": {},
             "shipped": [],
+            "hidden": {},
+            "guarded": [],
+            "places": [],
+            "strays": str(scratch / "stray-imports"),
             "prefix": "",
             "reads": str(self.reads_file),
         }
@@ -38,11 +43,43 @@ class Checkout:
         self.lacking: list[Path] = []  # the modules that the project's wheel should have
         self.without_source: list[str] = []  # the packages that cannot be imported from the user's own files
         self.sources: dict[str, str] = {}  # of each top-level package or file in a wheel, within the working directory
+        self.other: OtherProject | None = None
+
+    @property
+    def has_projects_source(self) -> bool:
+        """Whether the source in the working directory is that of the installed project."""
+        return self.other is None or self.other.own_folder is not None
+
+    def set_source_aside(self, survey: Survey) -> dict[str, str]:
+        """Keeps the source from a project that a rule has given. Returns the variables that the commands need."""
+        other = self.other = OtherProject(self.plan, self.root, survey)
+        other.set_source_aside()
+        self.settings["hidden"] = {
+            module: (source, may_tests_import)
+            for module, (source, may_tests_import) in other.hidden.items()
+            if not self._is_left_out_on_purpose(os.path.relpath(source, self.root))
+        }
+        self.settings["guarded"], self.settings["places"] = other.tops, other.places()
+        self.settings["shipped"] = list(filter(None, map(module_of, other.files)))
+        self.project_copies = other.places()
+        return self._variables(survey)
+
+    def warnings(self) -> list[str]:
+        extras = self.other.missing_extras() if self.other else []
+        return [f'this release of {self.plan.project} has no extra "{extra}", so that adds nothing' for extra in extras]
+
+    def doubts(self) -> list[str]:
+        """The signs that other code has stood in for a rule's project."""
+        if self.other is None:
+            return []
+        log = Path(self.settings["strays"])
+        strays = dict.fromkeys(os.fsdecode(log.read_bytes()).splitlines() if log.exists() else [])
+        return [*(f"the suite imported {path}, not the installed one" for path in strays), *self.other.doubts()]
 
     def prepare(self, survey: Survey) -> dict[str, str]:
         """Prepares each local package, and returns the variables that the commands need."""
         plan = self.plan
-        folders = {plan.project: plan.project_folder} if plan.installed_project else {}
+        folders = {plan.project: plan.project_folder} if plan.installed_project and self.has_projects_source else {}
         for name, folder in {**folders, **plan.editable}.items():
             if name in survey["owned"]:
                 self._prepare_package(name, self.root / folder, survey)
@@ -70,7 +107,7 @@ class Checkout:
         return self._variables(survey)
 
     def _variables(self, survey: Survey) -> dict[str, str]:
-        if not (self.settings["editable"] or self.settings["unshipped"] or self.settings["watched"]):
+        if not (self.other or self.settings["editable"] or self.settings["unshipped"] or self.settings["watched"]):
             return {}
         self.settings["prefix"] = survey["observed"]["prefix"]
         # marshal is the one format that needs no import to be read.
@@ -81,13 +118,14 @@ class Checkout:
         home, files = Path(survey["owned"][name]["home"]), survey["owned"][name]["files"]
         modules = main_module_first(name, files)
         others = [self.root] if is_for_developers(os.path.relpath(Path.cwd(), self.root)) else [self.root, Path.cwd()]
+        others = [] if self.other and name == self.plan.project else others
         copies = find_copies(home, files, {module.split(".")[0] for module in modules}, folder, others)
         is_editable = name in self.plan.editable
         for copy in copies:
             self.sources.setdefault(copy.top, os.path.relpath(copy.path, self.root))
             if copy.is_importable or is_editable:
                 complete(copy, home, overwrite=not is_editable)
-        if name == self.plan.project:
+        if name == self.plan.project and not self.other:
             self.project_copies = [str(home), *(os.path.realpath(copy.path) for copy in copies)]
         if is_editable:
             self._import_from(copies, set(modules))

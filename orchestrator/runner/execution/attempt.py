@@ -118,7 +118,7 @@ class _Attempt:
         except OSError as error:
             text = f"{error.filename or 'the suite'}: {error.strerror}. Check run, setup and workdir."
             self.evidence.record(unstartable=text)
-        warnings = self.services.warnings()
+        warnings = [*self.services.warnings(), *self.checkout.warnings()]
         self.supervisor.end_all()
         self.services.close()
         self._note_oom()
@@ -191,6 +191,10 @@ class _Attempt:
         if self.task.input_cell and not input_beside(self.root).is_dir():
             self.evidence.record(unstartable=f"the back end has not brought the artifacts of {self.task.input_cell}")
             return False
+        if self.task.plan.is_other_project:  # before the setup and the services, which may import it too
+            self._watch_files(False)
+            self.env.update(self.checkout.set_source_aside(self.observer.survey(self.task.plan)))
+            self._watch_files(True)
         os.chdir(self.task.workdir)
         if not self.group.shares_localhost:
             for service in self.task.services:
@@ -225,7 +229,8 @@ class _Attempt:
         self._watch_files(False)
         self.env.update(self.checkout.prepare(survey))
         if self.tracing:
-            self.tracing.add_installed(survey, [plan.project, *plan.editable], self.checkout.sources)
+            own = [plan.project] if self.checkout.has_projects_source else []
+            self.tracing.add_installed(survey, [*own, *plan.editable], self.checkout.sources)
         self.evidence.record(project_copies=self.checkout.project_copies)
         return not wrong_environment(plan, self.evidence.state())
 
@@ -278,6 +283,7 @@ class _Attempt:
             "places": places_of(self.root),
             "root": str(self.root),
             "sources": self.checkout.sources,
+            "replaced": list(map(str, self.checkout.other.replaced)) if self.checkout.other else [],
             "shard": (task.shard, task.shards),
             "selection": str(self.evidence.selection),
             "trace": self.tracing.settings if self.tracing else None,
@@ -316,7 +322,10 @@ class _Attempt:
                 is_idle=self.marks.is_idle(names_reports=bool(task.junit)),
                 is_complete=self.marks.is_complete(),
             )
-            gather.gather_coverage(coverage, before, self.evidence)
+            if task.plan.is_other_project:  # whose coverage would be taken for that of the user's files
+                self.evidence.record(doubts=self.checkout.doubts()[:20])
+            else:
+                gather.gather_coverage(coverage, before, self.evidence)
             if task.junit:
                 self.evidence.record(**gather.gather_reports(task.junit, before, self.evidence, self.mask))
         self._note_oom()

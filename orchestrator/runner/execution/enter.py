@@ -36,10 +36,12 @@ def _enter(command: tuple[str, ...], *, in_own_files: bool) -> int:
     words = command or (shutil.which("bash") or "/bin/sh",)
     try:
         os.chdir(task.workdir)
-        if task.plan.installed_project or task.plan.editable:
+        if task.plan.installed_project or task.plan.editable or task.plan.is_other_project:
             probe = [sys.executable, str(HOOKS / "mlmatrix_probe.py"), *survey_question(task.plan)]
             survey = json.loads(subprocess.check_output(probe, env=env, text=True).rpartition(MARK)[2])
             checkout = Checkout(task.plan, root, Path(tempfile.mkdtemp()))
+            if task.plan.is_other_project and not in_own_files:
+                env.update(checkout.set_source_aside(survey))
             env.update(checkout.prepare_in_place(survey) if in_own_files else checkout.prepare(survey))
             for name in checkout.without_source:
                 print(f"mlmatrix: the source of {name} was not found, so edits are not imported", file=sys.stderr)

@@ -20,6 +20,7 @@ class Frames:
 
     def __init__(self, settings: PluginSettings) -> None:
         self.root, self.sources = settings["root"], settings["sources"]
+        self.replaced = tuple(f"{package}/" for package in settings["replaced"])
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
@@ -60,6 +61,8 @@ class Frames:
     def _source_of(self, path: str) -> str | None:
         """The user's file behind a path. An installed one may also be in an environment that tox or nox has made."""
         _, is_installed, inner = path.rpartition("/site-packages/")
+        if any(path.startswith(package) and "test" not in path[len(package) :] for package in self.replaced):
+            return None
         if not is_installed:
             return path[len(self.root) + 1 :] if path.startswith(f"{self.root}/") else None
         top, slash, rest = inner.partition("/")

@@ -32,7 +32,12 @@ class Findings:
             return Failure("mismatch" if "observed" in self.state else "install", self.state["broken"])
         if "observed" not in self.state:
             return None
-        return proof.wrong_environment(self.plan, self.state) or self._changed_environment()
+        return proof.wrong_environment(self.plan, self.state) or self._changed_environment() or self._doubts()
+
+    def _doubts(self) -> Failure | None:
+        """Finds that a rule's project may not be what ran."""
+        doubts = self.state.get("doubts")
+        return Failure("mismatch", listed(doubts)) if doubts else None
 
     def _changed_environment(self) -> Failure | None:
         changes = self._changes()
@@ -61,7 +66,8 @@ class Findings:
 
     def missing_proof(self) -> Failure | None:
         """Finds a check of the environment that has left no record. The other findings pass over such a check."""
-        missing = [what for key, what in _PROOF.items() if key not in self.state]
+        needed = {**_PROOF, **({"doubts": "where the project came from"} if self.plan.is_other_project else {})}
+        missing = [what for key, what in needed.items() if key not in self.state]
         if not missing:
             return None
         return Failure("mismatch", f"the evidence has no record of {missing[0]}. Did the suite write over it?")

@@ -72,7 +72,8 @@ def _python_differences(planned: str, observed: Description) -> Iterator[str]:
 def differences(plan: Plan, observed: Description, *, own_environment: bool = True) -> Iterator[str]:
     """Lists how an environment differs from the plan.
 
-    In one that nox or tox made, and so is not the cell's own, only Python and the frameworks are held to the plan.
+    In one that nox or tox made, and so is not the cell's own, only Python, the frameworks and a rule's project
+    are held to the plan.
     """
     if plan.python:
         yield from _python_differences(plan.python, observed)
@@ -80,14 +81,14 @@ def differences(plan: Plan, observed: Description, *, own_environment: bool = Tr
         yield f"the os is {observed['os']}, not {plan.os}"
     if plan.arch and observed["arch"] != plan.arch:
         yield f"the arch is {observed['arch']}, not {plan.arch}"
-    frameworks_first = sorted(plan.packages, key=lambda name: name not in plan.frameworks)
-    for name in frameworks_first:
+    labelled = [*plan.frameworks, *([plan.project] if plan.is_other_project else [])]
+    for name in sorted(plan.packages, key=lambda name: name not in labelled):
         planned, actual = plan.packages[name], observed["packages"].get(name)
         if actual and name in plan.origins:  # a build may give one commit another version each day
             origin = observed.get("origins", {}).get(name)
-            if (own_environment or name in plan.frameworks) and origin != plan.origins[name]:
+            if (own_environment or name in labelled) and origin != plan.origins[name]:
                 yield f"{name} {actual} is from {origin or 'elsewhere'}, not from the locked {plan.origins[name]}"
-        elif (own_environment or name in plan.frameworks) and _normalised(actual or "missing") != _normalised(planned):
+        elif (own_environment or name in labelled) and _normalised(actual or "missing") != _normalised(planned):
             yield f"{name} is {actual or 'not installed'}, not {planned}"
 
 
@@ -120,9 +121,13 @@ def shadowed(plan: Plan, state: State, origins: dict[str, str]) -> Iterator[str]
     """Lists the frameworks, and the project, that the tests imported from outside the installed distribution."""
     for name in plan.frameworks:
         path = origins.get(_main_module(state, name))
-        if path and not path.startswith(state["owned"][name]["home"] + os.sep):
+        if (
+            path
+            and not (plan.is_other_project and name == plan.project)
+            and not path.startswith(state["owned"][name]["home"] + os.sep)
+        ):
             yield f"{SHADOWED} {name} from {path}, and not the installed one"
     path = origins.get(_main_module(state, plan.project))
     copies = tuple(copy + os.sep for copy in state.get("project_copies", []))
-    if path and plan.installed_project and not (path + os.sep).startswith(copies):
+    if path and (plan.installed_project or plan.is_other_project) and not (path + os.sep).startswith(copies):
         yield f"{SHADOWED} {plan.project} from {path}, not the installed one. Leave it out with files.exclude"

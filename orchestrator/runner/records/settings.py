@@ -21,6 +21,7 @@ class PluginSettings(TypedDict):
     places: list[tuple[str, str]]  # each of this task's own folders, and the path that replaces it in a test's id
     root: str  # the working directory
     sources: dict[str, str]  # where in it the source of each top-level package or file of the local packages is
+    replaced: list[str]  # the packages there that have a rule's project's code beside the user's tests
     shard: tuple[int, int]  # this shard's number, and how many there are
     selection: str  # the path of the SelectionSettings, which are too large for a variable
     trace: TraceSettings | None  # where the tests' dependencies are recorded
@@ -51,5 +52,9 @@ class CheckoutSettings(TypedDict):
     code: list[str]  # the project's own source files, which must not read those
     watched: dict[str, tuple[str, bool]]  # the source of each unshipped module, and whether tests may import it
     shipped: list[str]  # the names of the project's own modules, which must import none of those
+    hidden: dict[str, tuple[str, bool]]  # as `watched`, beside a rule's project. These cannot be imported
+    guarded: list[str]  # the top-level modules of a rule's project
+    places: list[str]  # the folders that those may come from
+    strays: str  # the file in which their imports from anywhere else are logged
     prefix: str  # of the cell's own environment
     reads: str  # the file in which such reads and imports are logged

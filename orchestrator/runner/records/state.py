@@ -53,6 +53,7 @@ class State(TypedDict, total=False):
     compiler_lacks: list[str]  # what is missing of the compiler that the spec asks for
     unimportable: dict[str, str]  # the error of each framework that cannot be imported
     project_copies: list[str]  # the folders that the project may be imported from
+    doubts: list[str]  # the signs that other code has stood in for a rule's project
     omitted: list[str]  # the files that the project's wheel lacks
 
     # The latest round.
