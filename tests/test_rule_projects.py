@@ -246,6 +246,7 @@ def test_a_wrong_project_is_refused_at_its_rule(project, text, words):
         choice_of(project, text)
 
 
+@slow
 def test_a_release_is_locked_and_one_that_cannot_be_had_is_explained(project, releases):
     cases = {
         "extra": {"project": "mylib[fast]==1.4"},
@@ -441,3 +442,31 @@ def test_parts_with_different_releases_merge(project, releases):
         assert project.cli("run", *project.flags, "--part", f"{number}/2", "--out", part).code == 0
     ran = project.cli("merge", *parts, "--out", project.out)
     assert (ran.code, set(ran.reasons.values())) == (0, {"passed"}), ran
+
+
+@slow
+def test_bisect_searches_between_two_releases_and_not_towards_the_checkout(project, index):
+    index.add("mylib", "1.1", "1.2", "1.3", "1.4")
+    write_library(project, index, "", ["1.1", "1.4", "dev"], requirements="pytest", suites={"unit": {"run": "pytest"}})
+    project.write("test_it.py", "import mylib\ndef test_it(): assert mylib.__version__ < '1.3'")
+    bisect = ["bisect", "test_it.py::test_it", *project.flags, "--good", "release1.1", "--bad"]
+    ran = project.cli(*bisect, "release1.4")
+    assert "The first bad release is mylib 1.3." in ran.stdout, ran
+    ran = project.cli(*bisect, "dev", "--package", "mylib")
+    assert (ran.code, "Name two cells that each have a release of it" in ran.stderr) == (2, True), ran
+
+
+@slow
+def test_the_checkout_loads_what_an_earlier_release_has_saved(project, releases):
+    needs = {"suite": "save", "across": ["release"], "from": "older"}
+    suites = {
+        "save": {**TRIVIAL, "run": f"{SAYS_VERSION} > model", "artifacts": "model"},
+        "load": {**TRIVIAL, "run": f'echo "$({SAYS_VERSION}) loads $(cat "$MLMATRIX_INPUT/model")"', "needs": needs},
+    }
+    write_library(project, releases, suites=suites)
+    assert project.cli("lock", *project.flags).code == 0
+    ran = project.run()
+    logs = "".join(path.read_text() for path in ran.out.glob("cells/*/suites/load/from-*/output.log"))
+    loaded = {line for line in logs.splitlines() if " loads " in line}
+    assert (ran.code, loaded) == (0, {"1.4 loads 1.4", "2.0 loads 1.4", "2.0 loads 2.0"}), ran
+    assert project.cli("qualify", ran.out).code == 0

@@ -9,7 +9,7 @@ from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import CANCELLED, STATUSES, CellRecord, Outcome, TaskResult
 from orchestrator.runner.evidence.cases import Case, count
 from orchestrator.runner.judging.judge import Judgement
-from orchestrator.runner.judging.tally import Tally, by_occurrence
+from orchestrator.runner.judging.tally import Tally, all_skipped, by_occurrence
 
 # When one host fails, the others' tests fail too, on a broken connection. The earliest of these is the cause.
 _CAUSES = ("mismatch", "no-accelerator", "install", "setup", "oom", "crash", "timeout")
@@ -174,5 +174,5 @@ def _audit(cases: list[Case], collections: list[dict[str, int]], unaffected: int
         if times > collections[0].get(test, times):
             return Outcome("no-report", f"{test} ran in several shards. {_SAME_IDS}")
     if not unaffected and not any(case.is_proof for case in cases):
-        return Outcome("no-tests", f"all {len(cases)} tests were skipped" if cases else "no test was collected")
+        return Outcome("no-tests", all_skipped(cases) if cases else "no test was collected")
     return Outcome()

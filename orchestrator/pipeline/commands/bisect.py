@@ -90,6 +90,9 @@ def _find_package(trials: Trials, good: Locked, bad: Locked, wanted: str | None)
     old, new = good.lock.versions, bad.lock.versions
     frameworks = {framework.distribution for framework in bad.settings.frameworks}
     differing = sorted(_differing(old, new), key=lambda name: name not in frameworks)
+    advice = _advice_on_projects(good, bad)
+    if wanted and advice and canonicalize_name(wanted) in (good.request.project_name, bad.request.project_name):
+        raise UsageError(f"--package {wanted}: {advice}")
     if wanted and canonicalize_name(wanted) not in differing:
         raise UsageError(f"--package {wanted}: these cells differ only in {', '.join(differing) or 'no package'}.")
     suspects = [str(canonicalize_name(wanted))] if wanted else differing
@@ -101,7 +104,20 @@ def _find_package(trials: Trials, good: Locked, bad: Locked, wanted: str | None)
             return good, name
     raise NoCulprit(
         f"no one package makes the difference (tried: {', '.join(differing) or 'none differs'}). "
-        "Choose cells that are more alike."
+        + (f"Also, {advice}" if advice else "Choose cells that are more alike.")
+    )
+
+
+def _advice_on_projects(good: Locked, bad: Locked) -> str:
+    """Says so if a rule gives the cells different projects, and no releases lie between those."""
+    has_other = good.request.has_other_project or bad.request.has_other_project
+    if not has_other or good.settings.project_key == bad.settings.project_key:
+        return ""
+    if bad.request.release and good.request.release and good.request.project_name == bad.request.project_name:
+        return ""
+    return (
+        "the project differs between these cells, and only its releases can be searched. "
+        "Name two cells that each have a release of it."
     )
 
 

@@ -107,6 +107,8 @@ class Trials:
         if framework:
             value = value or (version if version.count(".") > 1 else f"=={version}")
             axes = with_value(axes, framework.rpartition(".")[2], value)
+        elif package and base.request.release and package == base.request.project_name:
+            rules.append({"when": {}, "project": f"{package}[{','.join(base.request.project_extras)}]=={version}"})
         elif package:
             for keys, key in product((data, suite, *rules), ("requirements", "constraints")):
                 if keys.get(key):
