@@ -44,3 +44,9 @@ def test_the_example_gives_its_grid(project, cluster, name):
     if name == "all-reduce":
         logs = [(ran.out / log).read_text() for cell in ran.cells.values() for log in cell["suites"][0]["logs"]]
         print(*(line for log in logs for line in log.splitlines() if "the sum is" in line), sep="\n")
+
+
+def test_a_project_loads_what_its_earlier_release_saved(project, cluster):
+    del project.env["MLMATRIX_CACHE_DIR"]
+    ran = project.run("--file", ROOT / "examples/keras-backends/releases.yaml", "--locked")
+    assert (ran.code, [len(cell["inputs"]) for cell in ran.cells.values()]) == (0, [1, 2]), ran

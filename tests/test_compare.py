@@ -178,6 +178,7 @@ def test_values_arrive_through_pytests_plugins(project, flags):
         """,
     )
     plugins = ["numpy", "pytest-xdist", "pytest-rerunfailures", "pytest-forked"]
+    plugins += ["pytest<9"] if flags == "--forked" else []  # that plugin fails every test with pytest 9.2
     releases(project, "12", {"unit": {"run": f"pytest {flags}"}}, compare=LOSS, requirements=plugins)
     ran = project.run()
     assert ran.code == 0, ran

@@ -32,7 +32,7 @@ def test_every_spec_loads_and_fits_the_schema_which_is_current(tmp_path):
     assert text == runpy.run_path(ROOT / "docs/make_schema.py")["text"]()
     validator = jsonschema.Draft7Validator(json.loads(text))
     shown = [block for page in PAGES for block in blocks(page, "yaml") if "\nsuites:" in block]
-    for spec in [*shown, *(path.read_text() for path in ROOT.glob("examples/*/matrix.yaml"))]:
+    for spec in [*shown, *(path.read_text() for path in ROOT.glob("examples/*/*.yaml"))]:
         (tmp_path / "matrix.yaml").write_text(spec)
         load_spec(tmp_path / "matrix.yaml")
         validator.validate(json.loads(json.dumps(yaml.safe_load(spec), default=str)))

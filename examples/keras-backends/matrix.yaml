@@ -16,7 +16,7 @@ env:
   KERAS_BACKEND: ${{ matrix.backend }}
 suites:
   layers:
-    run: pytest tests/test_layers.py
+    run: pytest
   upstream: # a module of Keras's own tests, which newer wheels ship
     when: {keras: ">=3.15"}
     run: pytest --pyargs keras.src.layers.core.dense_test -k "not sparse" # those need TensorFlow on any back end

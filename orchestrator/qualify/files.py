@@ -7,11 +7,11 @@ from pathlib import Path
 
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.qualify.model import GateCell, Run, Violation
-from orchestrator.qualify.subject import OTHER_PROJECT
 from orchestrator.resolve.archives import is_sdist_file
 from orchestrator.resolve.dist import Dist
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.requirements import split_extras
+from orchestrator.results.model import OTHER_PROJECT
 from orchestrator.support.files import file_digest
 from orchestrator.support.text import counted, first_few
 

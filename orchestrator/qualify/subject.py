@@ -2,9 +2,8 @@
 
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.resolve.locker import Locked
+from orchestrator.results.model import OTHER_PROJECT
 from orchestrator.support.files import digest_of
-
-OTHER_PROJECT = "rules.project"  # a key only where a rule has replaced the project under test
 
 
 def subject_of(locked: Locked, contents: Contents) -> dict[str, str]:

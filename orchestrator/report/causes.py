@@ -19,7 +19,7 @@ from orchestrator.report.rerun import bisect_command, can_be_selected, rerun_com
 from orchestrator.report.suspects import suspects_in
 from orchestrator.resolve.moves import describe_moves, moves_between
 from orchestrator.results.comparisons import Comparison
-from orchestrator.results.model import STATUSES, CellResult, Hint, RunResult, TaskResult
+from orchestrator.results.model import OTHER_PROJECT, STATUSES, CellResult, Hint, RunResult, TaskResult
 from orchestrator.results.statuses import Status
 from orchestrator.runner.evidence.cases import Case
 from orchestrator.runner.judging.tally import stands_for_module
@@ -336,7 +336,8 @@ class _Finder:
         """Gives the bisection that tries the suspected package, or each one where that is no package."""
         old, new = (self.packages[index] for index in pair)
         differing = [name for name in old.keys() & new.keys() if old[name] != new[name]]
-        if not (differing and case and can_be_selected(case)):
+        has_one_release = len({OTHER_PROJECT in self.cells[index].record.subject for index in pair}) > 1
+        if has_one_release or not (differing and case and can_be_selected(case)):  # no releases lead to a checkout
             return []
         package = next((clause.feature for clause in explanation.clauses if clause.feature in differing), "")
         good, bad = (self.cells[index].record.id for index in pair)

@@ -16,6 +16,7 @@ from orchestrator.runner.reasons import Reason
 from orchestrator.support.files import digest_of
 
 FORMAT = 1
+OTHER_PROJECT = "rules.project"  # a key of a subject, only where a rule has replaced the project under test
 MAX_DRIFTS = 100  # of one cell in results.json
 
 REASONS: dict[Status, tuple[Reason | None, ...]] = {

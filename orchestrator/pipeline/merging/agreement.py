@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from orchestrator.errors import UsageError
 from orchestrator.pipeline.merging.reading import PartRun, cell_of_entry
-from orchestrator.qualify.subject import OTHER_PROJECT
 from orchestrator.results.changes import ADVICE, changed_files
+from orchestrator.results.model import OTHER_PROJECT
 from orchestrator.support.files import digest_of
 from orchestrator.support.text import first_few
 

@@ -52,6 +52,11 @@ class SwiGLU(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "hidden": self.hidden}
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "SwiGLU":
+        """Release 0.0.1 saved `hidden` as `units`."""
+        return cls(**{"hidden" if key == "units" else key: value for key, value in config.items()})
+
 
 @_serializable
 class RotaryEmbedding(keras.layers.Layer):
