@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.environments.packages.contents import Contents
 from orchestrator.qualify.model import Run, Violation
-from orchestrator.qualify.subject import OTHER_PROJECT, artifact_name, subject_of
+from orchestrator.qualify.subject import artifact_name, subject_of
 from orchestrator.resolve.dist import Dist
 from orchestrator.resolve.locker import Locked
 from orchestrator.resolve.target import Target
 from orchestrator.results.changes import ADVICE, changed_files
-from orchestrator.results.model import CellRecord
+from orchestrator.results.model import OTHER_PROJECT, CellRecord
 from orchestrator.spec.references import references_in
 from orchestrator.support.files import digest_of
 from orchestrator.support.once import Once
