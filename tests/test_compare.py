@@ -28,6 +28,14 @@ def test_a_drift_is_named_and_its_command_shows_it_again(project):
             weights[20, 30] += RELEASE == 2
             record_property("loss weights", weights)
 
+        def test_steps(record_property):
+            weights, late = numpy.zeros(1), []
+            record_property("late", late)
+            for step in range(2):
+                weights += 1
+                late.append(step)
+                record_property("steps", weights)
+
         def test_flaky(record_property):
             is_first = RELEASE == 2 and os.environ["MLMATRIX_ATTEMPT"] == "1"
             record_property("loss", 9 if is_first else 1)
@@ -39,6 +47,8 @@ def test_a_drift_is_named_and_its_command_shows_it_again(project):
     assert (ran.code, reasons(ran)) == (1, {"1": "passed", "2": "drift", "3": "drift", "4": "drift"}), ran
     assert "loss moves by 2.1% from release>=3" in ran.stdout
     assert "loss weights[20, 30] is 2, and 1 in the reference" in ran.stdout
+    steps = ran.tests("unit", cell(1))["test_it.py::test_steps"]["properties"]
+    assert steps == [["late", "[0,1]"], ["steps", "[1.0]"], ["steps", "[2.0]"]]
     (drift,) = ran.cells[cell(2)]["drifts"]
     assert (drift["element"], drift["value"], drift["expected"], drift["reference"]) == ([20, 30], 2, 1, cell(1))
 
@@ -154,6 +164,20 @@ def test_the_gate_waives_a_drift_and_holds_values_to_the_baseline(project):
     assert f"fit in {cell(1)}: loss is 1.021, and 1 in the baseline" in refusal("--baseline", baseline)
 
 
+def test_a_rule_that_compares_nothing_says_so_and_a_waived_value_needs_no_reference(project):
+    rules = [*LOSS, {"value": "los*", "against": {"accelerator": "cpu"}}]
+    suites = {"unit": reporting('[ "$RELEASE" = 1 ] || loss=1')}
+    releases(project, "12", suites, compare=rules)
+    assert project.cli("lock", *project.flags).code == 0
+    assert '"los*" was held against no other cell' in project.run().stdout
+    assert "add a waiver for the value" in project.cli("qualify", project.out).stdout
+    releases(project, "12", suites, compare=rules, gate={"waivers": [{"value": "loss", **WAIVER}]})
+    gate = project.cli("qualify", project.out)
+    assert (gate.code, '"los*" was held against no other cell' in gate.stdout) == (0, True), gate
+    project.write("new.py", "")
+    assert "the test files have changed" in project.cli("qualify", project.out).stdout
+
+
 def test_rendered_jobs_are_compared_when_they_are_collected(project, cluster):
     releases(project, "13", {"unit": MOVES_IN_3}, compare=LOSS)
     rendered = project.cli("render", *cluster.where, "--cell", cell(3), "--out", project.out)
@@ -202,5 +226,39 @@ def test_upgrade_reports_a_drift_and_does_not_store_it(project, index):
     before = (project.path / "matrix.lock").read_text()
     index.add("engine", "2.0", files={"engine.py": "LOSS = 2"})  # which only the reference takes
     ran = project.cli("upgrade", *project.flags, "--write", "--out", project.out)
-    assert (ran.code, "failed (drift), which may come from another cell" in ran.stdout) == (1, True), ran
+    assert (ran.code, "may come from another cell" in ran.stdout) == (1, True), ran
     assert (project.path / "matrix.lock").read_text() == before
+
+
+@pytest.mark.slow
+def test_upgrade_goes_past_what_was_known_and_notices_a_lost_test(project, index):
+    project.write("save.py", "import engine, pathlib\ndef test_it(): pathlib.Path('model').write_text(engine.FORMAT)")
+    project.write(
+        "load.py",
+        """
+        import engine, os, pathlib, pytest
+        def test_it(record_property):
+            record_property("loss", int(os.environ["RELEASE"]))
+            assert pathlib.Path(os.environ["MLMATRIX_INPUT"], "model").read_text() <= engine.FORMAT
+        def test_known():
+            assert os.environ["MLMATRIX_INPUT_CELL"] <= os.environ["MLMATRIX_CELL"]
+        def test_extra():
+            assert engine.FORMAT == "a" or pytest.skip("gone")
+        """,
+    )
+    load = {"run": "pytest load.py", "needs": {"suite": "save", "across": "release"}}
+    suites = {"save": {"run": "pytest save.py", "artifacts": "model"}, "load": load}
+    resolve = {"indexes": {"own": {"url": index.url, "packages": ["engine"]}}}
+    releases(project, "12", suites, compare=LOSS, resolve=resolve, requirements=["engine", "pytest"])
+    index.add("engine", "1.0", files={"engine.py": "FORMAT = 'a'"})
+    assert project.cli("lock", *project.flags).code == 0
+
+    index.add("engine", "2.0", files={"engine.py": "FORMAT = 'a'"})
+    ran = project.cli("upgrade", *project.flags, "--write", "--out", project.out)
+    assert (ran.code, "engine==1.0" in (project.path / "matrix.lock").read_text()) == (0, False), ran
+    assert "the old packages have this too" in ran.stdout
+
+    index.add("engine", "3.0", files={"engine.py": "FORMAT = 'b'"})
+    ran = project.cli("upgrade", *project.flags, "--write", "--out", project.out)
+    assert (ran.code, "now skipped or gone" in ran.stdout) == (3, True), ran
+    assert "engine==3.0" not in (project.path / "matrix.lock").read_text()

@@ -151,6 +151,7 @@ KERAS = {"keras": ["3.5", "3.6"], "backend": ["jax", "torch"]}
             "this is a cycle, so none of its suites could start: a needs a",
         ),
         ({"suites": {name: {"run": "true", "needs": other} for name, other in ("ab", "bc", "ca")}}, "needs b needs c"),
+        ({"suites": {"a": {"run": "true", "needs": ["b"]}}}, "a suite needs one other"),
         ({"suites": loading(suite="safe")}, 'there is no suite "safe". Did you mean "save"?'),
         ({"suites": loading(across="kears")}, 'no cell has the axis "kears"'),
         ({"suites": loading(across="backend", **{"from": "older"})}, "no value of backend is a version"),

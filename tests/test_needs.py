@@ -90,7 +90,9 @@ def test_shards_save_together_and_one_test_loads_from_all(project):
     assert f"load/from-{cell(1)}/shard-" in next(line for line in ran.stdout.splitlines() if "log:" in line)
 
     command = next(line for line in ran.stdout.splitlines() if "rerun:" in line)
-    again = project.cli(*shlex.split(command)[2:], "--out", project.out)
+    words = shlex.split(command)[2:]
+    words[words.index("--test") + 1] += " (from release=1)"  # as it is pasted from a report
+    again = project.cli(*words, "--out", project.out)
     assert table(again) == {"12": "failed", "22": "passed"}, again
     assert [suite["name"] for suite in again.cells[cell(1)]["suites"]] == ["save"]
     assert again.suite("save", cell(1))["counts"]["passed"] == 2
@@ -98,30 +100,40 @@ def test_shards_save_together_and_one_test_loads_from_all(project):
 
 def test_no_consumer_passes_without_whole_artifacts_from_a_producer_that_passed(project):
     save = """
-        mkdir models
         case $RELEASE in
           1) echo 1 >models/a ;;
           2) echo 2 >models/a; exit 1 ;;
-          3) ;;
+          3) ;; # and so only the checkout's file is there
           4) echo $MLMATRIX_SHARD >models/a ;;
         esac
     """
     suites = {
         "save": {**SAVE, "run": save, "shards": 2},
-        "load": {**LOAD, "run": "true", "when": {"release": "1"}},
+        "load": {**LOAD, "run": '[ "$(ls "$MLMATRIX_INPUT/models")" = a ]', "when": {"release": "1"}},
         "last": {"run": "true", "junit": False, "needs": "load", "when": {"release": "1"}},
     }
+    project.write("models/old", "left from a run by hand")
     releases(project, "1234", suites, rules=[{"when": {"release": "2"}, "optional": True}])
     ran = project.run()
     assert (ran.code, table(ran)) == (3, {"11": "passed", "21": "not-run", "31": "not-run", "41": "not-run"}), ran
     assert (ran.suite("last", cell(1))["reason"], table(ran, "last")) == ("no-input", {"11": "not-run"})
-    for text in (f"suite save did not pass in {cell(2)}", "left no artifacts", "left different files as models/a"):
+    for text in (
+        f"suite save did not pass in {cell(2)}",
+        "wrote no file for models",
+        "left different files as models/a",
+    ):
         assert text in ran.stdout
+
+
+def test_each_named_artifact_must_be_there(project):
+    releases(project, "1", {"save": {**SAVE, "artifacts": ["models", "tokenizer.json"]}, "load": LOAD})
+    ran = project.run()
+    assert (ran.code, "wrote no file for tokenizer.json" in ran.suite("load")["detail"]) == (3, True), ran
 
 
 def test_a_test_that_fails_on_several_inputs_is_one_test():
     def heading(*inputs):
-        cases = [Case("t.py::test_it", "t", "test_it", input="cell", input_axes=axes) for axes in inputs]
+        cases = [Case("t.py::test_it", "t", "test_it", input=axes, input_axes=axes) for axes in inputs]
         return failed_subject(cases, is_of_modules=False).words
 
     assert heading("keras=3, backend=jax", "keras=3, backend=torch") == "test_it (from keras=3) fails"

@@ -7,6 +7,7 @@ from orchestrator.environments.packages.contents import Contents
 from orchestrator.qualify.differences import Differences, not_recorded
 from orchestrator.qualify.model import GateCell, Run, Violation
 from orchestrator.qualify.suites import changed_suites
+from orchestrator.qualify.waivers import Waivers
 from orchestrator.resolve.locker import Locked, Locker, StaleLock
 from orchestrator.resolve.target import Target
 from orchestrator.results.model import STATUSES, CellResult, Outcome, TaskResult
@@ -17,8 +18,8 @@ from orchestrator.support.text import first_few
 class RunAudit:
     """Compares runs with today's spec and lock. `locker` takes locks from matrix.lock alone, or raises StaleLock."""
 
-    def __init__(self, runs: Sequence[Run], locker: Locker, contents: Contents) -> None:
-        self._runs, self._locker, self._contents = runs, locker, contents
+    def __init__(self, runs: Sequence[Run], locker: Locker, contents: Contents, waivers: Waivers) -> None:
+        self._runs, self._locker, self._contents, self._waivers = runs, locker, contents, waivers
         self._differences = Differences(contents)
         self._cells_by_violation: dict[Violation, list[str]] = {}
         self.locked: list[Locked] = []  # today's lock of each cell that was compared
@@ -32,6 +33,7 @@ class RunAudit:
             result = run.cells.get(cell.id)
             if result is None:
                 continue
+            result = self._waivers.excusing(cell, result)
             for violation in self._mismatches(run, result, cell):
                 cell.is_outdated = True
                 self._note(violation, cell)
@@ -114,8 +116,8 @@ def _repeats_known_failure(run: Run, task: TaskResult, cell: GateCell) -> bool:
 
 
 def _failures(task: TaskResult, cases: list[Case]) -> set[tuple[str, str | None]]:
-    """Returns each test that has failed, and each with the name of a value that has drifted."""
-    drifts = [(value.label, value.name) for value in task.values if value.state == "drift"]
+    """Returns each test that has failed, and each with the name of a value that does not pass."""
+    drifts = [(value.label, value.name) for value in task.values if value.stands_in_the_way]
     return {*drifts, *((case.label, None) for case in cases if case.is_bad)}
 
 

@@ -21,7 +21,7 @@ def compare_values(
     for suite, value in _changes(cell, before, baseline):
         if value.state != "drift":
             new.append(value.name)
-        elif not waivers.cover(cell, suite, value.test, value.input, value.name):
+        elif not waivers.cover_value(cell, suite, value):
             violations.append(Violation("baseline", f"{value.label} in {cell.id}: {value.detail}", _REMEDY))
     notes = [f"the baseline has no number for {first_few(list(dict.fromkeys(new)))} in {cell.id}"] if new else []
     return list(dict.fromkeys(violations)), notes

@@ -14,6 +14,11 @@ from orchestrator.support.text import counted, first_few
 Problem = tuple[str, str]  # what keeps a cell from being cleared, and the remedy
 
 _FIX_AND_RUN = "Fix that, and run the matrix again."
+_WAIVABLE = (None, "tests", "drift", "no-reference")
+_REMEDIES_ELSEWHERE = {
+    "no-input": "Fix the suite that saves, and run the matrix again. No waiver covers a pair that did not run.",
+    "no-reference": "Fix the reference and run the matrix again, or add a waiver for the value.",
+}
 _WAIVER_LIMITS = (
     "A waiver covers only failed tests, in a suite that has a passed test and is known to have run to its end. "
     'So make pytest the suite\'s last command, or let the script go on and end it with: touch "$MLMATRIX_COMPLETE"'
@@ -63,14 +68,14 @@ def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem |
         return None
     summary = f"suite {suite} {_summary(task.outcome)}"
     if task.outcome.status != "failed":
-        return summary, _how_to_run(cell)
+        return summary, _REMEDIES_ELSEWHERE.get(task.outcome.reason, _how_to_run(cell))
     cases = cell.cases(suite)
     failed = [case for case in cases if case.is_bad]
     unwaived = [case.label for case in failed if not waivers.cover(cell, suite, case.id, case.input)]
     unwaived += [
         f"{value.label}: {value.detail}"
         for value in task.values
-        if value.state == "drift" and not waivers.cover(cell, suite, value.test, value.input, value.name)
+        if value.stands_in_the_way and not waivers.cover_value(cell, suite, value)
     ]
     if task.is_waivable and unwaived:
         remedy = "Fix that, or add a waiver with a reason and an end date."
@@ -80,8 +85,9 @@ def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem |
     if task.unreached:
         remedy = "Fix that. A waiver cannot cover tests that never ran. With `retries`, a suite goes on after a crash."
         return f"{summary}, and {counted(task.unreached, 'test')} never ran", remedy
-    if unreferenced := [value.detail for value in task.values if value.state == "no-reference"]:
-        return f"{summary}, and {unreferenced[0]}", "Fix that. A waiver cannot cover a value that was not compared."
+    if run := next((run for run in task.inputs if run.outcome.reason not in _WAIVABLE), None):
+        remedy = _REMEDIES_ELSEWHERE.get(run.outcome.reason or "", _FIX_AND_RUN)
+        return f"suite {suite} on the artifacts of {run.cell} {_summary(run.outcome)}", remedy
     if failed and not unwaived:
         return summary, f"{_FIX_AND_RUN} {_WAIVER_LIMITS}"
     return summary, _FIX_AND_RUN

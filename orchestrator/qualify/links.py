@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.qualify.model import GateCell, Violation
+from orchestrator.results.comparing import ONLY_REFERENCES
 from orchestrator.results.comparisons import ValueRule, rules_from
 from orchestrator.spec.links import Links
 from orchestrator.support.text import first_few
@@ -45,6 +46,16 @@ def _can_produce(cell: GateCell | None, suite: str) -> bool:
         return False
     result = cell.result
     return suite in cell.all_suites and not (result and result.outcome.status == "infeasible")
+
+
+def notes_on_links(cells: Sequence[GateCell]) -> list[str]:
+    """Names the rules that have compared nothing. They still hold values against a baseline."""
+    states: dict[str, set[str]] = {}
+    for cell in cells:
+        for suite, task in cell.tasks.items():
+            for value in task.values:
+                states.setdefault(cell.runs[suite].cells[cell.id].record.rule(value).value, set()).add(value.state)
+    return [f'compare: "{pattern}" {ONLY_REFERENCES}' for pattern, seen in states.items() if seen == {"reference"}]
 
 
 def _unmatched(cells: Sequence[GateCell]) -> Iterator[Violation]:

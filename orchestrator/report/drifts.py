@@ -37,11 +37,11 @@ class DriftGroup:
         drifts = [drift for by_cell in self.values for drift in by_cell.values()]
         names, problem = list(dict.fromkeys(drift.name for drift in drifts)), drifts[0].problem
         if problem:
-            return f"{names[0]} {problem}" if len(names) == 1 else f"each of {len(names)} values {problem}"
+            return f"{names[0]} {problem}" if len(names) == 1 else f"{len(self.values)} values {_plural(problem)}"
         worst = max(drifts, key=_size)
         sizes = {size_text(drift.relative, drift.distance or 0) for drift in drifts}
         amount = f"{'up to ' if len(sizes) > 1 else ''}{size_text(worst.relative, worst.distance or 0)}"
-        return f"{names[0]} moves by {amount}" if len(names) == 1 else f"{len(names)} values move by {amount}"
+        return f"{names[0]} moves by {amount}" if len(names) == 1 else f"{len(self.values)} values move by {amount}"
 
     def lines(self, run: RunResult, cell: int) -> Iterator[str]:
         """Yields the first tests, each with the worst element of its value in this cell."""
@@ -55,6 +55,11 @@ class DriftGroup:
         rule = record.rule(values[0])
         if rule.reference not in (None, record.id):
             yield f"That is {record.id} against {rule.reference}, with rtol {rule.rtol:g} and atol {rule.atol:g}."
+
+
+def _plural(problem: str) -> str:
+    verb, _, rest = problem.partition(" ")
+    return f"{({'is': 'are', 'has': 'have'}).get(verb, verb)} {rest}"
 
 
 def _size(drift: Comparison) -> tuple[float, float]:

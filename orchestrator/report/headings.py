@@ -27,10 +27,10 @@ def _short_name(case: Case) -> str:
 
 
 def _shared_input(cases: Sequence[Case]) -> str:
-    """Returns what the inputs of these runs of one test have in common, such as keras=3.15."""
+    """Returns what the inputs of these tests have in common, such as keras=3.15."""
     first, *others = (case.input_axes.split(", ") for case in cases)
     shared = [words for words in first if all(words in other for other in others)]
-    return ", ".join(shared) or (counted(len(cases), "cell") if cases[0].input else "")
+    return ", ".join(shared) or (counted(len({case.input for case in cases}), "cell") if cases[0].input else "")
 
 
 def failed_subject(cases: Sequence[Case], is_of_modules: bool) -> Subject:
@@ -38,11 +38,12 @@ def failed_subject(cases: Sequence[Case], is_of_modules: bool) -> Subject:
     count = len({case.id for case in cases})
     first = replace(cases[0], input_axes=_shared_input(cases))
     if is_of_modules:
-        words = f"{first.label} fails" if count == 1 else f"{count} modules fail"
+        several = labelled(f"{count} modules", first.input_axes)
+        words = f"{first.label} fails" if count == 1 else f"{several} fail"
         return Subject(f"{words} at collection", "the suite")
     if count == 1:
         return Subject(f"{_short_name(first)} fails")
-    return Subject(f"{count} tests fail", "them")
+    return Subject(f"{labelled(f'{count} tests', first.input_axes)} fail", "them")
 
 
 def ended_subject(task: TaskResult, case: Case | None) -> Subject | None:

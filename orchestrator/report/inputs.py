@@ -45,6 +45,8 @@ class InputTable:
 
 
 def entry_label(entry: InputResult) -> str:
+    if not entry.outcome.reason and entry.counts["skipped"]:
+        return f"passed ({entry.counts['skipped']} of {entry.counts['total']} skipped)"
     bad = entry.counts["failed"] + entry.counts["errored"]
     return (
         f"failed ({bad} of {entry.counts['total']})" if entry.outcome.reason == "tests" and bad else str(entry.outcome)

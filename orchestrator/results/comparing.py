@@ -12,6 +12,7 @@ from orchestrator.runner.evidence.cases import Case
 
 _RAN_AS_PLANNED = (None, "tests")  # after any other reason, the environment may have been a wrong one
 _REFERENCES_IN_MEMORY = 16
+ONLY_REFERENCES = "was held against no other cell, since each cell that records it is its own reference"
 
 
 def trusted_cases(result: TaskResult | None, cases: list[Case]) -> list[Case]:
@@ -41,12 +42,19 @@ def compare_values(folder: RunFolder) -> None:
         for rule in record.rules_for(suite)
         if not (record.optional or _has_passed(folder.result(record.id, suite)))
     }
+    with_reference = {value.rule for values in found.values() for value in values if value.state != "reference"}
     for record, suite in covered:
-        patterns = [rule.value for rule in record.rules_for(suite) if rule.number not in matched | may_yet_match]
-        compared = Compared(found[record.id, suite], patterns)
-        if plan.partial:  # the tests that record them may have been left out
-            warnings = [f'compare: "{pattern}" matches no value in this partial run' for pattern in patterns]
-            compared = replace(compared, unmatched=[], warnings=warnings)
+        compared = Compared(found[record.id, suite])
+        for rule in record.rules_for(suite):
+            if rule.number in matched:
+                if rule.number not in with_reference and not plan.partial:
+                    compared.warnings.append(f'compare: "{rule.value}" {ONLY_REFERENCES}')
+            elif plan.partial:  # the tests that record it may have been left out
+                compared.warnings.append(f'compare: "{rule.value}" matches no value in this partial run')
+            elif rule.number in may_yet_match:
+                compared.warnings.append(f'compare: "{rule.value}" matches no value of a test that has passed')
+            else:
+                compared.unmatched.append(rule.value)
         folder.write_note(record.id, suite, "values", asdict(compared))
 
 
@@ -86,13 +94,15 @@ class _Comparer:
         theirs = self._reference_cases(rule, result.suite, axes)
         expected = {(axes, test, name): texts for (_, test, name), texts in recorded(theirs, rule.value).items()}
         values = recorded(cases, rule.value)
+        has_other_input = any(case.input_axes != axes for case in theirs)
+        other = "the reference, on its own artifacts" if has_other_input else "the reference"
         for key, texts in values.items():
             comparison = _blank(rule, record, result.suite, key, "no-reference")
             reference = Value.if_usable(expected.get(key))
             if reference is None:
                 why = self._why_none(rule, result.suite, [case for case in theirs if case.id == comparison.test])
                 comparison = replace(comparison, detail=f"{comparison.name} has no reference: {why}")
-            yield comparison.measured(rule, texts, reference)
+            yield comparison.measured(rule, texts, reference, other)
         outcomes = {case.id: case.outcome for case in sorted(cases, key=lambda case: case.is_bad)}
         for key in (key for key in expected if key not in values):
             if lack := _why_missing(key[1], outcomes, result):

@@ -66,6 +66,10 @@ class Comparison(Stored):
         """The test's name in reports, as `Case.label` gives it."""
         return labelled(self.test, self.input_axes)
 
+    @property
+    def stands_in_the_way(self) -> bool:
+        return self.state in ("drift", "no-reference")
+
     def as_json(self, reference: str | None) -> dict[str, Any]:
         """Its entry under `drifts` in results.json."""
         numbers = {"element": self.element, "value": self.value, "expected": self.expected, "allowed": self.allowed}

@@ -17,7 +17,6 @@ def with_comparisons(result: TaskResult, compared: Compared | None) -> TaskResul
     if compared.unmatched and not outcome.reason:
         advice = "Check the pattern. A test records a value with record_property(name, value)."
         outcome = Outcome("no-values", f'compare: "{compared.unmatched[0]}" matches no value in any cell. {advice}')
-    is_all_judged = not compared.unmatched and all(value.state != "no-reference" for value in compared.values)
     inputs = [
         replace(run, outcome=_judged(run.outcome, [value for value in compared.values if value.input == run.cell]))
         for run in result.inputs
@@ -28,7 +27,7 @@ def with_comparisons(result: TaskResult, compared: Compared | None) -> TaskResul
         inputs=inputs,
         values=compared.values,
         warnings=[*result.warnings, *compared.warnings],
-        is_waivable=is_all_judged and (result.is_waivable or not own.reason),
+        is_waivable=not compared.unmatched and (result.is_waivable or not own.reason),
     )
 
 

@@ -229,6 +229,11 @@ class CellRecord(Stored):
         return outcome
 
 
+def _precedence(task: TaskResult) -> tuple[int, bool]:
+    """A drift says that the tests have passed, so any other failure comes first."""
+    return STATUSES.index(task.outcome.status), task.outcome.reason in ("drift", "no-values")
+
+
 @dataclass(frozen=True)
 class CellResult:
     """A cell with the result of each of its suites."""
@@ -241,7 +246,7 @@ class CellResult:
         """The worst outcome of its suites, so a cell passes only if each of them does."""
         if not self.tasks:
             return self.record.outcome or CANCELLED
-        worst = min(self.tasks, key=lambda task: STATUSES.index(task.outcome.status))
+        worst = min(self.tasks, key=_precedence)
         if worst.outcome.reason and len(self.tasks) > 1:
             return Outcome(worst.outcome.reason, f"{worst.suite}: {worst.outcome.detail}")
         return worst.outcome

@@ -54,7 +54,9 @@ class Value:
         if len(level) > MAX_ELEMENTS:
             raise Unusable(_TOO_LARGE)
         if not all(isinstance(item, int | float) for item in level):
-            raise Unusable(f"is not a number or an array of numbers: {texts[0][:60]!r}. Narrow the pattern")
+            raise Unusable(
+                f"is not a number or an array of numbers: {texts[0][:60]!r}. Record one, or narrow the pattern"
+            )
         return cls(tuple(shape), level)
 
     @classmethod

@@ -159,7 +159,10 @@ class Needs(Model):
         return self
 
 
-NeedsOrSuite = Annotated[Needs, BeforeValidator(lambda value: {"suite": value} if isinstance(value, str) else value)]
+def needs_keys(value: Any) -> Any:
+    if isinstance(value, list):
+        raise ValueError("a suite needs one other. Give its name, as in `needs: save`, and let that one need the next.")
+    return {"suite": value} if isinstance(value, str) else value
 
 
 class Suite(Model):
@@ -173,7 +176,7 @@ class Suite(Model):
     timeout: Duration = 30 * 60
     resources: Resources = Resources.defaults()
     artifacts: Listed[Inside] = []
-    needs: NeedsOrSuite | None = None
+    needs: Annotated[Needs, BeforeValidator(needs_keys)] | None = None
     network: bool = True
     retries: Retries = 0
     shards: Shards = 1

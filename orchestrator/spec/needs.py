@@ -6,16 +6,14 @@ from typing import Any
 
 from orchestrator.spec.axes import axis_name
 from orchestrator.spec.document import Document
-from orchestrator.spec.model import Needs
+from orchestrator.spec.model import Needs, needs_keys
 from orchestrator.support.text import suggestion
 
 
 def needs_of(data: Mapping[str, Any]) -> dict[str, Needs]:
     """Returns the `needs` of each suite that has one, from the data of a spec whose types have been checked."""
     typed = {name: suite["needs"] for name, suite in data["suites"].items() if suite.get("needs") is not None}
-    return {
-        name: Needs.model_validate({"suite": keys} if isinstance(keys, str) else keys) for name, keys in typed.items()
-    }
+    return {name: Needs.model_validate(needs_keys(keys)) for name, keys in typed.items()}
 
 
 def check_needs(document: Document, axes: Collection[str]) -> None:

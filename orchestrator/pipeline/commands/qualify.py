@@ -18,7 +18,7 @@ from orchestrator.qualify.evidence import Qualification
 from orchestrator.qualify.files import check_files, notes_on_files, release_files, sdist_tested_alone
 from orchestrator.qualify.gate import check_cells, check_counts
 from orchestrator.qualify.integrity import checked_result
-from orchestrator.qualify.links import check_links
+from orchestrator.qualify.links import check_links, notes_on_links
 from orchestrator.qualify.model import GateCell, Run, Violation
 from orchestrator.qualify.parts import check_parts
 from orchestrator.qualify.platforms import as_they_ran, usual_platform
@@ -108,7 +108,14 @@ def _apply_gate(setup: Setup, runs: list[Run], baseline: Run | None) -> Qualific
         for suite, task in cell.tasks.items()
         if task.reused_from
     ]
-    notes = [*notes_on_files(files), *waivers.notes(), *changes, *reused, *_warnings(all_cells)]
+    notes = [
+        *notes_on_files(files),
+        *waivers.notes(cells),
+        *notes_on_links(cells),
+        *changes,
+        *reused,
+        *_warnings(all_cells),
+    ]
     return Qualification(runs, all_cells, [*violations, *blocking], notes, setup.spec.lock_path, files)
 
 
@@ -116,7 +123,7 @@ def _judge(
     setup: Setup, gate: Gate, runs: Sequence[Run], cells: Sequence[GateCell], waivers: Waivers
 ) -> tuple[list[Violation], list[Locked]]:
     """Gives the cells their results. Returns the violations, and today's locks of the cells that have results."""
-    audit = RunAudit(runs, setup.locker, setup.contents)
+    audit = RunAudit(runs, setup.locker, setup.contents, waivers)
     case_table = CaseTable()
     for number, cell in enumerate(cells):
         audit.add_results(cell)

@@ -1,6 +1,6 @@
 """Runs the cells whose packages would change, and finds the releases behind what newly fails."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +21,7 @@ from orchestrator.pipeline.searching.findings import Findings, OtherFailure
 from orchestrator.pipeline.searching.folder import SearchFolder
 from orchestrator.pipeline.searching.inquiry import Inquiry, Knowledge
 from orchestrator.pipeline.searching.laboratory import Budget, Laboratory
-from orchestrator.pipeline.searching.linked import LinkedCells, failure_across_cells
+from orchestrator.pipeline.searching.linked import LinkedCells
 from orchestrator.pipeline.searching.probing import CellTrials
 from orchestrator.pipeline.searching.storing import lock_with, passing_entries
 from orchestrator.pipeline.setup import Setup, open_backend, open_setup, using_cache
@@ -122,11 +122,12 @@ class _Upgrade:
         if same and not differing and not any(cell.can_run for cell in same):
             unjudged.unjudged.append(OtherFailure([cell.record.id for cell in same], [], "every cell is infeasible"))
         knowledge = Knowledge()
+        linked.compare_sides(observed, partial(self._run_old_side, matrix))
         for cell in (cell for cell in to_run if cell.can_run or self._differs(cell)):
-            observation, has_moved = observed[cell.record.id], self._differs(cell)
-            if failure := failure_across_cells(observation, has_moved=has_moved):
-                unjudged.unexplained.append(failure)
-            elif is_stopping() or not (has_moved and cell.can_run and observation.has_verdict):
+            has_moved = self._differs(cell)
+            if not (observation := linked.to_search(observed[cell.record.id], unjudged, has_moved=has_moved)):
+                continue
+            if is_stopping() or not (has_moved and cell.can_run and observation.has_verdict):
                 _note_without_search(unjudged, observation)
             else:
                 self.inquiries.append(self._inquiry(cell, observation, knowledge))
@@ -143,7 +144,7 @@ class _Upgrade:
             folder=self.folder.run.path,
         )
         if self.options.write and not is_stopping():
-            held_back = [name for name in result.cells if not linked.may_be_stored(name, observed)]
+            held_back = [name for name in result.cells if not linked.may_be_stored(name)]
             result = replace(result, written=self._write(matrix, same, held_back))
         self.folder.write_reports(result)
         return result
@@ -190,6 +191,12 @@ class _Upgrade:
         reports = write_reports(run)
         History(request.spec_file).learn(run)
         return {cell.record.id: Observation(run, cell) for cell in reports.run.cells}
+
+    def _run_old_side(self, matrix: LockedMatrix, names: Collection[str]) -> dict[str, Observation]:
+        suites = {cell.record.id: cell.record.suites for cell in matrix.selected if cell.record.id in names}
+        with suppress(Interrupted):
+            return self.laboratory.observe_together(suites, self.old)
+        return {}
 
     def _inquiry(self, cell: PlannedCell, observation: Observation, knowledge: Knowledge) -> Inquiry:
         trials = CellTrials(self.setup, self.laboratory, cell, self.target_of)
@@ -249,7 +256,7 @@ class _Upgrade:
         if held_back:
             self.setup.progress.warn(
                 f"{path} stays as it was for {', '.join(held_back)}: cells that compare with or load from each other "
-                "move only when all of them have passed."
+                "move only when all of them have run, and none has a new failure."
             )
         if left := [inquiry.trials.cell for inquiry in inquiries if inquiry.passing is None]:
             self.setup.progress.warn(

@@ -90,7 +90,7 @@ def _failures(run: PartRun, cell: str) -> set[tuple[str, str]]:
             failures |= {
                 (shard.partition("/shard-")[0], case.id) for case in run.folder.cases(cell, shard) if case.is_bad
             }
-        failures |= {(task.suite, f"{value.label} {value.name}") for value in task.values if value.state == "drift"}
+        failures |= {(task.suite, f"{value.label} {value.name}") for value in task.values if value.stands_in_the_way}
         if not task.is_waivable:
             failures.add((task.suite, ""))
     return failures

@@ -6,7 +6,7 @@ A trial's folder is named after all that decides it. So a search that is started
 import copy
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from orchestrator.errors import MlmatrixError
 from orchestrator.pipeline.commands.run import run_stages
 from orchestrator.pipeline.events import Progress
 from orchestrator.pipeline.merging.reading import cell_of_entry
+from orchestrator.pipeline.request import Request
 from orchestrator.pipeline.searching.failures import Observation
 from orchestrator.pipeline.setup import Setup, open_backend, open_setup
 from orchestrator.pipeline.stages.recording import new_run_id
@@ -23,8 +24,10 @@ from orchestrator.results.folder import RunFolder
 from orchestrator.results.suites import settle_suites
 from orchestrator.spec.fields import as_list
 from orchestrator.spec.load import Spec
+from orchestrator.spec.needs import needs_of
 from orchestrator.support.files import digest_of
 from orchestrator.support.operation import check_stop
+from orchestrator.support.text import counted
 
 
 class OutOfBudget(Exception):
@@ -105,10 +108,22 @@ class Laboratory:
             if is_new:
                 self._tried.add(key)
 
-    def _run(self, trial: Trial, folder: RunFolder, description: str) -> Observation:
-        setup = self._setup
-        request = replace(
-            setup.request,
+    def observe_together(self, suites: Mapping[str, Sequence[str]], locks: LockFile) -> dict[str, Observation]:
+        """Runs linked cells with these locks, and compares their values. Returns nothing unless all had their locks."""
+        check_stop()
+        self._setup.progress.say(f"Running {counted(len(suites), 'linked cell')} with the old packages")
+        folder = RunFolder(self._folder / "linked-old-side")
+        self._run_stages(self._request_for(suites, ()), self._setup.spec, folder, locks)
+        settle_suites(folder)
+        for entry in folder.locks().entries:
+            wanted = (locks.for_cell(name, entry.platform) for name in entry.cells)
+            if not all(old and old.lock.packages == entry.lock.packages for old in wanted):
+                return {}
+        return {cell.record.id: Observation(folder, cell) for cell in folder.run_result().cells}
+
+    def _request_for(self, suites: Mapping[str, Sequence[str]], tests: Sequence[str]) -> Request:
+        return replace(
+            self._setup.request,
             axis_conditions=(),
             cell_ids=(),
             suites=(),
@@ -116,21 +131,37 @@ class Laboratory:
             sample=None,
             part=None,
             keeps_to_platform=False,
-            suites_by_cell={trial.cell: list(trial.suites)},
+            suites_by_cell=suites,
             resolves_afresh=False,
             backend=self._backend,
-            trial_tests=trial.tests,
+            trial_tests=tests,
         )
+
+    def _run_stages(self, request: Request, spec: Spec, folder: RunFolder, locks: LockFile) -> None:
+        with open_setup(request, Progress(), spec) as own, open_backend(own) as backend, folder.held():
+            own.locker.start_from(LockFile(locks.entries, self._setup.locker.releases))
+            run_stages(own, backend, folder, new_run_id(), jobs=self._jobs)
+        check_stop()
+
+    def _with_producers(self, trial: Trial) -> LockFile:
+        """The cells whose artifacts a trial loads keep the packages that they had before the search."""
+        locker = self._setup.locker
+        old = locker.compared_with or locker.file
+        entries = list(trial.entries)
+        for entry in old.entries if old and needs_of(self._setup.spec.document.data) else ():
+            if cells := tuple(name for name in entry.cells if cell_of_entry(name) != trial.cell):
+                entries.append(replace(entry, cells=cells))
+        return LockFile(entries)
+
+    def _run(self, trial: Trial, folder: RunFolder, description: str) -> Observation:
+        setup, request = self._setup, self._request_for({trial.cell: list(trial.suites)}, trial.tests)
         spec = _without_shards(setup.spec) if trial.tests else setup.spec
         spec = replace(spec, run_keys=spec.run_keys.model_copy(update={"compare": []}))
         setup.progress.doing(trial.cell, description)
         try:
-            with open_setup(request, Progress(), spec) as own, open_backend(own) as backend, folder.held():
-                own.locker.start_from(LockFile(list(trial.entries), setup.locker.releases))
-                run_stages(own, backend, folder, new_run_id(), jobs=self._jobs)
+            self._run_stages(request, spec, folder, self._with_producers(trial))
         finally:
             setup.progress.doing(trial.cell, "")
-        check_stop()
         observation = _read(folder, trial.cell)
         own_entries = [entry for entry in folder.locks().entries if trial.cell in map(cell_of_entry, entry.cells)]
         wanted, had = _files_of(trial.entries), _files_of(own_entries)

@@ -47,7 +47,7 @@ def gather_result(
             host, run.task(order.cell, order.part) / place, {"root": state.get("root"), "workdir": task.workdir}
         )
     if task.artifacts:
-        expected = {place: state.get("artifacts", 0) for place, state in zip(places, states, strict=True)}
+        expected = {place: state.get("artifacts") for place, state in zip(places, states, strict=True)}
         run.write_note(order.cell, order.part, inputs.NOTE, expected)
     if task.unaffected:
         run.write_note(order.cell, order.part, "unaffected", judgement.tally.unaffected)

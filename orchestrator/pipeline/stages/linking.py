@@ -72,6 +72,8 @@ def _record_links(links: Links, cell: PlannedCell, planned: dict[str, PlannedCel
                 "that suite."
             )
         cells = {name: axes for name, axes in producers.items() if _could_produce(planned[name], needs.suite)}
+        if impossible := [name for name in producers if name not in cells and planned[name].record.outcome]:
+            record.warnings.append(f"suite {suite} has loaded nothing from the infeasible {first_few(impossible)}")
         record.inputs[suite] = Inputs(needs.suite, bool(needs.across), cells)
 
 

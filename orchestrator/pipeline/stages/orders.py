@@ -17,6 +17,7 @@ from orchestrator.resolve.locker import Locked, installed_as
 from orchestrator.resolve.origins import origins_in
 from orchestrator.resolve.solver import matches_specifier
 from orchestrator.results.choices import StoredChoice
+from orchestrator.runner.evidence.cases import without_input
 from orchestrator.runner.task import Plan, Service, Task
 from orchestrator.spec.axes import values_of
 from orchestrator.spec.settings import Settings, SuiteSettings
@@ -53,7 +54,8 @@ def orders_for(
         (suite,) = (suite for suite in settings.suites if suite.name == name)
         task = _task(locked, settings, suite, environment, args)
         if name not in cell.producing:  # its consumers need all of its artifacts
-            task.only, task.tests = request.single_test, list(request.trial_tests or ())
+            task.only = without_input(request.single_test) if request.single_test else None
+            task.tests = list(request.trial_tests or ())
         if choice := (choices or {}).get(name):
             task.is_traced, task.unaffected = choice.is_traced, choice.unaffected
         _add_source_folders(task.plan, locked)

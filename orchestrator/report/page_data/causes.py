@@ -56,6 +56,8 @@ def _sorted_lines(cause: Cause) -> dict[str, Any]:
             error.append(line.removeprefix("  "))
         elif match := _ENDS_IN_COMMAND.fullmatch(line):
             commands.append(match.groups())
+        elif line in tests and cause.values and len(tests) > 1:  # each has its own values below it
+            error.append(f"{line}:")
         elif not (line in tests or _TESTS_LEFT_OUT.fullmatch(line)):
             remarks.append(line)
     return {"error": "\n".join(error), "remarks": remarks, "commands": commands}

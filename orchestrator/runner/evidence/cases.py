@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any, Iterable, Sequence
 
@@ -71,6 +72,11 @@ class Case:
 
 def labelled(test: str, input_axes: str) -> str:
     return f"{test} (from {input_axes})" if input_axes else test
+
+
+def without_input(label: str) -> str:
+    """Returns the id in a name from a report. No id of pytest's ends in a parenthesis."""
+    return re.sub(r" \(from [^()]*\)$", "", label)
 
 
 def count(cases: Iterable[Case]) -> dict[str, int]:

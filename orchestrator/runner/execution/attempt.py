@@ -87,6 +87,7 @@ class _Attempt:
         self.root = Path.cwd()
         self.checkout, self.marks = Checkout(task.plan, self.root, evidence.folder), Marks(evidence.folder / "marks")
         self.seconds_left = task.timeout
+        self.old_artifacts: dict[str, gather.Stamp] = {}
         self.unasked: list[str] = []  # the frameworks that are asked for their devices only after the first round
         self.tracing = self._start_tracing() if task.is_traced else None
 
@@ -124,7 +125,7 @@ class _Attempt:
         self._note_oom()
         if self.tracing:
             self.tracing.close()
-        warnings += gather.gather_artifacts(self.task.artifacts, self.evidence)
+        warnings += gather.gather_artifacts(self.task.artifacts, self.old_artifacts, self.evidence)
         self.output.close()
         warnings += self._note_unseen_pytests()
         self.evidence.record(warnings=self.mask.value(warnings))
@@ -196,6 +197,7 @@ class _Attempt:
             self.env.update(self.checkout.set_source_aside(self.observer.survey(self.task.plan)))
             self._watch_files(True)
         os.chdir(self.task.workdir)
+        self.old_artifacts = gather.artifact_stamps(self.task.artifacts)
         if not self.group.shares_localhost:
             for service in self.task.services:
                 self.services.start(service)

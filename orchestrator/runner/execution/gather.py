@@ -32,8 +32,12 @@ def _matches(pattern: str) -> list[str]:
 
 def stamps(patterns: list[str]) -> dict[str, Stamp]:
     """Identifies the matching files as they are now, to tell those that a command writes from older ones."""
-    stats = {path: os.stat(path) for pattern in patterns for path in _matches(pattern)}
-    return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+    return {path: _stamp(path) for pattern in patterns for path in _matches(pattern)}
+
+
+def _stamp(path: str) -> Stamp:
+    stat = os.stat(path)
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
 def _changed(patterns: list[str], before: dict[str, Stamp]) -> list[str]:
@@ -103,14 +107,26 @@ def _files_in(pattern: str) -> list[str]:
     return sorted({os.path.normpath(path) for path in paths if os.path.isfile(path)})
 
 
-def gather_artifacts(patterns: list[str], evidence: Evidence) -> list[str]:
-    """Copies the matching files and folders into the evidence. Returns warnings about those that it could not."""
+def artifact_stamps(patterns: list[str]) -> dict[str, Stamp]:
+    return {path: _stamp(path) for pattern in patterns for path in _files_in(pattern)}
+
+
+def gather_artifacts(patterns: list[str], before: dict[str, Stamp], evidence: Evidence) -> list[str]:
+    """Copies the matching files and folders into the evidence. Returns warnings about those that it could not.
+
+    `before` has those that were there before the suite's commands.
+    """
     warnings = []
     sizes: dict[str, int] = {}  # of the files that are kept
     matched: set[str] = set()
+    unwritten: set[str] = set()
+    idle = []
     for pattern in patterns:
         paths = _files_in(pattern)
         matched.update(paths)
+        unwritten.update(path for path in paths if before.get(path) == _stamp(path))
+        if unwritten.issuperset(paths):
+            idle.append(pattern)
         if not paths:
             warnings.append(f"no artifact matches {pattern}")
         new = {path: os.path.getsize(path) for path in paths if path not in sizes}
@@ -129,5 +145,5 @@ def gather_artifacts(patterns: list[str], evidence: Evidence) -> list[str]:
                 with suppress(OSError):
                     target.unlink()
     if patterns:
-        evidence.record(artifacts=len(matched))
+        evidence.record(artifacts={"count": len(matched), "unwritten": sorted(unwritten), "idle_patterns": idle})
     return warnings

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any, Generator
+from collections import Counter
+from contextlib import suppress
+from typing import Any, Generator, Iterable, List, Tuple
 
 import pytest
 
@@ -75,6 +77,39 @@ def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if type(value) in (list, tuple) else type(value) in _PLAIN
 
 
+class _Properties(List[Tuple[Any, Any]]):
+    """A test's `user_properties`, which also keeps each value as it was when it was recorded."""
+
+    def __init__(self, collected: Iterable[tuple[Any, Any]]) -> None:
+        super().__init__(collected)
+        self._collected = len(self)  # how many plugins have added before the test first ran
+        self._earlier = 0  # how many entries there were when this run began
+        self._snapshots: dict[int, tuple[object, str]] = {}  # by the id of an entry, which this keeps alive
+
+    def append(self, entry: tuple[Any, Any]) -> None:
+        super().append(entry)
+        with suppress(Exception):  # pytest itself does not look at the value yet
+            self._snapshots[id(entry)] = entry, as_text(entry[1])
+
+    def begin_run(self) -> None:
+        """pytest keeps the properties of a test's earlier runs when a plugin repeats it. Those do not count."""
+        self._earlier = len(self)
+
+    def as_texts(self) -> list[list[str]]:
+        """A value is read at the end, as pytest does, since a list may be filled after it was recorded.
+
+        But where a name or an object is recorded again, as weights are after each step, each has the value it had.
+        """
+        entries = [*self[: self._collected], *self[max(self._collected, self._earlier) :]]
+        names, objects = Counter(str(name) for name, _ in entries), Counter(id(value) for _, value in entries)
+        texts = []
+        for entry in entries:
+            name, value = entry
+            is_step = id(entry) in self._snapshots and max(names[str(name)], objects[id(value)]) > 1
+            texts.append([str(name), self._snapshots[id(entry)][1] if is_step else as_text(value)])
+        return texts
+
+
 class Values:
     """Gives the last report of a test an attribute `mlmatrix_properties`, which xdist carries from its workers."""
 
@@ -83,10 +118,9 @@ class Values:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> Generator[None, Any, None]:
-        """Notes where this run's properties begin. pytest keeps those of earlier runs, when a plugin repeats a test."""
-        count = len(item.user_properties)
-        collected, _ = getattr(item, "mlmatrix_earlier_properties", (count, count))
-        item.mlmatrix_earlier_properties = collected, count
+        if not isinstance(item.user_properties, _Properties):
+            item.user_properties = _Properties(item.user_properties)
+        item.user_properties.begin_run()
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -95,10 +129,8 @@ class Values:
         report = None if outcome.excinfo else outcome.get_result()
         if not (report and report.user_properties):
             return
-        if call.when == "teardown":
-            start, end = getattr(item, "mlmatrix_earlier_properties", (0, 0))
-            own = [*report.user_properties[:start], *report.user_properties[end:]]
-            report.mlmatrix_properties = [[str(name), as_text(value)] for name, value in own]
+        if call.when == "teardown" and isinstance(item.user_properties, _Properties):
+            report.mlmatrix_properties = item.user_properties.as_texts()
         if self._is_worker:  # xdist cannot send an array, and would end the session
             report.user_properties = [
                 (name, value if _is_plain(value) else as_text(value)) for name, value in report.user_properties

@@ -15,6 +15,12 @@ class InstalledModules(TypedDict):
     modules: list[str]  # its outermost modules, the main one first
 
 
+class Artifacts(TypedDict):
+    count: int  # of the files that matched, whether or not they could be kept
+    unwritten: list[str]  # those that came with the working directory, and that the suite has not touched
+    idle_patterns: list[str]  # those for which it has written no file
+
+
 class State(TypedDict, total=False):
     """A key is absent until the runner gets that far, and the runner may be killed at any point."""
 
@@ -27,7 +33,7 @@ class State(TypedDict, total=False):
     groups: list[int]  # the process groups of the commands, for the host to end if the runner is killed
     oom_kills: int  # the container's count at the start
     warnings: list[str]
-    artifacts: int  # how many files matched, whether or not they could be kept
+    artifacts: Artifacts  # only where the suite names some
 
     # What kept the tests from starting.
     incomplete: list[int]  # the ranks of the hosts that did not come up

@@ -4,7 +4,7 @@ const STATUS_WORDS = ["passed", "failed", "flaky", "skipped"];
 const lowerCaseTexts = new Map();
 
 function parseQuery(query) {
-  const words = query.toLowerCase().match(/(?:[^\s"]|"[^"]*(?:"|$))+/g) ?? [];
+  const words = query.toLowerCase().match(/(?:[^\s"]|"[^"]*(?:"|$)| \(from [^()]*\))+/g) ?? []; // as in a test's name
   return words
     .map((word) => word.replaceAll('"', ""))
     .filter(Boolean)

@@ -12,9 +12,15 @@ function stateText(state) {
 }
 
 /** Of an array it gives the worst element, after its index. */
-function pointValue({ series, value, element, problem }) {
+function pointValue({ series, value, expected, element, problem }) {
   if (value === null) return problem || (series.isArray ? "an array" : "not finite");
-  return `${element && `${element} `}${numberText(value)}`;
+  return `${element && `${element} `}${numberText(value, digitsToTell(value, expected))}`;
+}
+
+/** Returns how many digits it takes to show that two numbers differ. */
+function digitsToTell(value, expected) {
+  const isToldBy = (digits) => value === expected || numberText(value, digits) !== numberText(expected, digits);
+  return [7, 9, 12, 15].find(isToldBy) ?? 17;
 }
 
 function pointBadge(point) {
@@ -35,7 +41,7 @@ function pointTable(key, heading, points, nameOf) {
       nameOf(point),
       pointBadge(point),
       pointValue(point),
-      numberText(expected),
+      numberText(expected, digitsToTell(point.value, expected)),
       ...gaps.map((gap) => numberText(gap, 3)),
     ];
   };
