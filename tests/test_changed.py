@@ -62,6 +62,7 @@ def check_round_trip(edited):
     assert edited.ran.results["partial"]
 
 
+@pytest.mark.parametrize("backend", ["local", "docker", pytest.param("kubernetes", marks=pytest.mark.slow)])
 def test_only_affected_tests_run_on_each_back_end(project, place):
     edited = Edited(project, FILES)
     check_round_trip(edited)

@@ -101,7 +101,7 @@ def shown(project, **env):
     return Shown(*ran.printed("unit"))
 
 
-@pytest.mark.parametrize("backend", ["local", "docker"], indirect=True)
+@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.slow)], indirect=True)
 def test_an_edit_to_docs_tests_or_a_module_compiles_nothing(project, place, extension):
     first = shown(project)
     assert first.compilations == "2"

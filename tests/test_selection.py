@@ -2,14 +2,16 @@
 
 import itertools
 import json
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers.project import HELD, TRIVIAL
+from helpers.project import HELD, TRIVIAL, wait_for
 from orchestrator.spec.cell import Cell
 from orchestrator.spec.sample import sample
+from orchestrator.support.cache_claims import gate_shut
 
 USES = {"A": "${{ matrix.a }}", "B": "${{ matrix.b }}"}
 
@@ -121,3 +123,15 @@ def test_reuse_keeps_the_split_in_which_shards_have_passed(project):
     for reused in (2, 3):
         ran = project.run("--reuse")
         assert (ran.code, ran.cell["counts"]["passed"], ran.stderr.count(", reused")) == (0, 7, reused), ran
+
+
+def test_fail_fast_writes_its_reports_while_another_command_holds_the_cache(project, new_place):
+    project.env["MLMATRIX_CACHE_DIR"] = str(project.home / "cache")
+    project.spec(suites={"unit": {**HELD, "run": f"{HELD['run']}; false"}})
+    with new_place("local") as place:
+        started = project.on(place).start_run("--fail-fast")
+        started.wait_until_it_says("running")
+        with gate_shut(project.home / "cache"):
+            wait_for(lambda: place.release(started.run) or "Cancelling" in started.stderr)
+            time.sleep(1)  # in which it comes to the lock
+        assert started.finish().cell["reason"] == "tests"

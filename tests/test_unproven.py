@@ -64,7 +64,7 @@ CASES = {
     "setup-plan": ("pytest --setup-plan test_bad.py", "no-tests", "", ""),
     "setup-only-first": ("pytest --setup-only test_bad.py; pytest test_good.py", None, "", "passed"),
     "exit-in-configure": (f"pytest configure{THEN}", "crash", "before it had collected its tests: no device", "passed"),
-    "exit-in-collection": (f"pytest collect{THEN}", "crash", "after 0 of its 1 tests: no device", "passed"),
+    "exit-in-collection": (f"pytest collect{THEN}", "crash", "after 0 of its 1 test: no device", "passed"),
     "exit-in-conftest": (f"pytest leaves{THEN}", "tests", "SystemExit: 0", "errored passed"),
     "broken-plugin": (f"python -m pytest -p broken_plugin{THEN}", "tests", "absent", "errored passed"),
     "no-body": ("pytest swallows", "crash", "never reached 1 of its tests, first swallows/", "passed"),

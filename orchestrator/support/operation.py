@@ -65,6 +65,11 @@ def check_stop() -> None:
         raise Interrupted("interrupted")
 
 
+def despite_stop() -> AbstractContextManager[Operation]:
+    """Lets a short last step wait for the cache's locks, where a stop would otherwise end it."""
+    return Operation(warn=current_operation().warn).as_current()
+
+
 def pause(seconds: float) -> None:
     """Sleeps, and raises Interrupted as soon as the operation is stopped."""
     wake_at = time.monotonic() + seconds

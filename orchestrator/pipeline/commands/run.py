@@ -30,6 +30,7 @@ from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import RunPlan
 from orchestrator.results.parts import Part
 from orchestrator.spec.parts import parse_part
+from orchestrator.support.operation import despite_stop
 
 
 def run_stages(
@@ -60,7 +61,8 @@ def run_stages(
             dispatcher.build_and_run(waiting, jobs or executor.default_jobs)
         finally:
             clean_up(executor, plan.run, folder, setup.progress)
-        chooser.learn(matrix.selected)
+        with despite_stop():  # a stopped run still withdraws its failed tests, and goes on to its reports
+            chooser.learn(matrix.selected)
 
 
 def select_and_lock(
