@@ -265,6 +265,9 @@ def test_the_table_of_saved_in_by_loaded_in_leads_to_one_pairs_failure_and_log(v
     expect(page.locator("pre.message")).to_have_text(["r3 is too new"])
     assert page.url.endswith("#/suite?suite=load&cell=r1&from=r3")
     assert page.locator(".log summary").all_inner_texts() == ["load/from-r3/output.log"]
+    name = page.locator(".failure a").first.inner_text()
+    page.get_by_label("Search").fill(name)
+    assert (name.endswith(" (from release=3)"), found(page)) == (True, [name])
 
 
 def test_a_passing_run_and_an_incomplete_one(visit, tmp_path):
