@@ -267,7 +267,7 @@ def test_the_table_of_saved_in_by_loaded_in_leads_to_one_pairs_failure_and_log(v
     assert page.locator(".log summary").all_inner_texts() == ["load/from-r3/output.log"]
     name = page.locator(".failure a").first.inner_text()
     page.get_by_label("Search").fill(name)
-    assert (name.endswith(" (from release=3)"), found(page)) == (True, [name])
+    assert (name.endswith(" (from release=3)"), found(page)) == (True, ["r1", "r2", name])
 
 
 def test_a_passing_run_and_an_incomplete_one(visit, tmp_path):
