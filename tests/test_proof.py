@@ -216,3 +216,11 @@ def test_a_prebuilt_image_keeps_its_user_home_environment_and_packages(project, 
     ran = project.run()
     assert list(ran.reasons.values()) == ["passed", "mismatch"], ran
     assert {cell["image"] for cell in ran.cells.values()} == set(images.get(vendor).attrs["RepoDigests"])
+
+
+def test_the_machines_own_pytest_does_not_stand_in_for_the_cells(project):
+    project.write("test_it.py", "def test_it(): pass")
+    project.spec(requirements=["iniconfig==1.1.1"], suites={"unit": {"run": "pytest"}})
+    ran = project.run(PATH=f"{sys.prefix}/bin:{project.env['PATH']}")
+    assert (ran.code, ran.cell["reason"]) == (1, "mismatch"), ran
+    assert "add pytest to `requirements`" in ran.cell["detail"]

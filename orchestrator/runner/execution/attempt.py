@@ -24,7 +24,7 @@ from ..judging.retries import next_round
 from ..judging.tally import Tally
 from ..task import VARIABLE, Task
 from . import gather, processes
-from .environment import environment_of, input_beside, places_of, with_launchers
+from .environment import environment_of, input_beside, places_of, prefixes_on_path, with_launchers
 from .group import END, Group
 from .marks import Marks
 from .observe import PROBE_SECONDS, NoAnswer, Observer, facts_in
@@ -104,6 +104,7 @@ class _Attempt:
     def carry_out(self) -> None:
         """Runs each stage, and records whatever ends the attempt early for the judge to explain."""
         self.evidence.record(began=time.time(), root=str(self.root), oom_kills=processes.oom_kills())
+        self.evidence.record(prefixes_on_path=prefixes_on_path())
         try:
             if self._assemble() and self._set_up() and self._check():
                 self._wait_until_all_are_ready()

@@ -56,6 +56,18 @@ def environment_of(task: Task, group: Group) -> dict[str, str]:
     return with_driver(env)
 
 
+def prefixes_on_path() -> list[str]:
+    """Returns the environments whose programs a command finds where the cell lacks them, pyenv's included."""
+    search_path = os.environ.get("PATH", os.defpath)
+    folders = [Path(entry) for entry in search_path.split(os.pathsep) if os.path.isabs(entry)]
+    pytest = shutil.which("pytest", path=search_path)
+    if pytest:
+        folders.append(Path(os.path.realpath(pytest)).parent)  # pipx and uv link to an environment of their own
+    prefixes = [folder.parent for folder in folders]
+    prefixes += [path for folder in folders if folder.name == "shims" for path in folder.parent.glob("versions/*")]
+    return sorted({os.path.realpath(prefix) for prefix in prefixes})
+
+
 def with_driver(env: dict[str, str], home: Path = MOUNTED_DRIVER) -> dict[str, str]:
     """Adds the libraries and programs of a driver that is mounted at `home` to the search paths.
 

@@ -57,7 +57,11 @@ class Findings:
             for seen in process.observed:
                 is_own = seen["prefix"] == before["prefix"]
                 where = "in pytest" if is_own else f"in {seen['prefix']}, where pytest ran,"
-                changes += [f"{where} {text}" for text in proof.differences(plan, seen, own_environment=is_own)]
+                is_stray = not is_own and seen["prefix"] in self.state.get("prefixes_on_path", ())
+                if is_stray:
+                    where = f"in {seen['prefix']}, whose pytest was on PATH (add pytest to `requirements`),"
+                found = proof.differences(plan, seen, own_environment=is_own or is_stray)
+                changes += [f"{where} {text}" for text in found]
                 if is_own:
                     changes += proof.shadowed(plan, self.state, process.modules)
         if not changes and self.state.get("after"):

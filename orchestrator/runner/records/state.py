@@ -50,6 +50,7 @@ class State(TypedDict, total=False):
 
     # The proof of the environment.
     observed: Description  # before the tests
+    prefixes_on_path: list[str]  # the environments that were there before the task
     after: Description  # after the suite's command
     owned: dict[str, InstalledModules]  # for the frameworks, the project and the editable packages
     clashes: list[tuple[str, str, int, list[str]]]  # two distributions, how many files differ, and some of those
