@@ -94,6 +94,14 @@ def test_a_pattern_that_matches_nothing_fails_a_whole_run_and_the_gate(project):
     assert (gate.code, '"lsos" matches no value' in gate.stdout) == (1, True), gate
 
 
+def test_the_gate_finds_a_rule_that_matches_nothing_beside_another_with_its_pattern(project):
+    suites = {"fit": reporting("loss=1"), "quiet": reporting(":")}
+    releases(project, "12", suites, compare=[{**LOSS[0], "suite": suite} for suite in suites])
+    assert project.cli("lock", *project.flags).code == project.run("--only", "release=2").code == 0
+    gate = project.cli("qualify", project.out)
+    assert (gate.code, 'compare, rule 2: "loss*" matches no value' in gate.stdout) == (1, True), gate
+
+
 def test_a_drift_stays_through_reuse_failed_resume_and_parts(project):
     expected = {"1": "passed", "2": "passed", "3": "drift"}
     releases(project, "123", {"unit": MOVES_IN_3}, compare=LOSS)
@@ -262,3 +270,27 @@ def test_upgrade_goes_past_what_was_known_and_notices_a_lost_test(project, index
     ran = project.cli("upgrade", *project.flags, "--write", "--out", project.out)
     assert (ran.code, "now skipped or gone" in ran.stdout) == (3, True), ran
     assert "engine==3.0" not in (project.path / "matrix.lock").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("other", ["suite", "rule"])
+def test_upgrade_does_not_take_a_new_drift_for_a_known_one(project, index, other):
+    index.add("engine", "1.0", files={"engine.py": "LOSS = 1.1"})
+    project.write(
+        "test_it.py",
+        """
+        import engine, os
+        def test_fit(record_property):
+            record_property("loss", 1 if os.environ["RELEASE"] == "1" else engine.LOSS)
+        """,
+    )
+    suites = {name: {"run": "pytest"} for name in (["exact", "rough"] if other == "suite" else ["unit"])}
+    rules = [LOSS[0], {**LOSS[0], "rtol": "0.5"}]
+    if other == "suite":
+        rules = [{**rule, "suite": suite} for rule, suite in zip(rules, suites, strict=True)]
+    resolve = {"indexes": {"own": {"url": index.url, "packages": ["engine"]}}}
+    releases(project, "12", suites, compare=rules, resolve=resolve, requirements=["engine", "pytest"])
+    assert project.cli("lock", *project.flags).code == 0
+    index.add("engine", "2.0", files={"engine.py": "LOSS = 2"})
+    ran = project.cli("upgrade", *project.flags, "--write", "--out", project.out)
+    assert (ran.code, "engine==2.0" in (project.path / "matrix.lock").read_text()) == (1, False), ran

@@ -11,6 +11,7 @@ import zipfile
 import pytest
 
 from helpers.index import sdist, wheel
+from helpers.links import releases, reporting
 from helpers.project import HELD, PYTHON, TRIVIAL
 from orchestrator.environments.packages.downloads import install_file
 from orchestrator.environments.packages.sdists import unpack_project
@@ -353,6 +354,29 @@ def test_the_gate_can_require_files_and_a_run_of_the_sdist_covers_only_that(proj
     project.spec(suites=SHOW)
     ran = project.cli("qualify", wheels, source)
     assert (ran.code, f"with {SDIST}: py{PYTHON}: suite unit failed" in ran.stdout) == (1, True), ran
+
+
+@pytest.mark.slow
+def test_a_run_of_the_sdist_must_have_had_todays_comparisons_and_pairs(project):
+    fill(project.path / "dist", a_wheel(OWN_TAG), an_sdist())
+    save = {**reporting("loss=1; touch model"), "artifacts": "model"}
+    suites = {"save": save, "load": {**TRIVIAL, "needs": {"suite": "save", "across": "release"}}}
+    source = project.home / "sdist"
+
+    def spec(values, rtol):
+        releases(project, values, suites, compare=[{"value": "loss", "rtol": rtol, "against": {"release": "1"}}])
+        assert project.cli("lock", *project.flags, "--project", "dist").code == 0
+        assert project.run("--locked", "--project", "dist").code == 0
+
+    spec("12", "0.5")
+    assert project.cli("run", *project.flags, "--locked", "--project", f"dist/{SDIST}", "--out", source).code == 0
+    assert project.cli("qualify", project.out, source).code == 0
+    spec("12", "0.1")
+    ran = project.cli("qualify", project.out, source)
+    assert (ran.code, f"with {SDIST}: `compare` has changed for suite save" in ran.stdout) == (1, True), ran
+    spec("123", "0.5")
+    ran = project.cli("qualify", project.out, source)
+    assert (ran.code, f"with {SDIST}: suite load did not run on the artifacts of" in ran.stdout) == (1, True), ran
 
 
 @pytest.mark.slow

@@ -48,13 +48,13 @@ def compare_values(folder: RunFolder) -> None:
         for rule in record.rules_for(suite):
             if rule.number in matched:
                 if rule.number not in with_reference and not plan.partial:
-                    compared.warnings.append(f'compare: "{rule.value}" {ONLY_REFERENCES}')
+                    compared.warnings.append(f"{rule.title} {ONLY_REFERENCES}")
             elif plan.partial:  # the tests that record it may have been left out
-                compared.warnings.append(f'compare: "{rule.value}" matches no value in this partial run')
+                compared.warnings.append(f"{rule.title} matches no value in this partial run")
             elif rule.number in may_yet_match:
-                compared.warnings.append(f'compare: "{rule.value}" matches no value of a test that has passed')
+                compared.warnings.append(f"{rule.title} matches no value of a test that has passed")
             else:
-                compared.unmatched.append(rule.value)
+                compared.unmatched.append(rule.title)
         folder.write_note(record.id, suite, "values", asdict(compared))
 
 

@@ -30,6 +30,11 @@ class ValueRule(Stored):
     against: dict[str, Any]
     reference: str | None  # the cell, which may be this one. None if the matrix has no such cell
 
+    @property
+    def title(self) -> str:
+        """Several rules may have one pattern."""
+        return f'compare, rule {self.number + 1}: "{self.value}"'
+
     def covers(self, suite: str) -> bool:
         return self.suite in (None, suite)
 
@@ -115,5 +120,5 @@ class Compared(Stored):
     """A suite's values.json. It is written again whenever the run's reports are."""
 
     values: list[Comparison] = field(default_factory=list)
-    unmatched: list[str] = field(default_factory=list)  # the patterns that match no value of a whole run
+    unmatched: list[str] = field(default_factory=list)  # the titles of the rules that match no value of a whole run
     warnings: list[str] = field(default_factory=list)

@@ -16,7 +16,7 @@ def with_comparisons(result: TaskResult, compared: Compared | None) -> TaskResul
     outcome = _judged(own, compared.values)
     if compared.unmatched and not outcome.reason:
         advice = "Check the pattern. A test records a value with record_property(name, value)."
-        outcome = Outcome("no-values", f'compare: "{compared.unmatched[0]}" matches no value in any cell. {advice}')
+        outcome = Outcome("no-values", f"{compared.unmatched[0]} matches no value in any cell. {advice}")
     inputs = [
         replace(run, outcome=_judged(run.outcome, [value for value in compared.values if value.input == run.cell]))
         for run in result.inputs

@@ -18,7 +18,7 @@ from orchestrator.qualify.evidence import Qualification
 from orchestrator.qualify.files import check_files, notes_on_files, release_files, sdist_tested_alone
 from orchestrator.qualify.gate import check_cells, check_counts
 from orchestrator.qualify.integrity import checked_result
-from orchestrator.qualify.links import check_links, notes_on_links
+from orchestrator.qualify.links import check_links, check_patterns, notes_on_links
 from orchestrator.qualify.model import GateCell, Run, Violation
 from orchestrator.qualify.parts import check_parts
 from orchestrator.qualify.platforms import as_they_ran, usual_platform
@@ -89,7 +89,7 @@ def _apply_gate(setup: Setup, runs: list[Run], baseline: Run | None) -> Qualific
         runs_by_sdist.setdefault(sdist_tested_alone(run, dists), []).append(run)
 
     violations, locks = _judge(setup, gate, runs_by_sdist.pop(None, []), cells, waivers)
-    violations += check_links(links, cells)
+    violations += [*check_links(links, cells), *check_patterns(links, cells)]
     all_cells = list(cells)
     for sdist, its_runs in runs_by_sdist.items():
         assert sdist is not None
@@ -111,7 +111,7 @@ def _apply_gate(setup: Setup, runs: list[Run], baseline: Run | None) -> Qualific
     notes = [
         *notes_on_files(files),
         *waivers.notes(cells),
-        *notes_on_links(cells),
+        *notes_on_links(links, cells),
         *changes,
         *reused,
         *_warnings(all_cells),
@@ -141,13 +141,13 @@ def _judge_sdist(
     _, extras = split_extras(setup.request.project or "")
     request = replace(setup.request, project=f"{sdist}[{','.join(extras)}]")
     gate = setup.spec.run_keys.gate.model_copy(update={"require": [], "every_test_runs": False})
-    cells = [
-        replace(cell, sdist=sdist.name)
-        for cell in _gate_cells(setup, runs)[0]
-        if any(cell.id in run.cells for run in runs)
-    ]
+    gate_cells, links = _gate_cells(setup, runs)
+    cells = [cell for cell in gate_cells if any(cell.id in run.cells for run in runs)]
+    for cell in cells:
+        cell.sdist = sdist.name
     with open_setup(request, setup.progress, setup.spec) as own, using_cache(own):
         violations, _ = _judge(own, gate, runs, cells, waivers)
+    violations += check_links(links, gate_cells)
     return [replace(found, detail=f"with {sdist.name}: {found.detail}") for found in violations], cells
 
 

@@ -22,8 +22,10 @@ _MAY_BE_ELSEWHERE = "this may come from another cell's packages, so no culprit w
 
 
 class _Fault(NamedTuple):
+    suite: str
     name: str
     is_across: bool  # whether another cell has a part in it
+    rule: int | None = None  # of `compare`, for a value
 
 
 def _faults(observation: Observation) -> dict[_Fault, str]:
@@ -32,14 +34,15 @@ def _faults(observation: Observation) -> dict[_Fault, str]:
     for task in (task for task in observation.tasks.values() if task.outcome.reason):
         bad = [case for case in observation.folder.cases(cell.record.id, task.suite) if case.is_bad]
         fail_alone = {case.id for case in bad if case.input in ("", cell.record.id)}
-        faults.update({_Fault(case.label, case.id not in fail_alone): case.message for case in bad})
+        faults.update({_Fault(task.suite, case.label, case.id not in fail_alone): case.message for case in bad})
         for value in (value for value in task.values if value.stands_in_the_way):
-            faults[_Fault(f"{value.name} of {value.label} ({value.state})", is_across=True)] = value.detail
+            name = f"{value.name} of {value.label} ({value.state})"
+            faults[_Fault(task.suite, name, is_across=True, rule=value.rule)] = value.detail
         for source, outcome in [(run.cell, run.outcome) for run in task.inputs] or [("", task.outcome)]:
             if outcome.reason not in (None, "drift", "no-reference") and not (outcome.reason == "tests" and bad):
                 is_across = source not in ("", cell.record.id) or outcome.reason in ("no-values", "no-input")
                 name = f"suite {task.suite}{f' from {source}' if source else ''}: {outcome}"
-                faults[_Fault(name, is_across)] = outcome.detail
+                faults[_Fault(task.suite, name, is_across)] = outcome.detail
     return faults
 
 
@@ -79,8 +82,7 @@ class LinkedCells:
             return None
         if new and cell.outcome.status != "failed":
             return observation  # which has no verdict
-        compared = {value.detail for task in cell.tasks for value in task.values}
-        if settled := {fault: error for fault, error in known.items() if error in compared or not has_moved}:
+        if settled := {fault: error for fault, error in known.items() if fault.rule is not None or not has_moved}:
             findings.already_failing.append(_finding(name, settled, "the old packages have this too"))
         if not has_moved:
             return None
@@ -92,7 +94,8 @@ class LinkedCells:
 
 
 def _finding(cell: str, faults: dict[_Fault, str], reason: str) -> OtherFailure:
-    return OtherFailure([cell], [fault.name for fault in faults], reason, next(iter(faults.values())))
+    names = list(dict.fromkeys(fault.name for fault in faults))
+    return OtherFailure([cell], names, reason, next(iter(faults.values())))
 
 
 def _without_values(task: TaskResult) -> TaskResult:
