@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from orchestrator.qualify.baseline_values import compare_values
+from orchestrator.qualify.baseline_values import check_values
 from orchestrator.qualify.model import GateCell, Run, Violation
 from orchestrator.qualify.waivers import Waivers
 from orchestrator.resolve.moves import Moves, describe_moves, moves_between
@@ -34,7 +34,7 @@ def compare(cells: Sequence[GateCell], baseline: Run, waivers: Waivers) -> tuple
             is_waived = change in _REMEDIES and waivers.cover(cell, suite, case.id, case.input)
             if not is_waived:
                 cells_by_change[case.label, change].append(cell.id)
-        drifts, unknown = compare_values(cell, before, baseline, waivers)
+        drifts, unknown = check_values(cell, before, baseline, waivers)
         violations += [_with_moves(violation, cell.id, moves[cell.id]) for violation in drifts]
         notes += unknown
     for (test, change), ids in cells_by_change.items():

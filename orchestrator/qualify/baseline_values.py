@@ -13,7 +13,7 @@ from orchestrator.support.text import first_few
 _REMEDY = "Fix it, widen the tolerance, or add a waiver for the value."
 
 
-def compare_values(
+def check_values(
     cell: GateCell, before: CellResult, baseline: Run, waivers: Waivers
 ) -> tuple[list[Violation], list[str]]:
     """Returns the drifts that block a release, and a note on the values that the baseline lacks."""

@@ -1,6 +1,5 @@
 """Which failures and drifts the gate's waivers cover."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -29,8 +28,8 @@ class Waivers:
         inputs = cell.record.inputs.get(suite) if cell.record else None
         names = {test, labelled(test, inputs.cells.get(source, "") if inputs else "")}
         for number, waiver in enumerate(self.waivers):
-            is_named = any(_names_test(waiver, name) for name in names)
-            is_meant = waiver.suite in (None, suite) and is_named and _names_value(waiver, value)
+            names_test = any(_names_test(waiver, name) for name in names)
+            is_meant = waiver.suite in (None, suite) and names_test and _names_value(waiver, value)
             holds = waiver.until >= self.today and matches(waiver.when, cell.definition)
             if is_meant and holds and self._names_source(waiver, source):
                 self.used.setdefault(number, set()).add(cell.id)
@@ -88,5 +87,5 @@ def _names_value(waiver: Waiver, value: str | None) -> bool:
 
 def _names_test(waiver: Waiver, test: str) -> bool:
     """Matches a test's id. An id without parameters covers all of them, and * stands for anything."""
-    pattern = ".*".join(map(re.escape, (waiver.test or "*").split("*"))) + r"(\[.*\])?"
-    return bool(re.fullmatch(pattern, test, re.DOTALL))
+    pattern = waiver.test or "*"
+    return is_named(pattern, test) or is_named(f"{pattern}[*]", test)

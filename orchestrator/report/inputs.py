@@ -1,9 +1,11 @@
 """The tables of saved-in by loaded-in, for the suites whose `needs` has `across`."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 from orchestrator.results.model import CellResult, InputResult, RunResult
 from orchestrator.spec.axes import as_text
+from orchestrator.support.groups import connected_groups
 from orchestrator.support.text import printable
 
 
@@ -66,16 +68,12 @@ def input_tables(run: RunResult) -> list[InputTable]:
 
 def _groups(entries: dict[tuple[str, str], InputResult]) -> list[dict[tuple[str, str], InputResult]]:
     """Divides the pairs so that no two groups share a cell."""
-    cells_with: dict[str, set[str]] = {}
-    for saver, loader in entries:
-        one, other = cells_with.setdefault(saver, {saver}), cells_with.setdefault(loader, {loader})
-        if one is not other:
-            one |= other
-            cells_with.update(dict.fromkeys(other, one))
-    groups: dict[int, dict[tuple[str, str], InputResult]] = {}
-    for pair, entry in entries.items():
-        groups.setdefault(id(cells_with[pair[0]]), {})[pair] = entry
-    return list(groups.values())
+    groups = connected_groups(chain.from_iterable(entries), entries)
+    numbers = {cell: number for number, group in enumerate(groups) for cell in group}
+    divided: list[dict[tuple[str, str], InputResult]] = [{} for _ in groups]
+    for (saver, loader), entry in entries.items():
+        divided[numbers[saver]][saver, loader] = entry
+    return divided
 
 
 def _table(run: RunResult, suite: str, entries: dict[tuple[str, str], InputResult]) -> InputTable:

@@ -10,6 +10,7 @@ from orchestrator.report.html import report_html
 from orchestrator.report.markdown import summary_markdown
 from orchestrator.report.wording import notes_of
 from orchestrator.results.coverage import combine_coverage
+from orchestrator.results.document import results_document
 from orchestrator.results.folder import RunFolder
 from orchestrator.results.merge import split_junit, write_junit
 from orchestrator.results.model import RunResult
@@ -50,7 +51,7 @@ def write_reports(folder: RunFolder) -> Reports:
     notes = [*notes_of(run, case_table), *(printable(f"warning: {text}") for text in combine_coverage(folder))]
     write_text(folder.path / "summary.md", summary_markdown(run, causes, notes))
     write_text(folder.path / "report.html", report_html(run, case_table, causes, notes, folder.path))
-    write_json(folder.path / "results.json", run.as_json())
+    write_json(folder.path / "results.json", results_document(run))
     lines = list(explanation(run, folder)) if run.plan.options.get("explain") else []
     return Reports(run, causes, notes, folder.path, lines)
 

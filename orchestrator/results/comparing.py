@@ -15,18 +15,21 @@ _REFERENCES_IN_MEMORY = 16
 ONLY_REFERENCES = "was held against no other cell, since each cell that records it is its own reference"
 
 
+def _trusted_inputs(result: TaskResult) -> list[str]:
+    """Returns the `Case.input` of each of a suite's runs that is known to have had the planned environment."""
+    runs = [(run.cell, run.outcome) for run in result.inputs] or [("", result.outcome)]
+    return [source for source, outcome in runs if outcome.reason in _RAN_AS_PLANNED]
+
+
 def trusted_cases(result: TaskResult | None, cases: list[Case]) -> list[Case]:
-    """Returns the tests of the tasks that are known to have run in the planned environment."""
-    if result and result.inputs:
-        trusted = {run.cell for run in result.inputs if run.outcome.reason in _RAN_AS_PLANNED}
-        return [case for case in cases if not case.input or case.input in trusted] if trusted else []
-    return cases if result and result.outcome.reason in _RAN_AS_PLANNED else []
+    """Returns the tests whose values count."""
+    trusted = set(_trusted_inputs(result)) if result else set()
+    return [case for case in cases if case.input in trusted]
 
 
-def compare_values(folder: RunFolder) -> None:
+def compare_values(folder: RunFolder, records: dict[str, CellRecord]) -> None:
     """Writes values.json for each suite that a rule covers. The suites must have been joined."""
     plan = folder.plan()
-    records = {record.id: record for record in map(folder.record, plan.cells)}
     comparer = _Comparer(folder, records)
     covered = [
         (record, suite)
@@ -83,7 +86,8 @@ class _Comparer:
                 for key, texts in recorded(cases, rule.value).items():
                     yield _blank(rule, record, suite, key, "reference").measured(rule, texts, None)
                 continue
-            for source, axes in _trusted_inputs(record, result).items():
+            for source in _trusted_inputs(result):
+                axes = record.inputs[suite].cells[source] if source else ""
                 own = [case for case in cases if case.input == source]
                 yield from self._against_reference(rule, record, result, own, axes)
 
@@ -135,14 +139,6 @@ class _Comparer:
         if result is None or result.outcome.reason:
             return f"suite {suite} in {record.id}: {result.outcome if result else CANCELLED}"
         return f"{record.id} does not have this test"
-
-
-def _trusted_inputs(record: CellRecord, result: TaskResult) -> dict[str, str]:
-    """Returns each `Case.input` with its `input_axes`, where that task ran as planned."""
-    inputs = record.inputs.get(result.suite)
-    if inputs and inputs.across:
-        return {run.cell: inputs.cells[run.cell] for run in result.inputs if run.outcome.reason in _RAN_AS_PLANNED}
-    return {"": ""} if result.outcome.reason in _RAN_AS_PLANNED else {}
 
 
 def _why_missing(test: str, outcomes: dict[str, str], result: TaskResult) -> str | None:

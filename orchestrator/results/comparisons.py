@@ -75,12 +75,6 @@ class Comparison(Stored):
     def stands_in_the_way(self) -> bool:
         return self.state in ("drift", "no-reference")
 
-    def as_json(self, reference: str | None) -> dict[str, Any]:
-        """Its entry under `drifts` in results.json."""
-        numbers = {"element": self.element, "value": self.value, "expected": self.expected, "allowed": self.allowed}
-        names = {"test": self.test, "name": self.name, "from": self.input or None, "reference": reference}
-        return {**names, "detail": self.detail, **numbers}
-
     def as_drift(self, problem: str, detail: str) -> "Comparison":
         return replace(self, state="drift", problem=problem, detail=f"{self.name} {detail}")
 

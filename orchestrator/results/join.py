@@ -87,33 +87,42 @@ def joined_shards(folder: RunFolder, record: CellRecord, suite: str, parts: list
         outcome = Outcome(worst.reason, f"shard {order[0] + 1}: {worst.detail}")
     else:
         outcome = disagreement or _audit(cases, collections, unaffected)
-    warnings = [text for result in results for text in result.warnings]
-    if repeated:
-        warnings.append(f"suite {suite} ran {repeated[0]} in several shards. Does its runner read MLMATRIX_SHARD?")
-    origins = [result.reused_from for result in results]
+    total = summed(suite, outcome, results, cases)
+    warnings = [
+        f"suite {suite} ran {test} in several shards. Does its runner read MLMATRIX_SHARD?" for test in repeated[:1]
+    ]
     missed = _missed(cases, collections) if worst.reason else []  # where all have passed, the audit has said so
     has_only_failed_tests = bool(worst.reason) and not missed and not disagreement
-    result = TaskResult(
-        suite,
-        outcome,
-        count(cases),
-        observed=_joint_observation([results[index] for index in order]),
-        warnings=list(dict.fromkeys(warnings)),
-        seconds=round(sum(result.seconds for result in results), 1),
+    result = replace(
+        total,
+        warnings=[*total.warnings, *warnings],
         faults=[{**fault, "shard": number} for number, result in enumerate(results, 1) for fault in result.faults],
-        unreached=sum(result.unreached for result in results) + len(missed),
+        unreached=total.unreached + len(missed),
         is_waivable=has_only_failed_tests and all(result.is_waivable for result in results),
         logs=[f"shard-{index + 1}/{log}" for index in order for log in results[index].logs],
-        spans={name: spans for result in results for name, spans in result.spans.items()},
-        reused_from=next(filter(None, origins), None),
-        hints=[hint for result in results for hint in result.hints],
         unaffected=unaffected,
     )
     return result, cases
 
 
+def summed(suite: str, outcome: Outcome, results: Sequence[TaskResult], cases: list[Case]) -> TaskResult:
+    """Returns what adds up alike for a suite's shards and for its runs on several inputs."""
+    return TaskResult(
+        suite,
+        outcome,
+        count(cases),
+        observed=_joint_observation(sorted(results, key=lambda result: STATUSES.index(result.outcome.status))),
+        warnings=list(dict.fromkeys(text for result in results for text in result.warnings)),
+        seconds=round(sum(result.seconds for result in results), 1),
+        unreached=sum(result.unreached for result in results),
+        spans={name: spans for result in results for name, spans in result.spans.items()},
+        reused_from=next(filter(None, (result.reused_from for result in results)), None),
+        hints=[hint for result in results for hint in result.hints],
+    )
+
+
 def _joint_observation(results: Sequence[TaskResult]) -> dict[str, Any] | None:
-    """Returns what the first shard observed. If any of them had the GIL on, the suite had."""
+    """Returns what the first task observed. If any of them had the GIL on, the suite had."""
     observed = [result.observed for result in results if result.observed]
     if any(environment.get("gil") for environment in observed):
         return {**observed[0], "gil": True}

@@ -17,7 +17,6 @@ from orchestrator.support.files import digest_of
 
 FORMAT = 1
 OTHER_PROJECT = "rules.project"  # a key of a subject, only where a rule has replaced the project under test
-MAX_DRIFTS = 100  # of one cell in results.json
 
 REASONS: dict[Status, tuple[Reason | None, ...]] = {
     "failed": (
@@ -60,9 +59,6 @@ class Outcome(Stored):
 
     def __str__(self) -> str:
         return self.status if self.status in ("passed", "infeasible") else f"{self.status} ({self.reason})"
-
-    def as_json(self) -> dict[str, Any]:
-        return {"status": self.status, "reason": self.reason, "detail": self.detail}
 
 
 Span = tuple[str, StrictFloat, StrictFloat]  # what was done (lock, build, wait or run), its start and its end
@@ -285,49 +281,6 @@ class CellResult:
         """Each value that has drifted, after its suite's name."""
         return [(task.suite, value) for task in self.tasks for value in task.values if value.state == "drift"]
 
-    def as_json(self, is_selective: bool = False) -> dict[str, Any]:
-        record, environments = self.record, self.record.own_environments
-        suites = [
-            {
-                "name": task.suite,
-                **task.outcome.as_json(),
-                "counts": shown_counts(task, is_selective),
-                "seconds": task.seconds,
-                "faults": task.faults,
-                "unreached": task.unreached,
-                "logs": [f"cells/{record.id}/suites/{task.suite}/{log}" for log in task.logs],
-                "reused_from": task.reused_from,
-                "hints": list(dict.fromkeys(hint.text for hint in task.hints)),
-                **({"image": own.image, "observed": task.observed} if (own := environments.get(task.suite)) else {}),
-            }
-            for task in self.tasks
-        ]
-        return {
-            "id": record.id,
-            "axes": record.axes,
-            **self.outcome.as_json(),
-            "optional": record.optional,
-            "image": record.vendor_image or record.image,
-            **({"image_with_tools": record.image} if record.vendor_image else {}),
-            "artifact": {"name": record.artifact, "sha256": record.subject["artifact"]} if record.artifact else None,
-            "observed": self.observed,
-            "counts": shown_counts(self, is_selective),
-            "floating": record.floating,
-            **({"moved": record.moved} if record.moved else {}),
-            "warnings": self.warnings,
-            "suites": suites,
-            "inputs": [{"suite": suite, "from": run.cell, "status": run.outcome.status} for suite, run in self.inputs],
-            "drifts": [
-                {"suite": suite, **value.as_json(record.rule(value).reference)}
-                for suite, value in self.drifts[:MAX_DRIFTS]
-            ],
-        }
-
-
-def shown_counts(result: CellResult | TaskResult, is_selective: bool) -> dict[str, int]:
-    """Returns the counts of what ran, and for a run with --changed also that of what did not need to."""
-    return {**result.counts, "unaffected": result.unaffected} if is_selective else result.counts
-
 
 @dataclass
 class RunPlan(Stored):
@@ -400,20 +353,3 @@ class RunResult:
         if "passed" in every:
             return "passed"
         return "incomplete" if every & unjudged or self.is_idle_part else "failed"
-
-    def as_json(self) -> dict[str, Any]:
-        plan = self.plan
-        return {
-            "format": FORMAT,
-            "run": plan.run,
-            "verdict": self.verdict,
-            "partial": plan.partial,
-            "name": plan.name,
-            "backend": plan.backend,
-            "started": plan.started,
-            "vars": plan.shown_variables,
-            "left_out": plan.left_out,
-            **({"part": str(plan.part)} if plan.part else {}),
-            **({"merged": [asdict(part) for part in plan.merged]} if plan.merged else {}),
-            "cells": [cell.as_json(plan.is_selective) for cell in self.cells],
-        }

@@ -4,20 +4,28 @@ from dataclasses import replace
 
 from orchestrator.results.comparing import compare_values
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.join import joined_shards
+from orchestrator.results.join import joined_shards, summed
 from orchestrator.results.model import CANCELLED, STATUSES, CellRecord, InputResult, Outcome, TaskResult
-from orchestrator.runner.evidence.cases import Case, count
+from orchestrator.runner.evidence.cases import Case
 
 
 def settle_suites(folder: RunFolder) -> None:
     """Brings all that is derived from the tasks' results up to date."""
-    join_suites(folder)
-    compare_values(folder)
+    records = _records(folder)
+    _write_joined(folder, records)
+    compare_values(folder, records)
 
 
 def join_suites(folder: RunFolder) -> None:
     """Writes the result of each suite that has shards or inputs. A task without a result counts as cancelled."""
-    records = {record.id: record for record in map(folder.record, folder.plan().cells)}
+    _write_joined(folder, _records(folder))
+
+
+def _records(folder: RunFolder) -> dict[str, CellRecord]:
+    return {record.id: record for record in map(folder.record, folder.plan().cells)}
+
+
+def _write_joined(folder: RunFolder, records: dict[str, CellRecord]) -> None:
     joiner = Joiner(folder, records)
     for record in records.values():
         for suite in () if record.outcome else {**record.shards, **record.inputs}:
@@ -80,26 +88,17 @@ class Joiner:
 def _of_all_inputs(record: CellRecord, suite: str, by_source: dict[str, TaskResult], cases: list[Case]) -> TaskResult:
     order = sorted(by_source, key=lambda source: STATUSES.index(by_source[source].outcome.status))
     results, worst = list(by_source.values()), by_source[order[0]].outcome
-    origins = [result.reused_from for result in results]
 
     def logs_of(source: str) -> list[str]:
         return [f"from-{source}/{log}" for log in by_source[source].logs]
 
     is_told = worst.reason in (None, "no-input") or len({result.outcome for result in results}) == 1
-    return TaskResult(
-        suite,
-        worst if is_told else Outcome(worst.reason, f"from {order[0]}: {worst.detail}"),
-        count(cases),
-        observed=next(filter(None, (by_source[source].observed for source in order)), None),
-        warnings=list(dict.fromkeys(text for result in results for text in result.warnings)),
-        seconds=round(sum(result.seconds for result in results), 1),
+    outcome = worst if is_told else Outcome(worst.reason, f"from {order[0]}: {worst.detail}")
+    return replace(
+        summed(suite, outcome, results, cases),
         faults=[{**fault, "from": source} for source, result in by_source.items() for fault in result.faults],
-        unreached=sum(result.unreached for result in results),
         is_waivable=all(result.is_waivable or not result.outcome.reason for result in results),
         logs=[log for source in order for log in logs_of(source)],
-        spans={name: spans for result in results for name, spans in result.spans.items()},
-        reused_from=next(filter(None, origins), None),
-        hints=[hint for result in results for hint in result.hints],
         inputs=[
             InputResult(source, result.outcome, result.counts, logs_of(source)) for source, result in by_source.items()
         ],

@@ -12,6 +12,7 @@ from orchestrator.spec.load import Spec
 from orchestrator.spec.match import conditions_in, matches
 from orchestrator.spec.model import Compare, Needs
 from orchestrator.spec.needs import needs_of
+from orchestrator.support.groups import connected_groups
 from orchestrator.support.text import first_few
 
 MAX_PAIRS = 100_000  # of a cell that saves and one that loads, for each suite
@@ -134,17 +135,14 @@ class Links:
 
     def groups(self, tasks: Tasks) -> list[list[str]]:
         """Divides the cells of these tasks into the smallest groups of which none needs another."""
-        group_of = {cell: [cell] for cell in tasks}
-        for cell, suites in tasks.items():
-            for other in {other for suite in suites for other, _ in self._needed_by(cell, suite) if other in tasks}:
-                small, large = sorted((group_of[cell], group_of[other]), key=len)
-                if small is not large:
-                    large += small
-                    group_of.update(dict.fromkeys(small, large))
-        groups: dict[int, list[str]] = {}
-        for cell in tasks:
-            groups.setdefault(id(group_of[cell]), []).append(cell)
-        return list(groups.values())
+        pairs = (
+            (cell, other)
+            for cell, suites in tasks.items()
+            for suite in suites
+            for other, _ in self._needed_by(cell, suite)
+            if other in tasks
+        )
+        return connected_groups(tasks, pairs)
 
 
 def _distinct_labels(producers: Mapping[Cell, str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from orchestrator.pipeline.results import Cause, CellResult, Drift, Input, RunRe
 from orchestrator.report.explanation import reasons_of
 from orchestrator.report.write import write_reports
 from orchestrator.results import model as stored
+from orchestrator.results.document import shown_counts
 from orchestrator.results.folder import RunFolder
 from orchestrator.support.operation import current_operation
 
@@ -48,7 +49,7 @@ def _cell_result(cell: stored.CellResult, folder: RunFolder, is_selective: bool)
         detail=outcome.detail,
         optional=record.optional,
         image=record.vendor_image or record.image,
-        counts=stored.shown_counts(cell, is_selective),
+        counts=shown_counts(cell, is_selective),
         warnings=cell.warnings,
         suites=[_suite_result(record.id, task, folder, is_selective) for task in cell.tasks],
         inputs=[Input(suite, run.cell, run.outcome.status) for suite, run in cell.inputs],
@@ -65,7 +66,7 @@ def _suite_result(cell: str, task: stored.TaskResult, folder: RunFolder, is_sele
         status=task.outcome.status,
         reason=task.outcome.reason,
         detail=task.outcome.detail,
-        counts=stored.shown_counts(task, is_selective),
+        counts=shown_counts(task, is_selective),
         seconds=task.seconds,
         logs=[folder.task(cell, task.suite) / log for log in task.logs],
         reused_from=task.reused_from,

@@ -102,9 +102,15 @@ def _files_in(pattern: str) -> list[str]:
     paths = set()
     for match in glob.glob(pattern, recursive=True):
         paths.add(match)
-        for folder, _, names in os.walk(match, followlinks=True):
+        for folder, folders, names in os.walk(match, followlinks=True):
+            folders[:] = [name for name in folders if not _leads_back(Path(folder, name))]
             paths.update(os.path.join(folder, name) for name in names)
     return sorted({os.path.normpath(path) for path in paths if os.path.isfile(path)})
+
+
+def _leads_back(folder: Path) -> bool:
+    """Whether it is a link to a folder on the way to it, so that a walk would not end."""
+    return folder.is_symlink() and any(folder.samefile(parent) for parent in folder.absolute().parents)
 
 
 def artifact_stamps(patterns: list[str]) -> dict[str, Stamp]:

@@ -34,5 +34,6 @@ function seriesNamed({ suite, testId, name }) {
 /** Returns how far a point is from its reference, or null if that is not known. */
 function differenceOf({ state, value, expected }) {
   if (state === "reference") return 0;
-  return value === null || expected === null ? null : value - expected;
+  if (value === null || expected === null) return null;
+  return state === "drift" && value === expected ? null : value - expected; // integers beyond 2^53 were rounded
 }
