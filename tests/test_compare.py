@@ -119,6 +119,34 @@ def test_a_drift_stays_through_reuse_failed_resume_and_parts(project):
     assert reasons(project.cli("merge", *parts, "--out", project.out)) == {"1": "passed", "3": "drift"}
 
 
+@pytest.mark.slow
+def test_a_part_that_ran_twice_keeps_the_drifts_of_both_runs(project):
+    losses = project.home / "losses"
+    suites = {name: reporting(f'loss=1; grep -qx "{name} $RELEASE" {losses} && loss=2') for name in ("fit", "tune")}
+    releases(project, "12", suites, compare=LOSS, gate={"waivers": [{"value": "loss", "suite": "tune", **WAIVER}]})
+    assert project.cli("lock", *project.flags).code == 0
+
+    def part(name, *doubled):
+        losses.write_text("\n".join(doubled))
+        project.cli("run", *project.flags, "--part", "1/1", "--out", project.home / name)
+        return project.home / name
+
+    in_fit, moved_together, in_tune = part("a", "fit 2"), part("b", "fit 1", "fit 2"), part("c", "tune 2")
+    assert reasons(project.cli("merge", in_fit, moved_together, "--out", project.out))["2"] == "drift"
+    assert project.cli("merge", moved_together, in_tune, "--out", project.out).code == 1
+    assert project.cli("qualify", project.out).code == 0
+    assert project.cli("merge", in_fit, in_tune, "--out", project.out).code == 1
+    assert project.cli("qualify", project.out).code == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["ray", "ray-venv"])
+def test_values_are_compared_on_ray(project, new_place, backend):
+    releases(project, "123", {"unit": MOVES_IN_3}, compare=LOSS)
+    with new_place(backend) as place:
+        assert reasons(project.on(place).run()) == {"1": "passed", "2": "passed", "3": "drift"}
+
+
 def test_changed_runs_the_tests_whose_values_are_compared(project):
     project.write(
         "test_fit.py", "import os\ndef test_fit(record_property): record_property('loss', os.environ['LOSS'])"

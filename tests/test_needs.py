@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from helpers.links import WAIVER, cell, reasons, releases, table
 from helpers.project import HELD
 from orchestrator.report.headings import failed_subject
 from orchestrator.runner.evidence.cases import Case
+from orchestrator.runner.execution.gather import artifact_stamps
 
 SAVE = {
     "run": 'mkdir -p models/.hidden; echo "$RELEASE" | tee models/.hidden/version >"models/é $MLMATRIX_SHARD"',
@@ -129,6 +131,38 @@ def test_each_named_artifact_must_be_there(project):
     releases(project, "1", {"save": {**SAVE, "artifacts": ["models", "tokenizer.json"]}, "load": LOAD})
     ran = project.run()
     assert (ran.code, "wrote no file for tokenizer.json" in ran.suite("load")["detail"]) == (3, True), ran
+
+
+def test_a_link_to_a_folder_is_followed_unless_it_leads_back(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("models/step-1").mkdir(parents=True)
+    Path("models/step-1/weights").touch()
+    Path("models/latest").symlink_to("step-1")
+    Path("models/step-1/all").symlink_to("..")
+    assert list(artifact_stamps(["models"])) == ["models/latest/weights", "models/step-1/weights"]
+
+
+@pytest.mark.slow
+def test_a_consumer_loads_what_a_retried_producer_saved_last(project, place):
+    project.write(
+        "test_it.py",
+        """
+        import os, pathlib
+        ATTEMPT = os.environ["MLMATRIX_ATTEMPT"]
+        def test_save():
+            pathlib.Path("model").write_text(ATTEMPT)
+            assert ATTEMPT == "2"
+        def test_load():
+            assert pathlib.Path(os.environ["MLMATRIX_INPUT"], "model").read_text() == "2" == ATTEMPT
+        """,
+    )
+    suites = {
+        "save": {"run": "pytest -k save", "artifacts": "model", "retries": 1},
+        "load": {"run": "pytest -k load", "needs": LOAD["needs"], "retries": 1},
+    }
+    releases(project, "12", suites, requirements=["pytest"])
+    ran = project.run()
+    assert (ran.code, len(table(ran)), ran.cells[cell(1)]["counts"]["flaky"]) == (0, 4, 3), ran
 
 
 def test_a_test_that_fails_on_several_inputs_is_one_test():

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from helpers.ci import git
 from helpers.index import wheel
+from helpers.links import reporting
 from helpers.project import HELD, PYTHON, TRIVIAL, Ran
 from orchestrator.api import Matrix, UsageError, Warned
 from orchestrator.results.folder import RunFolder
@@ -496,3 +497,20 @@ def test_the_merged_run_has_the_lock_of_a_suite_with_its_own_requirements(projec
     assert project.cli("lock", *project.flags).code == 0
     assert merge(project, run_part(project, "1/2"), run_part(project, "2/2")).code == 0
     assert (ran := project.cli("qualify", project.out)).code == 0, ran
+
+
+@on_linux
+@pytest.mark.slow
+def test_a_reference_on_another_platform_waits_for_the_merge_and_artifacts_do_not_travel_there(project):
+    matrix = {"python": [PYTHON], "os": ["linux", "macos"]}
+    save = {**reporting("loss=1; touch model"), "artifacts": "model"}
+    project.spec(matrix=matrix, suites={"save": save}, compare=[{"value": "loss", "against": {"os": "macos"}}])
+    linux = run_part(project, "1/1", "--this-platform")
+    assert (linux.code, linux.cell["reason"]) == (3, "no-reference"), linux
+    assert "`mlmatrix merge` compares across platforms" in linux.stdout
+    merged = merge(project, run_on_a_mac(project), linux)
+    assert list(merged.reasons.values()) == ["no-reference", "mismatch"], "a wrong environment gives no reference"
+
+    project.spec(matrix=matrix, suites={"save": save, "load": {**TRIVIAL, "needs": {"suite": "save", "across": "os"}}})
+    ran = run_part(project, "1/1", "--this-platform")
+    assert (ran.code, "cannot travel between platforms' parts" in ran.stderr) == (2, True), ran

@@ -10,6 +10,7 @@ from uv import find_uv_bin
 from helpers.index import wheel
 from helpers.places import Docker
 from helpers.project import PYTHON, TRIVIAL
+from orchestrator.runner.execution.environment import prefixes_on_path
 
 JAX = """
     import os, types
@@ -224,3 +225,13 @@ def test_the_machines_own_pytest_does_not_stand_in_for_the_cells(project):
     ran = project.run(PATH=f"{sys.prefix}/bin:{project.env['PATH']}")
     assert (ran.code, ran.cell["reason"]) == (1, "mismatch"), ran
     assert "add pytest to `requirements`" in ran.cell["detail"]
+
+
+def test_a_pytest_behind_pyenvs_shim_or_pipxs_link_counts_as_the_machines(tmp_path, monkeypatch):
+    home = tmp_path.resolve()
+    for folder in ("pyenv/shims", "pyenv/versions/3.12.1", "pipx/pytest/bin", "local/bin"):
+        (home / folder).mkdir(parents=True)
+    (home / "pipx/pytest/bin/pytest").touch(0o755)
+    (home / "local/bin/pytest").symlink_to(home / "pipx/pytest/bin/pytest")
+    monkeypatch.setenv("PATH", f"{home}/pyenv/shims:{home}/local/bin")
+    assert {f"{home}/pyenv/versions/3.12.1", f"{home}/pipx/pytest"} <= set(prefixes_on_path())
