@@ -83,10 +83,12 @@ def test_a_missing_value_fails_and_a_missing_reference_gives_no_verdict(project)
 
 
 def test_a_pattern_that_matches_nothing_fails_a_whole_run_and_the_gate(project):
-    releases(project, "12", {"unit": MOVES_IN_3}, compare=[*LOSS, {**LOSS[0], "value": "lsos"}])
+    rules = [{"when": {"release": "4"}, "requirements": ["six==1.15.0", "six==1.16.0"]}]
+    releases(project, "1204", {"unit": MOVES_IN_3}, compare=[*LOSS, {**LOSS[0], "value": "lsos"}], rules=rules)
     assert project.cli("lock", *project.flags).code == 0
     whole = project.run()
-    assert (whole.code, set(reasons(whole).values())) == (1, {"no-values"})
+    assert (whole.code, set(reasons(whole).values())) == (1, {"no-values", "no-solution"})
+    assert reasons(project.run("--failed")) == dict.fromkeys("120", "no-values")
     assert '"lsos" matches no value' in whole.stdout
     partial = project.run("--only", "release=2")
     assert (partial.code, '"lsos" matches no value in this partial run' in partial.stdout) == (0, True)
@@ -96,7 +98,7 @@ def test_a_pattern_that_matches_nothing_fails_a_whole_run_and_the_gate(project):
 
 def test_the_gate_finds_a_rule_that_matches_nothing_beside_another_with_its_pattern(project):
     suites = {"fit": reporting("loss=1"), "quiet": reporting(":")}
-    releases(project, "12", suites, compare=[{**LOSS[0], "suite": suite} for suite in suites])
+    releases(project, "123", suites, compare=[{**LOSS[0], "suite": suite} for suite in suites])
     assert project.cli("lock", *project.flags).code == project.run("--only", "release=2").code == 0
     gate = project.cli("qualify", project.out)
     assert (gate.code, 'compare, rule 2: "loss*" matches no value' in gate.stdout) == (1, True), gate
@@ -135,8 +137,12 @@ def test_a_part_that_ran_twice_keeps_the_drifts_of_both_runs(project):
     assert reasons(project.cli("merge", in_fit, moved_together, "--out", project.out))["2"] == "drift"
     assert project.cli("merge", moved_together, in_tune, "--out", project.out).code == 1
     assert project.cli("qualify", project.out).code == 0
-    assert project.cli("merge", in_fit, in_tune, "--out", project.out).code == 1
-    assert project.cli("qualify", project.out).code == 1
+    assert (
+        "it was: failed (drift): fit: fit: loss is 2"
+        in project.cli("merge", in_fit, in_tune, "--out", project.out).stdout
+    )
+    gate = project.cli("qualify", project.out)
+    assert (gate.code, "merged runs failed this cell in another way" in gate.stdout) == (1, True), gate
 
 
 @pytest.mark.slow
@@ -171,6 +177,23 @@ def test_changed_runs_the_tests_whose_values_are_compared(project):
     ran = project.run("--changed", "--explain")
     assert (reasons(ran)["2"], ran.cells[cell(2)]["counts"]["unaffected"]) == ("drift", 1), ran
     assert "it records a value that is compared" in ran.stdout
+
+
+@pytest.mark.slow
+def test_a_cell_that_needs_no_task_has_not_lost_its_packages(project):
+    project.write(
+        "test_it.py",
+        """
+        import os
+        def test_it(record_property):
+            if os.environ["RELEASE"] == "1":
+                record_property("loss", 1)
+        """,
+    )
+    releases(project, "12", {"untouched": {"run": "pytest"}}, compare=LOSS, requirements=["pytest"])
+    assert project.run("--changed").code == 1
+    ran = project.run("--changed")
+    assert (ran.suite("untouched", cell(2))["logs"], "no package differs" in ran.stdout) == ([], True), ran
 
 
 def test_the_gate_waives_a_drift_and_holds_values_to_the_baseline(project):

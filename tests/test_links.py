@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from helpers.links import WAIVER
 from orchestrator.errors import SpecError
 from orchestrator.spec.ages import is_no_newer
 from orchestrator.spec.links import Links
@@ -160,6 +161,7 @@ KERAS = {"keras": ["3.5", "3.6"], "backend": ["jax", "torch"]}
         ({"suites": loading(suite="${{ matrix.backend }}")}, "`needs` is plain text"),
         ({"suites": {**loading(across="keras"), "save": {"run": "true"}}}, "suite save has no artifacts"),
         ({"suites": {**loading(), "save": {**SAVE, "when": {"keras": "3.5"}}}}, "no cell runs suite save for"),
+        ({"gate": {"waivers": [{"value": "loss", "from": {"keras": "3.5"}, **WAIVER}]}}, "write `when`"),
         ({"gate": {"waivers": [{"reason": "why", "until": "2030-01-01"}]}}, "a waiver needs the `test`"),
     ],
 )

@@ -243,6 +243,16 @@ def test_the_gate_waives_one_pair_and_wants_each_of_todays_pairs(project):
     assert (refused.code, f"did not run on the artifacts of {cell(3)}" in refused.stdout) == (1, True), refused
 
 
+@pytest.mark.slow
+def test_the_gate_says_that_a_waiver_needs_a_passed_test_beside_it(project):
+    project.write("test_it.py", "def test_load(): assert False")
+    suites = {"save": SAVE, "load": {"run": "pytest", "needs": LOAD["needs"]}}
+    releases(project, "1", suites, requirements=["pytest"], gate={"waivers": [{"test": "*test_load", **WAIVER}]})
+    assert (project.cli("lock", *project.flags).code, project.run().code) == (0, 1)
+    gate = project.cli("qualify", project.out)
+    assert (gate.code, "a suite in which no test has passed" in gate.stdout) == (1, True), gate
+
+
 def test_render_refuses_a_suite_with_needs(project, cluster):
     releases(project, "1", {"save": SAVE, "load": LOAD})
     refused = project.cli("render", *cluster.where, "--out", project.out)

@@ -14,7 +14,7 @@ from orchestrator.runner.hooks.mlmatrix_values import as_text
 
 
 def compared(value, expected, rtol=0.0, atol=0.0):
-    rule = ValueRule(0, "x", rtol, atol, None, {}, "reference")
+    rule = ValueRule(0, "x", rtol, atol, None, {}, "reference", is_whole=True)
     return Comparison(0, "test", "x", "", "", "no-reference").measured(
         rule, [as_text(value)], Value.read([as_text(expected)])
     )

@@ -22,6 +22,7 @@ class Request:
     profile: str | None = None
     sample: str | None = None
     suites_by_cell: Mapping[str, Sequence[str]] | None = None  # exactly these, as when failures are run again
+    impossible_tasks: Sequence[tuple[str, str]] = ()  # the cells and suites beside those that cannot run at all
     part: str | None = None  # K/N
     keeps_to_platform: bool = False  # whether the part is one of this platform's cells alone
 

@@ -20,7 +20,7 @@ _REMEDIES_ELSEWHERE = {
     "no-reference": "Fix the reference and run the matrix again, or add a waiver for the value.",
 }
 _WAIVER_LIMITS = (
-    "A waiver covers only failed tests, in a suite that has a passed test and is known to have run to its end. "
+    "A waiver covers only failed tests, in a suite that is known to have run to its end. "
     'So make pytest the suite\'s last command, or let the script go on and end it with: touch "$MLMATRIX_COMPLETE"'
 )
 
@@ -88,6 +88,11 @@ def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem |
     if run := next((run for run in task.inputs if run.outcome.reason not in _WAIVABLE), None):
         remedy = _REMEDIES_ELSEWHERE.get(run.outcome.reason or "", _FIX_AND_RUN)
         return f"suite {suite} on the artifacts of {run.cell} {_summary(run.outcome)}", remedy
+    if cell.runs[suite].folder.note(cell.id, suite, "unwaivable"):
+        remedy = "Qualify the parts' own folders to see how, or merge without the run that should not count."
+        return f"{summary.rstrip('.')}. One of the merged runs failed this cell in another way", remedy
+    if task.is_waivable:
+        return summary, "Fix that. A waiver cannot clear a suite in which no test has passed."
     if failed and not unwaived:
         return summary, f"{_FIX_AND_RUN} {_WAIVER_LIMITS}"
     return summary, _FIX_AND_RUN

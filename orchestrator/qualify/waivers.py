@@ -64,7 +64,7 @@ class Waivers:
             if cells := self.used.get(number):
                 yield f"waived until {waiver.until}: {_subject(waiver)} in {', '.join(sorted(cells))}: {waiver.reason}"
             elif waiver.until >= self.today and not any(_may_need(waiver, cell) for cell in all_cells):
-                yield f"the waiver for {_subject(waiver)} is no longer needed. Remove it."
+                yield f"the waiver for {_subject(waiver)} is no longer needed, or is wrong: it covers nothing."
 
 
 def _may_need(waiver: Waiver, cell: GateCell) -> bool:

@@ -19,6 +19,7 @@ from orchestrator.report.rerun import bisect_command, can_be_selected, rerun_com
 from orchestrator.report.suspects import suspects_in
 from orchestrator.resolve.moves import describe_moves, moves_between
 from orchestrator.results.comparisons import Comparison
+from orchestrator.results.folder import RunFolder
 from orchestrator.results.model import OTHER_PROJECT, STATUSES, CellResult, Hint, RunResult, TaskResult
 from orchestrator.results.statuses import Status
 from orchestrator.runner.evidence.cases import Case
@@ -58,6 +59,14 @@ def _packages(cell: CellResult) -> dict[str, str]:
     """Returns the cell's packages, with those that its suites add."""
     seen = (task.observed["packages"] for task in reversed(cell.tasks) if task.observed)
     return {name: str(version) for packages in seen for name, version in packages.items()}
+
+
+def _packages_by_cell(run: RunResult, folder: Path) -> list[dict[str, str]]:
+    """With --changed a cell may have had no task to observe its packages. Then all are compared by their locks."""
+    if not any(cell.unaffected and not cell.observed for cell in run.cells):
+        return list(map(_packages, run.cells))
+    locked = {cell: entry.lock.versions for entry in RunFolder(folder).locks().entries for cell in entry.cells}
+    return [dict(locked.get(cell.record.id, {})) for cell in run.cells]
 
 
 def _axes(cell: CellResult) -> dict[str, str]:
@@ -148,7 +157,7 @@ class _Finder:
 
     def __init__(self, run: RunResult, case_table: CaseTable, folder: Path) -> None:
         self.run, self.plan, self.cells, self.case_table, self.folder = run, run.plan, run.cells, case_table, folder
-        self.axes, self.packages = list(map(_axes, run.cells)), list(map(_packages, run.cells))
+        self.axes, self.packages = list(map(_axes, run.cells)), _packages_by_cell(run, folder)
         frameworks = {name for cell in run.cells for name in cell.record.frameworks}
         dependencies = [{name: versions[name] for name in versions.keys() - frameworks} for versions in self.packages]
         self.attribution = Attribution(self.axes, dependencies)

@@ -12,7 +12,7 @@ from orchestrator.runner.evidence.cases import Case
 
 _RAN_AS_PLANNED = (None, "tests")  # after any other reason, the environment may have been a wrong one
 _REFERENCES_IN_MEMORY = 16
-ONLY_REFERENCES = "was held against no other cell, since each cell that records it is its own reference"
+ONLY_REFERENCES = "was held against no other cell, since only references have recorded it"
 
 
 def _trusted_inputs(result: TaskResult) -> list[str]:
@@ -52,7 +52,7 @@ def compare_values(folder: RunFolder, records: dict[str, CellRecord]) -> None:
             if rule.number in matched:
                 if rule.number not in with_reference and not plan.partial:
                     compared.warnings.append(f"{rule.title} {ONLY_REFERENCES}")
-            elif plan.partial:  # the tests that record it may have been left out
+            elif plan.partial and not rule.is_whole:  # the tests that record it may have been left out
                 compared.warnings.append(f"{rule.title} matches no value in this partial run")
             elif rule.number in may_yet_match:
                 compared.warnings.append(f"{rule.title} matches no value of a test that has passed")

@@ -4,11 +4,11 @@ A suite's comparisons are in `TaskResult.values` of the results that `RunFolder.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pydantic import StrictFloat, StrictInt
+from pydantic import StrictBool, StrictFloat, StrictInt
 
 from orchestrator.results.stored import Stored
 from orchestrator.results.values import Unusable, Value, describe, finite, widest_gap
@@ -29,6 +29,7 @@ class ValueRule(Stored):
     suite: str | None
     against: dict[str, Any]
     reference: str | None  # the cell, which may be this one. None if the matrix has no such cell
+    is_whole: StrictBool  # whether the run has every test that it applies to
 
     @property
     def title(self) -> str:
@@ -39,9 +40,11 @@ class ValueRule(Stored):
         return self.suite in (None, suite)
 
 
-def rules_from(references: Iterable[Reference]) -> list[ValueRule]:
+def rules_from(references: Iterable[Reference], whole: Container[int] = ()) -> list[ValueRule]:
     return [
-        ValueRule(number, rule.value, float(rule.rtol), float(rule.atol), rule.suite, rule.against, reference)
+        ValueRule(
+            number, rule.value, float(rule.rtol), float(rule.atol), rule.suite, rule.against, reference, number in whole
+        )
         for number, rule, reference in references
     ]
 

@@ -104,6 +104,15 @@ class Links:
         """Returns the rules that hold for a cell, each with its reference."""
         return [found for found in self._references.get(cell.id, []) if matches(found.rule.when, cell) is not False]
 
+    def tasks_by_rule(self) -> dict[int, set[tuple[str, str]]]:
+        """Returns the cells and suites that each rule of `compare` applies to, by its number."""
+        tasks: dict[int, set[tuple[str, str]]] = {}
+        for cell, references in self._references.items():
+            for number, rule, _ in references:
+                suites = [rule.suite] if rule.suite else self._suites[cell]
+                tasks.setdefault(number, set()).update((cell, suite) for suite in suites)
+        return tasks
+
     def producers(self, cell: str, suite: str) -> dict[str, str]:
         """Returns the cells whose artifacts a suite takes, each with its values on the `across` axes as text."""
         return self._producers.get((cell, suite), {})

@@ -5,7 +5,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from orchestrator.spec.axes import axis_name
+from orchestrator.spec.checks import mapping_at
 from orchestrator.spec.document import Document
+from orchestrator.spec.fields import as_list
 from orchestrator.spec.model import Needs, needs_keys
 from orchestrator.support.text import suggestion
 
@@ -17,7 +19,7 @@ def needs_of(data: Mapping[str, Any]) -> dict[str, Needs]:
 
 
 def check_needs(document: Document, axes: Collection[str]) -> None:
-    """Raises one SpecError for each unknown suite or axis, each producer without artifacts, and a cycle."""
+    """Raises one SpecError for all that is wrong with `needs`, or with a waiver that speaks of its inputs."""
     suites, all_needs = document.data["suites"], needs_of(document.data)
     for name, needs in all_needs.items():
         location = ("suites", name, "needs")
@@ -29,6 +31,11 @@ def check_needs(document: Document, axes: Collection[str]) -> None:
         for axis in needs.across:
             if axis_name(axis) not in axes:
                 document.complain((*location, "across"), f'no cell has the axis "{axis}".{suggestion(axis, axes)}')
+    for index, waiver in enumerate(as_list(mapping_at(document.data, "gate").get("waivers"))):
+        has_inputs = any(needs.across and waiver.get("suite") in (None, name) for name, needs in all_needs.items())
+        if waiver.get("from") and not has_inputs:
+            message = "this is for a suite whose `needs` has `across`. To name the cells that fail, write `when`."
+            document.complain(("gate", "waivers", index, "from"), message)
     try:
         TopologicalSorter({name: [needs.suite] for name, needs in all_needs.items()}).prepare()
     except CycleError as error:

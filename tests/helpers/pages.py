@@ -151,7 +151,7 @@ def sharded_run(path):
 def linked_run(path):
     """Three releases. The loss drifts in the last and is NaN in the second, and none loads what a newer one saved."""
     names = {f"r{release}": f"release={release}" for release in "123"}
-    rule = ValueRule(0, "loss*", 0.01, 0.0, "fit", {"release": "1"}, "r1")
+    rule = ValueRule(0, "loss*", 0.01, 0.0, "fit", {"release": "1"}, "r1", is_whole=True)
     inputs = {"load": Inputs("fit", True, names)}
     records = [
         CellRecord(name, {"release": name[1]}, suites=["fit", "load"], rules=[rule], inputs=inputs) for name in names

@@ -92,8 +92,8 @@ def _copy(source: Path, target: Path) -> None:
 
 def _forbid_waivers(folder: RunFolder, record: CellRecord) -> None:
     """A waiver for the failures that the merged run shows must not clear those of another run, which it does not."""
-    for suite in filter(record.rules_for, record.suites):
-        folder.write_note(record.id, suite, "unwaivable", True)  # its drifts are found afresh for each report
+    for suite in record.suites:
+        folder.write_note(record.id, suite, "unwaivable", True)  # for its drifts, and for the gate to say why
     for task in (task for suite in record.suites for task in record.parts(suite)):
         if result := folder.result(record.id, task):
             folder.write_result(record.id, task, replace(result, is_waivable=False), folder.cases(record.id, task))

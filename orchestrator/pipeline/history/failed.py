@@ -93,7 +93,8 @@ class Rerun:
         args = self.request.pytest_args or (earlier_args.pop() if len(earlier_args) == 1 else ())
         if flags := " ".join(filter(None, [self._wanted.flags, *(["--", *args] if args else [])])):
             setup.progress.say(f"Running again with {flags}")
-        return replace(self.request, suites_by_cell=suites, pytest_args=args)
+        impossible = list(self._variant.having("impossible"))
+        return replace(self.request, suites_by_cell=suites, impossible_tasks=impossible, pytest_args=args)
 
     def _nothing_to_run(self, progress: Progress) -> MlmatrixError:
         """Says exactly what is known to have passed."""

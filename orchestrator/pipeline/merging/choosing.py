@@ -51,12 +51,17 @@ def _from_runs(cell: str, runs: Sequence[PartRun]) -> MergedCell:
     others = [run for run in latest_first if run.id != chosen.id]
     warnings = [
         f"part {run.part} was run more than once. The result of run {chosen.id} counts, "
-        f"and in run {run.id} it was: {run.cells[cell].outcome}"
+        f"and in run {run.id} it was: {_described(run.cells[cell].outcome)}"
         for run in others
         if run.cells[cell].outcome.status != "not-run"
     ]
     record = replace(result.record, warnings=[*result.record.warnings, *dict.fromkeys(warnings)])
     return MergedCell(record, chosen, any(_failures(run, cell) - _failures(chosen, cell) for run in others))
+
+
+def _described(outcome: Outcome) -> str:
+    first_line = outcome.detail.partition("\n")[0]
+    return f"{outcome}: {first_line}" if outcome.status == "failed" else str(outcome)
 
 
 def _rank(run: PartRun, cell: str) -> tuple[int, int, int, int]:

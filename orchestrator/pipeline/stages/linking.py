@@ -54,15 +54,25 @@ def link_cells(
         more = lock(replace(setup, selection=Selection(tasks=brought))).selected
         planned.update({cell.record.id: cell for cell in more})
     cells = [planned[name] for name in tasks]
+    whole = _whole_rules(setup, links, tasks)
     for cell in cells:
-        _record_links(links, cell, planned)
+        cell.record.rules = rules_from(links.references(cell.cell), whole)
+        _record_inputs(links, cell, planned)
     _note_producers(setup, cells)
     return replace(matrix, selected=cells, left_out=[name for name in matrix.left_out if name not in tasks])
 
 
-def _record_links(links: Links, cell: PlannedCell, planned: dict[str, PlannedCell]) -> None:
+def _whole_rules(setup: Setup, links: Links, tasks: Tasks) -> set[int]:
+    """Returns the rules of which a selection leaves nothing out. No other run could give them a value."""
+    request = setup.request
+    if request.pytest_args or request.single_test:
+        return set()
+    settled = {*request.impossible_tasks, *((cell, suite) for cell, suites in tasks.items() for suite in suites)}
+    return {number for number, covered in links.tasks_by_rule().items() if covered <= settled}
+
+
+def _record_inputs(links: Links, cell: PlannedCell, planned: dict[str, PlannedCell]) -> None:
     record = cell.record
-    record.rules = rules_from(links.references(cell.cell))
     for suite in (suite for suite in record.suites if suite in links.needs):
         needs, producers = links.needs[suite], links.producers(record.id, suite)
         if absent := [name for name in producers if name not in planned]:

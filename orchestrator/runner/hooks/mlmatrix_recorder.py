@@ -15,11 +15,15 @@ if TYPE_CHECKING:
 
     from ..records.events import Phase
     from ..records.settings import PluginSettings
+    from .mlmatrix_foreign import note_other_copy
     from .mlmatrix_probe import describe, installed, without_devices
+    from .mlmatrix_startup import foreign_settings
     from .mlmatrix_values import as_text
     from .mlmatrix_writer import Writer
 else:
+    from mlmatrix_foreign import note_other_copy
     from mlmatrix_probe import describe, installed, without_devices
+    from mlmatrix_startup import foreign_settings
     from mlmatrix_values import as_text
 
 _LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow", "setuponly", "setupplan")
@@ -52,6 +56,7 @@ class Recorder:
         self.is_beside = is_beside
         self.settings, self.writer, self.config, self.is_worker = settings, writer, config, is_worker
         self.paths = list(sys.path)  # before a library adds its vendored packages
+        self.foreign = foreign_settings()  # before a test clears the variables
         self.has_session = False
         writer.write(
             {
@@ -156,6 +161,8 @@ class Recorder:
                 deviceless = without_devices(self.settings["unasked"])
             packages, modules = installed(self.paths), self._origins()
             self.writer.write({"event": "imports", "packages": packages, "modules": modules, "deviceless": deviceless})
+            if self.foreign:
+                note_other_copy(self.foreign, True)
             if "t" in sys.abiflags and _is_gil_enabled():
                 self.writer.write({"event": "gil"})
             option = self.config.option

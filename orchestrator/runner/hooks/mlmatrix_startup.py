@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 PYTEST_VARIABLE = "MLMATRIX_PYTEST"  # the plugin's settings
 CHECKOUT_VARIABLE = "MLMATRIX_CHECKOUT"  # the path of mlmatrix_checkout's settings
+FOREIGN_VARIABLE = "MLMATRIX_FOREIGN"  # mlmatrix_foreign's settings
+OWN_PREFIX_VARIABLE = "MLMATRIX_OWN_PREFIX"  # the cell's environment, in which those do not apply
 MARK_VARIABLE = "MLMATRIX_PYTHON_MARK"  # a file to create, as the sign that a Python has started
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "startup")
 
@@ -70,12 +72,24 @@ class _AfterImport:
         return spec
 
 
+def foreign_settings() -> str:
+    """mlmatrix_foreign's settings. There are none in the cell's own environment, or without a project."""
+    is_own = os.path.realpath(sys.prefix) == os.environ.get(OWN_PREFIX_VARIABLE)
+    return "" if is_own else os.environ.get(FOREIGN_VARIABLE, "")
+
+
 def start() -> None:
     if any(isinstance(finder, _AfterImport) for finder in sys.meta_path):  # Python can read a .pth file twice
         return
     sys.meta_path.insert(0, _AfterImport())
     if MARK_VARIABLE in os.environ and not os.path.exists(os.environ[MARK_VARIABLE]):
         os.close(os.open(os.environ[MARK_VARIABLE], os.O_WRONLY | os.O_CREAT))
+    if foreign_settings():
+        import atexit
+
+        import mlmatrix_foreign
+
+        atexit.register(mlmatrix_foreign.note_other_copy, foreign_settings(), False)
     if os.path.isfile(os.environ.get(CHECKOUT_VARIABLE, "")):
         import mlmatrix_checkout
 

@@ -32,7 +32,20 @@ class Findings:
             return Failure("mismatch" if "observed" in self.state else "install", self.state["broken"])
         if "observed" not in self.state:
             return None
-        return proof.wrong_environment(self.plan, self.state) or self._changed_environment() or self._doubts()
+        wrong = proof.wrong_environment(self.plan, self.state)
+        return wrong or self._changed_environment() or self._doubts() or self._other_copy()
+
+    def _other_copy(self) -> Failure | None:
+        """Beside a pytest, other programs may use any copy of the project under test, as linters and builds do."""
+        counts_always = self.plan.is_other_project or not self.processes
+        paths = [path for is_pytest, path in self.state.get("other_copies", ()) if is_pytest or counts_always]
+        if not paths:
+            return None
+        return Failure(
+            "mismatch",
+            f"{proof.SHADOWED} {paths[0]}, which is not as in the {self.plan.artifact or self.plan.project} of this "
+            "cell. Have tox or nox install that very one, or run the tests in the cell's own environment",
+        )
 
     def _doubts(self) -> Failure | None:
         """Finds that a rule's project may not be what ran."""

@@ -58,3 +58,14 @@ class CheckoutSettings(TypedDict):
     strays: str  # the file in which their imports from anywhere else are logged
     prefix: str  # of the cell's own environment
     reads: str  # the file in which such reads and imports are logged
+
+
+class ForeignSettings(TypedDict):
+    """What a Python outside the cell's own environment must know to tell the project from another copy."""
+
+    name: str
+    modules: list[str]  # its outermost ones
+    home: str  # the folder that the cell has it installed in
+    places: list[str]  # the folders that it may come from without a comparison
+    may_be_rebuilt: bool  # whether its source is what is under test, and not one build of that
+    log: str

@@ -22,13 +22,14 @@ function suiteDifference({ cell, suite }) {
 }
 
 function difference(key, sentence, good, bad, suite) {
-  const packages = packageDifferences(good, bad, suite);
+  const isKnown = [good, bad].every((cell) => packagesOf(cell, suite).size); // with --changed, one may have had no task
+  const packages = isKnown ? packageDifferences(good, bad, suite) : [];
   const otherAxes = axisDifferences(good, bad).filter((axis) => !packages.some((change) => change.name === axis.name));
   const changes = [...otherAxes, ...packages];
   const drawRow = ({ name, before, after }) => [name, before || "(none)", after || "(none)"];
   const options = { pageSize: 12, style: "matrix difference" };
   return [
-    el("p", {}, sentence, !packages.length && " No package differs."),
+    el("p", {}, sentence, isKnown && !packages.length && " No package differs."),
     changes.length > 0 && table(`difference ${suite} ${key}`, ["Differs", "There", "Here"], changes, drawRow, options),
   ];
 }

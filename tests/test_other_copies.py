@@ -1,0 +1,71 @@
+"""Tests that run in an environment of their own, as under tox or nox, must import the project that the cell has."""
+
+import pytest
+
+from helpers.index import wheel
+from helpers.project import TRIVIAL
+from helpers.repositories import BACKEND, PYPROJECT
+
+FILES = {"mylib/__init__.py": "ANSWER = 1\n"}
+# Its copy of mylib is the cell's, and then $1 is run in its site-packages. It borrows the cell's other packages.
+MAKE_ENVIRONMENT = """
+python -m venv --without-pip own
+site=$(echo own/lib/python3.*/site-packages) cells=$VIRTUAL_ENV/lib/python3/site-packages
+cp -rL "$cells"/mylib* "$site" && echo "$cells" >"$site/borrowed.pth"
+cd "$site" && rm -f mylib-*/direct_url.json && eval "$1"
+"""
+EDIT = "echo ANSWER = 2 >mylib/__init__.py"
+FROM_A_PATH = """; echo '{"url": "file:///built"}' >$(echo mylib-*)/direct_url.json"""
+IMPORT, PYTEST = "own/bin/python -c 'import mylib'", "own/bin/python -m pytest"
+
+
+def reasons(project, cases, /, **keys):
+    """`cases` has each suite's change to the other copy, and its command."""
+    project.write("make.sh", MAKE_ENVIRONMENT)
+    project.write("test_it.py", "import mylib\ndef test_it(): pass")
+    suites = {
+        name: {**({} if "pytest" in run else TRIVIAL), "run": f'sh make.sh "$CHANGE"\n{run}', "env": {"CHANGE": change}}
+        for name, (change, run) in cases.items()
+    }
+    project.spec(suites=suites, requirements=["pytest"], **keys)
+    project.ran = project.run()
+    return {name: project.ran.suite(name)["reason"] or "passed" for name in suites}
+
+
+def test_a_wheel_is_not_proven_by_a_copy_with_other_code(project):
+    name = project.write(*wheel("mylib", "1.0", files=FILES)).name
+    cases = {
+        "equal": (":", PYTEST),
+        "edited": (EDIT + FROM_A_PATH, PYTEST),
+        "larger": ("touch mylib/more.py; echo 'import mylib.more' >>also.py", f"{PYTEST} -p also"),
+        "other-runner": (EDIT, IMPORT),
+        "linter": (EDIT, f"{IMPORT}\npytest"),
+    }
+    assert reasons(project, cases, project=name) == {
+        "equal": "passed",
+        "edited": "mismatch",
+        "larger": "mismatch",
+        "other-runner": "mismatch",
+        "linter": "passed",
+    }, project.ran
+    assert f"mylib/__init__.py, which is not as in the {name} of this cell" in project.ran.suite("edited")["detail"]
+
+
+@pytest.mark.slow
+def test_a_folder_may_be_built_again_and_not_be_taken_from_an_index(project):
+    build = {"pyproject.toml": PYPROJECT, "packer.py": BACKEND, "about": "mylib 1.0", "module.py": ""}
+    for name, text in build.items():
+        project.write(name, text)
+    cases = {"rebuilt": (EDIT + FROM_A_PATH, IMPORT), "published": (EDIT, IMPORT)}
+    assert reasons(project, cases) == {"rebuilt": "passed", "published": "mismatch"}, project.ran
+
+
+@pytest.mark.slow
+def test_a_release_is_not_proven_by_other_code_with_its_version(project, index):
+    index.add("mylib", "1.0", files=FILES)
+    keys = {
+        "rules": [{"when": {}, "project": "mylib==1.0"}],
+        "resolve": {"indexes": {"own": {"url": index.url, "packages": ["mylib"]}}},
+    }
+    cases = {"equal": (":", IMPORT), "today": (EDIT + FROM_A_PATH, PYTEST), "beside": (EDIT, f"{IMPORT}\npytest")}
+    assert reasons(project, cases, **keys) == {"equal": "passed", "today": "mismatch", "beside": "mismatch"}
