@@ -1,12 +1,14 @@
 """Tests that run in an environment of their own, as under tox or nox, must import the project that the cell has."""
 
+from importlib.machinery import EXTENSION_SUFFIXES
+
 import pytest
 
 from helpers.index import wheel
 from helpers.project import TRIVIAL
 from helpers.repositories import BACKEND, PYPROJECT
 
-FILES = {"mylib/__init__.py": "ANSWER = 1\n"}
+FILES = {"mylib/__init__.py": "from . import _version\n", "mylib/_version.py": "", "mylib/fast.abi3.so": "wheel"}
 # Its copy of mylib is the cell's, and then $1 is run in its site-packages. It borrows the cell's other packages.
 MAKE_ENVIRONMENT = """
 python -m venv --without-pip own
@@ -38,6 +40,7 @@ def test_a_wheel_is_not_proven_by_a_copy_with_other_code(project):
         "equal": (":", PYTEST),
         "edited": (EDIT + FROM_A_PATH, PYTEST),
         "larger": ("touch mylib/more.py; echo 'import mylib.more' >>also.py", f"{PYTEST} -p also"),
+        "stamped": ("echo V = 2 >mylib/_version.py" + FROM_A_PATH, PYTEST),
         "other-runner": (EDIT, IMPORT),
         "linter": (EDIT, f"{IMPORT}\npytest"),
     }
@@ -45,10 +48,21 @@ def test_a_wheel_is_not_proven_by_a_copy_with_other_code(project):
         "equal": "passed",
         "edited": "mismatch",
         "larger": "mismatch",
+        "stamped": "passed",
         "other-runner": "mismatch",
         "linter": "passed",
     }, project.ran
     assert f"mylib/__init__.py, which is not as in the {name} of this cell" in project.ran.suite("edited")["detail"]
+
+
+def test_a_wheels_extension_must_not_be_built_again_in_place(project):
+    for name in FILES.keys() - {"mylib/fast.abi3.so"}:
+        project.write(name, FILES[name])
+    runs = {"kept": ":", "replaced": "echo >mylib/fast.abi3.so", "hidden": f"echo >mylib/fast{EXTENSION_SUFFIXES[0]}"}
+    suites = {name: {**TRIVIAL, "run": run} for name, run in runs.items()}
+    project.spec(project=project.write(*wheel("mylib", "1.0", files=FILES)).name, suites=suites)
+    ran = project.run()
+    assert [ran.suite(name)["reason"] for name in runs] == [None, "mismatch", "mismatch"], ran
 
 
 @pytest.mark.slow

@@ -146,7 +146,7 @@ def _why_missing(test: str, outcomes: dict[str, str], result: TaskResult) -> str
     outcome = outcomes.get(test) or outcomes.get(test.partition("::")[0])
     if outcome in ("failed", "errored") or (outcome is None and result.unreached):
         return None
-    if outcome == "passed":
+    if outcome == "passed" or (outcome is None and result.unaffected):
         return "the test has recorded it in the reference, and not here"
     return f"the test has recorded it in the reference, and {'was skipped' if outcome else 'did not run'} here"
 

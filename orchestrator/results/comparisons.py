@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pydantic import StrictBool, StrictFloat, StrictInt
+from pydantic import StrictBool, StrictFloat, StrictInt, model_validator
 
 from orchestrator.results.stored import Stored
 from orchestrator.results.values import Unusable, Value, describe, finite, widest_gap
@@ -30,6 +30,11 @@ class ValueRule(Stored):
     against: dict[str, Any]
     reference: str | None  # the cell, which may be this one. None if the matrix has no such cell
     is_whole: StrictBool  # whether the run has every test that it applies to
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_later_keys(cls, keys: Any) -> Any:
+        return {"is_whole": False, **keys} if isinstance(keys, dict) else keys
 
     @property
     def title(self) -> str:

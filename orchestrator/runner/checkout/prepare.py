@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import marshal
 import os
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..hooks.mlmatrix_startup import CHECKOUT_VARIABLE, FOREIGN_VARIABLE, OWN_PREFIX_VARIABLE
+from ..hooks.mlmatrix_startup import CHECKOUT_VARIABLE
 from ..task import Plan
 from .copies import Copy, complete, find_copies
 from .modules import is_for_developers, main_module_first, module_of
 from .omissions import Omissions
+from .other_copies import OtherCopies
 from .other_project import OtherProject
 
 if TYPE_CHECKING:
     from ..records.probe import Survey
-    from ..records.settings import CheckoutSettings, ForeignSettings
+    from ..records.settings import CheckoutSettings
 
 
 class Checkout:
@@ -26,7 +26,7 @@ class Checkout:
         """`root` is the working directory. `scratch` takes what the cell's Pythons are told, and what they answer."""
         self.plan, self.root = plan, root
         self.settings_file, self.reads_file = scratch / "checkout", scratch / "unshipped-reads"
-        self.other_copies_file = scratch / "other-copies"
+        self.other_copies = OtherCopies(plan, scratch)
         self.settings: CheckoutSettings = {
             "editable": {},
             "roots": [],
@@ -85,26 +85,8 @@ class Checkout:
         for name, folder in {**folders, **plan.editable}.items():
             if name in survey["owned"]:
                 self._prepare_package(name, self.root / folder, survey)
-        return {**self._variables(survey), **self._for_other_environments(survey)}
-
-    def _for_other_environments(self, survey: Survey) -> dict[str, str]:
-        plan, installed = self.plan, survey["owned"].get(self.plan.project)
-        if not (installed and (plan.installed_project or plan.is_other_project)):
-            return {}
-        settings: ForeignSettings = {
-            "name": plan.project,
-            "modules": main_module_first(plan.project, installed["files"]),
-            "home": installed["home"],
-            "places": self.project_copies,
-            "may_be_rebuilt": self.has_projects_source and not plan.artifact.endswith(".whl"),
-            "log": str(self.other_copies_file),
-        }
-        return {FOREIGN_VARIABLE: json.dumps(settings), OWN_PREFIX_VARIABLE: survey["observed"]["prefix"]}
-
-    def other_copies(self) -> list[tuple[bool, str]]:
-        """What mlmatrix_foreign has logged, that of pytest first."""
-        lines = self.other_copies_file.read_bytes().splitlines() if self.other_copies_file.exists() else []
-        return sorted({(is_pytest, path) for is_pytest, path in map(json.loads, lines)}, reverse=True)
+        foreign = self.other_copies.variables(survey, self.project_copies, has_source=self.has_projects_source)
+        return {**self._variables(survey), **foreign}
 
     def prepare_in_place(self, survey: Survey) -> dict[str, str]:
         """Has the editable packages imported from the user's own files, and writes nothing among those.
@@ -148,6 +130,7 @@ class Checkout:
                 complete(copy, home, overwrite=not is_editable)
         if name == self.plan.project and not self.other:
             self.project_copies = [str(home), *(os.path.realpath(copy.path) for copy in copies)]
+            self.other_copies.watch(copies, home)
         if is_editable:
             self._import_from(copies, set(modules))
         else:

@@ -322,7 +322,7 @@ class _Attempt:
             self._watch_files(False)
             self.evidence.record(
                 omitted=self.checkout.omitted()[:100],
-                other_copies=self.checkout.other_copies()[:20],
+                other_copies=self.checkout.other_copies.found()[:20],
                 is_idle=self.marks.is_idle(names_reports=bool(task.junit)),
                 is_complete=self.marks.is_complete(),
             )

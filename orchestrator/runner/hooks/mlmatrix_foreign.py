@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from ..records.settings import ForeignSettings
 
+_VERSION_FILES = ("_version.py", "__version__.py", "version.py")  # which each build writes in its own way
+
 
 def note_other_copy(settings_text: str, is_pytest: bool) -> None:
     """As a process ends, this logs the first module of the project that it has from another copy."""
@@ -27,7 +29,8 @@ def note_other_copy(settings_text: str, is_pytest: bool) -> None:
             continue
         if os.path.isfile(own) and os.path.isfile(path) and filecmp.cmp(path, own, shallow=False):
             continue
-        if settings["may_be_rebuilt"] and _is_built_here(settings["name"], path[: -len(inner)]):
+        may_differ = not settings["is_wheel"] or os.path.basename(path) in _VERSION_FILES
+        if may_differ and settings["has_source"] and _is_built_here(settings["name"], path[: -len(inner)]):
             continue
         with open(settings["log"], "a", encoding="utf-8") as log:
             log.write(json.dumps([is_pytest, path]) + "\n")
@@ -47,7 +50,7 @@ def _imported(packages: "list[str]") -> "Iterator[tuple[str, str]]":
 
 
 def _is_built_here(name: str, home: str) -> bool:
-    """Whether the copy in `home` was installed from a local path. A build may stamp it with a time or a version."""
+    """Whether the copy in `home` was installed from a local path."""
     import json
 
     distributions = __import__("mlmatrix_probe").distributions

@@ -38,13 +38,13 @@ class Findings:
     def _other_copy(self) -> Failure | None:
         """Beside a pytest, other programs may use any copy of the project under test, as linters and builds do."""
         counts_always = self.plan.is_other_project or not self.processes
-        paths = [path for is_pytest, path in self.state.get("other_copies", ()) if is_pytest or counts_always]
+        paths = [path for is_certain, path in self.state.get("other_copies", ()) if is_certain or counts_always]
         if not paths:
             return None
         return Failure(
             "mismatch",
-            f"{proof.SHADOWED} {paths[0]}, which is not as in the {self.plan.artifact or self.plan.project} of this "
-            "cell. Have tox or nox install that very one, or run the tests in the cell's own environment",
+            f"the suite had {paths[0]}, which is not as in the {self.plan.artifact or self.plan.project} of this cell. "
+            "Run the tests on the cell's own installation, or have tox or nox install the very same",
         )
 
     def _doubts(self) -> Failure | None:

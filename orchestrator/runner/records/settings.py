@@ -67,5 +67,6 @@ class ForeignSettings(TypedDict):
     modules: list[str]  # its outermost ones
     home: str  # the folder that the cell has it installed in
     places: list[str]  # the folders that it may come from without a comparison
-    may_be_rebuilt: bool  # whether its source is what is under test, and not one build of that
+    has_source: bool  # whether the working directory has its source, from which it may be built again
+    is_wheel: bool  # whether one build of it is under test
     log: str

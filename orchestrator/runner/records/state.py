@@ -61,7 +61,7 @@ class State(TypedDict, total=False):
     unimportable: dict[str, str]  # the error of each framework that cannot be imported
     project_copies: list[str]  # the folders that the project may be imported from
     doubts: list[str]  # the signs that other code has stood in for a rule's project
-    other_copies: list[tuple[bool, str]]  # whether pytest imported it, and a module that is not the installed one
+    other_copies: list[tuple[bool, str]]  # as OtherCopies.found returns them
     omitted: list[str]  # the files that the project's wheel lacks
 
     # The latest round.
