@@ -88,12 +88,15 @@ def test_a_pattern_that_matches_nothing_fails_a_whole_run_and_the_gate(project):
     assert project.cli("lock", *project.flags).code == 0
     whole = project.run()
     assert (whole.code, set(reasons(whole).values())) == (1, {"no-values", "no-solution"})
-    assert reasons(project.run("--failed")) == dict.fromkeys("120", "no-values")
     assert '"lsos" matches no value' in whole.stdout
     partial = project.run("--only", "release=2")
     assert (partial.code, '"lsos" matches no value in this partial run' in partial.stdout) == (0, True)
     gate = project.cli("qualify", project.out)
     assert (gate.code, '"lsos" matches no value' in gate.stdout) == (1, True), gate
+    assert reasons(project.run("--failed")) == dict.fromkeys("120", "no-values")
+    releases(project, "120", {"unit": MOVES_IN_3}, compare=LOSS)
+    assert project.run("--failed").code == 0
+    assert "nothing to run again" in project.run("--failed").stderr
 
 
 def test_the_gate_finds_a_rule_that_matches_nothing_beside_another_with_its_pattern(project):

@@ -41,7 +41,11 @@ def test_a_wheel_is_not_proven_by_a_copy_with_other_code(project):
         "edited": (EDIT + FROM_A_PATH, PYTEST),
         "larger": ("touch mylib/more.py; echo 'import mylib.more' >>also.py", f"{PYTEST} -p also"),
         "stamped": ("echo V = 2 >mylib/_version.py" + FROM_A_PATH, PYTEST),
+        "uncompiled": ("rm mylib/fast.abi3.so" + FROM_A_PATH, PYTEST),
+        "not-imported": (EDIT, f"echo 'def test_it(): pass' >test_it.py; {PYTEST}"),
         "other-runner": (EDIT, IMPORT),
+        "tox-itself": (EDIT, "echo import mylib >tox; own/bin/python tox"),
+        "unittest": (EDIT, "own/bin/python -c 'import mylib, unittest'\npytest"),
         "linter": (EDIT, f"{IMPORT}\npytest"),
     }
     assert reasons(project, cases, project=name) == {
@@ -49,10 +53,14 @@ def test_a_wheel_is_not_proven_by_a_copy_with_other_code(project):
         "edited": "mismatch",
         "larger": "mismatch",
         "stamped": "passed",
+        "uncompiled": "mismatch",
+        "not-imported": "mismatch",
         "other-runner": "mismatch",
+        "tox-itself": "passed",
+        "unittest": "mismatch",
         "linter": "passed",
     }, project.ran
-    assert f"mylib/__init__.py, which is not as in the {name} of this cell" in project.ran.suite("edited")["detail"]
+    assert "mylib/__init__.py differs or is missing" in project.ran.suite("edited")["detail"]
 
 
 def test_a_wheels_extension_must_not_be_built_again_in_place(project):
@@ -70,8 +78,9 @@ def test_a_folder_may_be_built_again_and_not_be_taken_from_an_index(project):
     build = {"pyproject.toml": PYPROJECT, "packer.py": BACKEND, "about": "mylib 1.0", "module.py": ""}
     for name, text in build.items():
         project.write(name, text)
-    cases = {"rebuilt": (EDIT + FROM_A_PATH, IMPORT), "published": (EDIT, IMPORT)}
-    assert reasons(project, cases) == {"rebuilt": "passed", "published": "mismatch"}, project.ran
+    stale = FROM_A_PATH.replace("/built", str(project.write("dist/mylib-0.9-py3-none-any.whl", "")))
+    cases = {"rebuilt": (EDIT + FROM_A_PATH, IMPORT), "published": (EDIT, IMPORT), "stale": (EDIT + stale, IMPORT)}
+    assert reasons(project, cases) == {"rebuilt": "passed", "published": "mismatch", "stale": "mismatch"}, project.ran
 
 
 @pytest.mark.slow

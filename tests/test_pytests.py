@@ -158,3 +158,10 @@ def test_arguments_reach_every_pytest_call_or_their_own_place(project):
     ran = project.run("--", "-k", "passes or absent")
     assert (ran.code, ran.results["partial"], ran.suite("every")["counts"]["passed"]) == (0, True, 2)
     assert "[-k][passes or absent]" in ran.log("placed")
+
+
+def test_coverage_without_a_source_measures_none_of_the_hooks(project):
+    project.write("test_it.py", "def test_it(): pass")
+    project.spec(requirements=["pytest-cov"], suites={"unit": {"run": "pytest --cov --cov-fail-under=100"}})
+    ran = project.run()
+    assert ran.code == 0, ran

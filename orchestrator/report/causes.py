@@ -254,7 +254,8 @@ class _Finder:
                 lines.append(f"That was with the artifacts of {source}.")
             if task.outcome.status == "failed" and suite:
                 cause = self._cause_of_task(task, failing, lines, crashed[0] if crashed else None)
-                yield replace(cause, log=self._log(first, suite, source))
+                command = "" if task.outcome.reason == "no-values" else cause.command  # one cell would only warn
+                yield replace(cause, log=self._log(first, suite, source), command=command)
             else:
                 cells = [self.cells[index] for index in by_cell]
                 lines += self._moves(first, ()) if task.outcome.status == "failed" else []

@@ -21,6 +21,7 @@ class Entry:
     state: State
     run: str = ""  # the run whose pass closes it
     args: tuple[str, ...] = ()  # after --
+    lacks_values: bool = False  # a pattern of `compare` has matched nothing, which a partial run only warns of
 
 
 @dataclass
@@ -68,11 +69,16 @@ class Variant:
         if run.plan.options.get("test"):  # one test says nothing about its suite
             return
         self.has_all_cells |= not run.plan.partial
+        matched = {value.rule for cell in run.cells for task in cell.tasks for value in task.values}
         for cell in run.cells:
             name, outcomes = cell.record.id, {task.suite: task.outcome for task in cell.tasks}
             for suite in self._suites_of(cell.record):
-                status, known = outcomes.get(suite, cell.outcome).status, self.entry(name, suite)
-                if status in ("passed", "infeasible"):
+                outcome, known = outcomes.get(suite, cell.outcome), self.entry(name, suite)
+                status = outcome.status
+                is_unmatched = any(rule.number not in matched for rule in cell.record.rules_for(suite))
+                if outcome.reason == "no-values" or (known and known.lacks_values and is_unmatched):
+                    self.cells.setdefault(name, {})[suite] = Entry("open", run.plan.run, lacks_values=True)
+                elif status in ("passed", "infeasible"):
                     if known is None or known.state == "left out" or known.run == run.plan.run:
                         self._set(name, suite, "passed" if status == "passed" else "impossible", run.plan)
                 elif self._is_open_beyond(name, suite, run.plan):
@@ -89,7 +95,9 @@ class Variant:
         return bool(args and known and known.state == "open" and known.args != args)
 
     def _set(self, cell: str, suite: str, state: State, plan: RunPlan) -> None:
-        self.cells.setdefault(cell, {})[suite] = Entry(state, plan.run, _args_of(plan))
+        known = self.entry(cell, suite)
+        lacks_values = state == "open" and bool(known and known.lacks_values)
+        self.cells.setdefault(cell, {})[suite] = Entry(state, plan.run, _args_of(plan), lacks_values)
 
 
 def _args_of(plan: RunPlan) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import json
+import time
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Sequence
 from ..hooks.mlmatrix_startup import FOREIGN_VARIABLE, OWN_PREFIX_VARIABLE
 from ..task import Plan
 from .copies import Copy
-from .modules import main_module_first
+from .modules import is_for_developers, main_module_first, module_of
 
 if TYPE_CHECKING:
     from ..records.probe import Survey
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 
 class OtherCopies:
     def __init__(self, plan: Plan, scratch: Path) -> None:
-        self._plan, self._log = plan, scratch / "other-copies"
-        self._is_wheel = plan.artifact.endswith(".whl")
+        self._plan, self._started = plan, time.time()
+        self._settings_file, self._log = scratch / "foreign", scratch / "other-copies"
         self._extensions: dict[Path, Path] = {}  # the installed file for each of the wheel's extensions in the source
 
     def variables(self, survey: Survey, places: list[str], *, has_source: bool) -> dict[str, str]:
@@ -33,16 +34,19 @@ class OtherCopies:
             "name": plan.project,
             "modules": main_module_first(plan.project, installed["files"]),
             "home": installed["home"],
+            "files": [file for file in installed["files"] if module_of(file) and not is_for_developers(file)],
             "places": places,
             "has_source": has_source,
-            "is_wheel": self._is_wheel,
+            "artifact": plan.artifact,
+            "started": self._started,
             "log": str(self._log),
         }
-        return {FOREIGN_VARIABLE: json.dumps(settings), OWN_PREFIX_VARIABLE: survey["observed"]["prefix"]}
+        self._settings_file.write_text(json.dumps(settings))
+        return {FOREIGN_VARIABLE: str(self._settings_file), OWN_PREFIX_VARIABLE: survey["observed"]["prefix"]}
 
     def watch(self, copies: Sequence[Copy], home: Path) -> None:
         """Notes the extensions that the source has got from a wheel. A build in place would replace them."""
-        for copy in (copy for copy in copies if copy.is_importable and self._is_wheel):
+        for copy in (copy for copy in copies if copy.is_importable and self._plan.artifact.endswith(".whl")):
             self._extensions.update({copy.source_of(file): home / file for file in copy.files if file.endswith(".so")})
 
     def found(self) -> list[tuple[bool, str]]:

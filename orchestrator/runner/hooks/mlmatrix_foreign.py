@@ -1,7 +1,7 @@
 """In an environment that tox, nox or a script has made: notes a copy of the project that is not the one under test.
 
-Such an environment may well have the index's copy, and an equal version says nothing of the code. So each module that
-was imported is compared with the cell's own. Any Python 3 may load this as it starts, so it imports the rest later.
+Such an environment may well have the index's copy, and an equal version says nothing of the code. So its modules are
+compared with the cell's own. Any Python 3 may load this as it starts, so it imports the rest later.
 """
 
 import os
@@ -14,48 +14,83 @@ if TYPE_CHECKING:
     from ..records.settings import ForeignSettings
 
 _VERSION_FILES = ("_version.py", "__version__.py", "version.py")  # which each build writes in its own way
+# These make environments and builds, and may themselves depend on the project.
+_TOOLS = ("tox", "nox", "pip", "pip3", "virtualenv", "build", "pyproject-build", "_in_process.py", "_backend.py")
 
 
-def note_other_copy(settings_text: str, is_pytest: bool) -> None:
-    """As a process ends, this logs the first module of the project that it has from another copy."""
-    import filecmp
+def note_other_copy(settings_file: str, is_pytest: bool) -> None:
+    """As a process ends, this logs the first module in which its copy of the project differs from the cell's."""
     import json
 
-    settings: ForeignSettings = json.loads(settings_text)
-    places = tuple(place + os.sep for place in settings["places"])
-    for path, inner in _imported(settings["modules"]):
-        own = os.path.join(settings["home"], inner)
-        if (os.path.realpath(path) + os.sep).startswith(places):
-            continue
-        if os.path.isfile(own) and os.path.isfile(path) and filecmp.cmp(path, own, shallow=False):
-            continue
-        may_differ = not settings["is_wheel"] or os.path.basename(path) in _VERSION_FILES
-        if may_differ and settings["has_source"] and _is_built_here(settings["name"], path[: -len(inner)]):
-            continue
-        with open(settings["log"], "a", encoding="utf-8") as log:
-            log.write(json.dumps([is_pytest, path]) + "\n")
+    if not os.path.isfile(settings_file) or (not is_pytest and _program() in _TOOLS):
         return
+    with open(settings_file, "rb") as stream:
+        settings: ForeignSettings = json.load(stream)
+    imported = list(_imported(settings["modules"]))
+    if is_pytest and not imported:  # the import may have failed, or the tests may only start the project's programs
+        imported = list(_importable(settings["files"]))
+    path = next(_differing(settings, imported), None)
+    if path:
+        with open(settings["log"], "a", encoding="utf-8") as log:
+            log.write(json.dumps([is_pytest or "unittest" in sys.modules, path]) + "\n")
+
+
+def _program() -> str:
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    return str(spec.name).partition(".")[0] if spec else os.path.basename("".join(sys.argv[:1]))
 
 
 def _imported(packages: "list[str]") -> "Iterator[tuple[str, str]]":
-    """Yields the file of each module in these packages, and the path that it has in a wheel."""
+    """Yields each module of these packages as the folder that it is installed in, and its path there."""
     prefixes = tuple(package + "." for package in packages)
     for name, module in list(sys.modules.items()):
         path = getattr(module, "__dict__", {}).get("__file__") if (name + ".").startswith(prefixes) else None
         if isinstance(path, str):
-            file, parts = os.path.basename(path), name.split(".")
-            inner = os.path.join(*(parts if file.startswith("__init__.") else parts[:-1]), file)
-            if path.endswith(os.sep + inner):  # any other is a second name for a module, as with six.moves
-                yield path, inner
+            base, parts = os.path.basename(path), name.split(".")
+            file = os.path.join(*(parts if base.startswith("__init__.") else parts[:-1]), base)
+            if path.endswith(os.sep + file):  # any other is a second name for a module, as with six.moves
+                yield path[: -len(file)], file
 
 
-def _is_built_here(name: str, home: str) -> bool:
-    """Whether the copy in `home` was installed from a local path."""
+def _importable(files: "list[str]") -> "Iterator[tuple[str, str]]":
+    """Yields one module of each copy in sys.path, as `_imported` does."""
+    for home in sys.path:
+        file = next((file for file in files if os.path.isfile(os.path.join(home, file))), None)
+        if file:
+            yield home, file
+
+
+def _differing(settings: "ForeignSettings", imported: "list[tuple[str, str]]") -> "Iterator[str]":
+    """Yields what those copies have added, changed or lost. A build without a compiler may just lack an extension."""
+    import filecmp
+
+    places = tuple(place + os.sep for place in settings["places"])
+    files_by_home: dict[str, list[str]] = {}
+    for home, file in imported:
+        if not (os.path.realpath(os.path.join(home, file)) + os.sep).startswith(places):
+            files_by_home.setdefault(home, []).append(file)
+    for home, files in files_by_home.items():
+        is_rebuilt = settings["has_source"] and _is_rebuilt(settings, home)
+        if is_rebuilt and not settings["artifact"].endswith(".whl"):
+            continue
+        for file in dict.fromkeys([*files, *settings["files"]]):
+            path, own = os.path.join(home, file), os.path.join(settings["home"], file)
+            is_equal = os.path.isfile(path) and os.path.isfile(own) and filecmp.cmp(path, own, shallow=False)
+            if not (is_equal or (is_rebuilt and os.path.basename(file) in _VERSION_FILES)):
+                yield path
+
+
+def _is_rebuilt(settings: "ForeignSettings", home: str) -> bool:
+    """Whether the copy in `home` is from a local folder, from the file under test, or from one that the task made."""
     import json
+    from urllib.parse import unquote, urlsplit
 
-    distributions = __import__("mlmatrix_probe").distributions
-    records = [os.path.join(folder, "direct_url.json") for found, _, folder in distributions([home]) if found == name]
-    for record in filter(os.path.isfile, records):
-        with open(record, "rb") as stream:
-            return str(json.load(stream).get("url")).startswith("file:")
-    return False
+    found = __import__("mlmatrix_probe").distributions([home])
+    records = [os.path.join(folder, "direct_url.json") for name, _, folder in found if name == settings["name"]]
+    if not (records and os.path.isfile(records[0])):
+        return False
+    with open(records[0], "rb") as stream:
+        url = urlsplit(json.load(stream).get("url", ""))
+    path = unquote(url.path)
+    is_older = os.path.isfile(path) and os.stat(path).st_mtime < settings["started"]
+    return url.scheme == "file" and (not is_older or os.path.basename(path) == settings["artifact"])

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 PYTEST_VARIABLE = "MLMATRIX_PYTEST"  # the plugin's settings
 CHECKOUT_VARIABLE = "MLMATRIX_CHECKOUT"  # the path of mlmatrix_checkout's settings
-FOREIGN_VARIABLE = "MLMATRIX_FOREIGN"  # mlmatrix_foreign's settings
+FOREIGN_VARIABLE = "MLMATRIX_FOREIGN"  # the path of mlmatrix_foreign's settings
 OWN_PREFIX_VARIABLE = "MLMATRIX_OWN_PREFIX"  # the cell's environment, in which those do not apply
 MARK_VARIABLE = "MLMATRIX_PYTHON_MARK"  # a file to create, as the sign that a Python has started
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "startup")
@@ -48,11 +48,28 @@ def _hand_on_through_nox(module: "Any") -> None:
     module.popen = popen
 
 
+def _hide_from_coverage(module: "Any") -> None:
+    """Has coverage.py pass over these hooks as it does its own code. Without a `source`, they would lower the total."""
+    original = getattr(getattr(module, "InOrOut", None), "check_include_omit_etc", None)
+    if original is None:  # it is not among coverage.py's public names
+        return
+    runner = os.path.realpath(os.path.dirname(STARTUP_FOLDER)) + os.sep
+
+    def reason_to_omit(self: "Any", filename: str, *rest: "Any") -> "Any":
+        return "is part of mlmatrix" if filename.startswith(runner) else original(self, filename, *rest)
+
+    module.InOrOut.check_include_omit_etc = reason_to_omit
+
+
 class _AfterImport:
     """An import hook that finds nothing itself, and changes a module as soon as it has been loaded."""
 
     def __init__(self) -> None:
-        self.changes = {"_pytest.config": _add_plugin, "nox.popen": _hand_on_through_nox}
+        self.changes = {
+            "_pytest.config": _add_plugin,
+            "nox.popen": _hand_on_through_nox,
+            "coverage.inorout": _hide_from_coverage,
+        }
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name not in self.changes:
@@ -73,7 +90,7 @@ class _AfterImport:
 
 
 def foreign_settings() -> str:
-    """mlmatrix_foreign's settings. There are none in the cell's own environment, or without a project."""
+    """The path of mlmatrix_foreign's settings. There are none in the cell's own environment, or without a project."""
     is_own = os.path.realpath(sys.prefix) == os.environ.get(OWN_PREFIX_VARIABLE)
     return "" if is_own else os.environ.get(FOREIGN_VARIABLE, "")
 

@@ -36,14 +36,14 @@ class Findings:
         return wrong or self._changed_environment() or self._doubts() or self._other_copy()
 
     def _other_copy(self) -> Failure | None:
-        """Beside a pytest, other programs may use any copy of the project under test, as linters and builds do."""
+        """Beside a pytest, programs that run no tests may use any copy of the project under test, as linters do."""
         counts_always = self.plan.is_other_project or not self.processes
         paths = [path for is_certain, path in self.state.get("other_copies", ()) if is_certain or counts_always]
         if not paths:
             return None
         return Failure(
             "mismatch",
-            f"the suite had {paths[0]}, which is not as in the {self.plan.artifact or self.plan.project} of this cell. "
+            f"the suite had another {self.plan.project} than this cell's: {paths[0]} differs or is missing. "
             "Run the tests on the cell's own installation, or have tox or nox install the very same",
         )
 

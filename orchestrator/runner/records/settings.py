@@ -66,7 +66,9 @@ class ForeignSettings(TypedDict):
     name: str
     modules: list[str]  # its outermost ones
     home: str  # the folder that the cell has it installed in
+    files: list[str]  # its modules there, without tests
     places: list[str]  # the folders that it may come from without a comparison
     has_source: bool  # whether the working directory has its source, from which it may be built again
-    is_wheel: bool  # whether one build of it is under test
+    artifact: str  # as in the plan
+    started: float  # when the task did
     log: str
