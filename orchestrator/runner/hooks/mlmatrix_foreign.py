@@ -54,7 +54,7 @@ def _imported(packages: "list[str]") -> "Iterator[tuple[str, str]]":
 
 def _importable(files: "list[str]") -> "Iterator[tuple[str, str]]":
     """Yields one module of each copy in sys.path, as `_imported` does."""
-    for home in sys.path:
+    for home in map(str, sys.path):
         file = next((file for file in files if os.path.isfile(os.path.join(home, file))), None)
         if file:
             yield home, file
