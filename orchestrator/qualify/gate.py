@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from orchestrator.qualify.model import GateCell, Violation
 from orchestrator.qualify.waivers import Waivers
 from orchestrator.report.case_table import CaseTable
-from orchestrator.results.model import Outcome
 from orchestrator.spec.axes import as_text
 from orchestrator.spec.match import matches
 from orchestrator.spec.model import Gate
@@ -52,7 +51,7 @@ def _problems(cell: GateCell, waivers: Waivers) -> Iterator[Problem]:
         yield "was not in the run", _how_to_run(cell)
     elif outcome := cell.record.outcome:
         remedies = {"infeasible": "Change its versions, or take it out of gate.require.", "failed": _FIX_AND_RUN}
-        yield _summary(outcome), remedies.get(outcome.status, _how_to_run(cell))
+        yield outcome.headline, remedies.get(outcome.status, _how_to_run(cell))
     else:
         for suite in cell.suites:
             if suite not in cell.tasks:
@@ -66,7 +65,7 @@ def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem |
     task = cell.tasks[suite]
     if task.outcome.reason is None:
         return None
-    summary = f"suite {suite} {_summary(task.outcome)}"
+    summary = f"suite {suite} {task.outcome.headline}"
     if task.outcome.status != "failed":
         return summary, _REMEDIES_ELSEWHERE.get(task.outcome.reason, _how_to_run(cell))
     cases = cell.cases(suite)
@@ -87,8 +86,8 @@ def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem |
         return f"{summary}, and {counted(task.unreached, 'test')} never ran", remedy
     if run := next((run for run in task.inputs if run.outcome.reason not in _WAIVABLE), None):
         remedy = _REMEDIES_ELSEWHERE.get(run.outcome.reason or "", _FIX_AND_RUN)
-        return f"suite {suite} on the artifacts of {run.cell} {_summary(run.outcome)}", remedy
-    if cell.runs[suite].folder.note(cell.id, suite, "unwaivable"):
+        return f"suite {suite} on the artifacts of {run.cell} {run.outcome.headline}", remedy
+    if cell.runs[suite].folder.forbids_waivers(cell.id, suite):
         remedy = "Qualify the parts' own folders to see how, or merge without the run that should not count."
         return f"{summary.rstrip('.')}. One of the merged runs failed this cell in another way", remedy
     if task.is_waivable:
@@ -96,11 +95,6 @@ def _problem_of_suite(cell: GateCell, suite: str, waivers: Waivers) -> Problem |
     if failed and not unwaived:
         return summary, f"{_FIX_AND_RUN} {_WAIVER_LIMITS}"
     return summary, _FIX_AND_RUN
-
-
-def _summary(outcome: Outcome) -> str:
-    first_line = outcome.detail.partition("\n")[0]
-    return f"{outcome}: {first_line}"
 
 
 def _how_to_run(cell: GateCell) -> str:

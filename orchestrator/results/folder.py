@@ -214,9 +214,18 @@ class RunFolder:
 
     def _suite_result(self, record: CellRecord, suite: str) -> TaskResult:
         result = self.result(record.id, suite) or TaskResult(suite, record.environment_of(suite).outcome or CANCELLED)
-        if not record.rules_for(suite):
-            return result
-        path = self.task(record.id, suite) / "values.json"
-        with self._reading(path):
-            result = with_comparisons(result, Compared.validated(read_json(path)) if path.exists() else None)
-        return replace(result, is_waivable=False) if self.note(record.id, suite, "unwaivable") else result
+        if record.rules_for(suite):
+            path = self.task(record.id, suite) / "values.json"
+            with self._reading(path):
+                result = with_comparisons(result, Compared.validated(read_json(path)) if path.exists() else None)
+        if result.outcome.reason and self.forbids_waivers(record.id, suite):
+            return replace(result, is_waivable=False)
+        return result
+
+    def forbid_waivers(self, record: CellRecord) -> None:
+        """A waiver for the failures that a merged run shows must not clear those of another run, which it does not."""
+        for suite in record.suites:
+            self.write_note(record.id, suite, "unwaivable", True)
+
+    def forbids_waivers(self, cell: str, suite: str) -> bool:
+        return bool(self.note(cell, suite, "unwaivable"))

@@ -115,8 +115,7 @@ def _stand_in(task: TaskResult) -> Iterator[Case]:
         yield Case(name, "mlmatrix.drift", name, "failed", value.detail, value.detail)
     if outcome.reason not in (None, "drift") and not (task.counts["failed"] or task.counts["errored"]):
         kind = "skipped" if outcome.status in ("infeasible", "not-run") else "errored"
-        message = f"{outcome}: {outcome.detail}".partition("\n")[0]
-        yield Case(outcome.reason, "mlmatrix", outcome.reason, kind, message, outcome.detail)
+        yield Case(outcome.reason, "mlmatrix", outcome.reason, kind, outcome.headline, outcome.detail)
 
 
 def _suite(cell: CellResult, task: TaskResult, cases: list[Case]) -> Any:

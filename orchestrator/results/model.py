@@ -57,6 +57,11 @@ class Outcome(Stored):
     def has_verdict(self) -> bool:
         return self.status in ("passed", "failed")
 
+    @property
+    def headline(self) -> str:
+        """Its status and reason, with the first line of its detail."""
+        return f"{self}: {self.detail}".partition("\n")[0]
+
     def __str__(self) -> str:
         return self.status if self.status in ("passed", "infeasible") else f"{self.status} ({self.reason})"
 

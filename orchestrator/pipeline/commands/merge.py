@@ -20,7 +20,7 @@ from orchestrator.pipeline.stages.reporting import report
 from orchestrator.report.write import write_split_junit
 from orchestrator.resolve.lockfile import LockEntry, LockFile
 from orchestrator.results.folder import RunFolder
-from orchestrator.results.model import CellRecord, RunPlan
+from orchestrator.results.model import RunPlan
 from orchestrator.results.parts import MergedPart
 from orchestrator.results.suites import settle_suites
 from orchestrator.support.operation import check_stop
@@ -65,7 +65,7 @@ def _write_run(folder: RunFolder, parts: Sequence[PartRun], cells: Sequence[Merg
             _copy(cell.source.folder.cell(cell.record.id), folder.cell(cell.record.id))
         folder.write_record(cell.record)
         if cell.hides_a_failure:
-            _forbid_waivers(folder, cell.record)
+            folder.forbid_waivers(cell.record)
     for cell in {cell.record.files_key: cell for cell in cells if cell.record.subject}.values():
         if cell.source and (digests := cell.source.folder.files(cell.record)):
             folder.write_files(cell.record, digests)  # the cell that has them in the part may come from another run
@@ -88,15 +88,6 @@ def _copy(source: Path, target: Path) -> None:
             copy = target / path.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
-
-
-def _forbid_waivers(folder: RunFolder, record: CellRecord) -> None:
-    """A waiver for the failures that the merged run shows must not clear those of another run, which it does not."""
-    for suite in record.suites:
-        folder.write_note(record.id, suite, "unwaivable", True)  # for its drifts, and for the gate to say why
-    for task in (task for suite in record.suites for task in record.parts(suite)):
-        if result := folder.result(record.id, task):
-            folder.write_result(record.id, task, replace(result, is_waivable=False), folder.cases(record.id, task))
 
 
 def _plan_of(parts: Sequence[PartRun], cells: Sequence[MergedCell]) -> RunPlan:

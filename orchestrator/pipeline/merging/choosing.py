@@ -60,8 +60,7 @@ def _from_runs(cell: str, runs: Sequence[PartRun]) -> MergedCell:
 
 
 def _described(outcome: Outcome) -> str:
-    first_line = outcome.detail.partition("\n")[0]
-    return f"{outcome}: {first_line}" if outcome.status == "failed" else str(outcome)
+    return outcome.headline if outcome.status == "failed" else str(outcome)
 
 
 def _rank(run: PartRun, cell: str) -> tuple[int, int, int, int]:

@@ -20,8 +20,11 @@ _TOOLS = ("tox", "nox", "pip", "pip3", "virtualenv", "build", "pyproject-build",
 
 def note_other_copy(settings_file: str, is_pytest: bool) -> None:
     """As a process ends, this logs the first module in which its copy of the project differs from the cell's."""
+    import atexit
     import json
 
+    if is_pytest:  # which calls this itself, since it may not get to Python's own end
+        atexit.unregister(note_other_copy)
     if not os.path.isfile(settings_file) or (not is_pytest and _program() in _TOOLS):
         return
     with open(settings_file, "rb") as stream:

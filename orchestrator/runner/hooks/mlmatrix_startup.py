@@ -91,8 +91,8 @@ class _AfterImport:
 
 def foreign_settings() -> str:
     """The path of mlmatrix_foreign's settings. There are none in the cell's own environment, or without a project."""
-    is_own = os.path.realpath(sys.prefix) == os.environ.get(OWN_PREFIX_VARIABLE)
-    return "" if is_own else os.environ.get(FOREIGN_VARIABLE, "")
+    path = os.environ.get(FOREIGN_VARIABLE, "")
+    return "" if path and os.path.realpath(sys.prefix) == os.environ.get(OWN_PREFIX_VARIABLE) else path
 
 
 def start() -> None:
@@ -101,12 +101,13 @@ def start() -> None:
     sys.meta_path.insert(0, _AfterImport())
     if MARK_VARIABLE in os.environ and not os.path.exists(os.environ[MARK_VARIABLE]):
         os.close(os.open(os.environ[MARK_VARIABLE], os.O_WRONLY | os.O_CREAT))
-    if foreign_settings():
+    foreign = foreign_settings()
+    if foreign:
         import atexit
 
         import mlmatrix_foreign
 
-        atexit.register(mlmatrix_foreign.note_other_copy, foreign_settings(), False)
+        atexit.register(mlmatrix_foreign.note_other_copy, foreign, False)
     if os.path.isfile(os.environ.get(CHECKOUT_VARIABLE, "")):
         import mlmatrix_checkout
 
