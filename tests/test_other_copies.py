@@ -44,7 +44,12 @@ def test_a_wheel_is_not_proven_by_a_copy_with_other_code(project):
         "uncompiled": ("rm mylib/fast.abi3.so" + FROM_A_PATH, PYTEST),
         "not-imported": (EDIT, f"echo 'def test_it(): pass' >test_it.py; {PYTEST}"),
         "other-runner": (EDIT, IMPORT),
-        "tox-itself": (EDIT, "echo import mylib >tox; own/bin/python tox"),
+        "isolated": (EDIT, "own/bin/python -I -c 'import mylib'"),
+        "equal-isolated": (":", "own/bin/python -I -c 'import mylib'"),
+        "tox-itself": (
+            EDIT + "; cd $OLDPWD; mkdir .tox; mv own .tox/.tox",
+            "echo import mylib >tox; .tox/.tox/bin/python tox",
+        ),
         "unittest": (EDIT, "own/bin/python -c 'import mylib, unittest'\npytest"),
         "linter": (EDIT, f"{IMPORT}\npytest"),
     }
@@ -56,11 +61,22 @@ def test_a_wheel_is_not_proven_by_a_copy_with_other_code(project):
         "uncompiled": "mismatch",
         "not-imported": "mismatch",
         "other-runner": "mismatch",
+        "isolated": "mismatch",
+        "equal-isolated": "passed",
         "tox-itself": "passed",
         "unittest": "mismatch",
         "linter": "passed",
     }, project.ran
     assert "mylib/__init__.py differs or is missing" in project.ran.suite("edited")["detail"]
+
+
+def test_the_environments_copy_counts_also_where_pytest_imports_the_source(project):
+    """The tests may start the project's programs, which do not see the working directory."""
+    for name in FILES.keys() - {"mylib/fast.abi3.so"}:
+        project.write(name, FILES[name])
+    name = project.write(*wheel("mylib", "1.0", files=FILES)).name
+    cases = {"equal": (":", PYTEST), "edited": (EDIT, PYTEST)}
+    assert reasons(project, cases, project=name) == {"equal": "passed", "edited": "mismatch"}, project.ran
 
 
 def test_a_wheels_extension_must_not_be_built_again_in_place(project):
@@ -92,3 +108,29 @@ def test_a_release_is_not_proven_by_other_code_with_its_version(project, index):
     }
     cases = {"equal": (":", IMPORT), "today": (EDIT + FROM_A_PATH, PYTEST), "beside": (EDIT, f"{IMPORT}\npytest")}
     assert reasons(project, cases, **keys) == {"equal": "passed", "today": "mismatch", "beside": "mismatch"}
+
+
+@pytest.mark.slow
+def test_tox_and_nox_name_their_environments_wherever_those_lie(project):
+    name = project.write(*wheel("mylib", "1.0", files=FILES)).name
+    other = project.home / "other"
+    other.mkdir()
+    (other / name).write_bytes(wheel("mylib", "1.0", files={**FILES, "mylib/__init__.py": ""})[1])
+    project.write(
+        "tox.ini", f"[testenv]\nskip_install = true\ndeps = {other / name}\ncommands = python -I -c 'import mylib'"
+    )
+    project.write(
+        "noxfile.py",
+        f"""
+        import nox
+        @nox.session(venv_backend="uv")
+        def tests(session):
+            session.install("{other / name}")
+            session.run("python", "-I", "-c", "import mylib")
+        """,
+    )
+    runs = {"tox": 'tox --workdir "$TMPDIR/envs"', "nox": 'nox --envdir "$TMPDIR/envs"'}
+    suites = {tool: {**TRIVIAL, "run": run} for tool, run in runs.items()}
+    project.spec(project=name, requirements=["nox", "tox", "tox-uv"], suites=suites)
+    ran = project.run()
+    assert [ran.suite(tool)["reason"] for tool in runs] == ["mismatch", "mismatch"], ran

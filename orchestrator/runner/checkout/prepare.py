@@ -26,7 +26,7 @@ class Checkout:
         """`root` is the working directory. `scratch` takes what the cell's Pythons are told, and what they answer."""
         self.plan, self.root = plan, root
         self.settings_file, self.reads_file = scratch / "checkout", scratch / "unshipped-reads"
-        self.other_copies = OtherCopies(plan, scratch)
+        self.other_copies = OtherCopies(plan, root, scratch)
         self.settings: CheckoutSettings = {
             "editable": {},
             "roots": [],

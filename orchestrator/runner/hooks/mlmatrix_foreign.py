@@ -30,12 +30,17 @@ def note_other_copy(settings_file: str, is_pytest: bool) -> None:
     with open(settings_file, "rb") as stream:
         settings: ForeignSettings = json.load(stream)
     imported = list(_imported(settings["modules"]))
-    if is_pytest and not imported:  # the import may have failed, or the tests may only start the project's programs
-        imported = list(_importable(settings["files"]))
+    if is_pytest:  # an import may have failed, or the tests may start the project's programs
+        imported += _copies_in(sys.path, settings["files"])
     path = next(_differing(settings, imported), None)
     if path:
         with open(settings["log"], "a", encoding="utf-8") as log:
             log.write(json.dumps([is_pytest or "unittest" in sys.modules, path]) + "\n")
+
+
+def first_difference(settings: "ForeignSettings", home: str) -> "str | None":
+    """Returns the first module in which a copy in this folder differs from the cell's."""
+    return next(_differing(settings, list(_copies_in([home], settings["files"]))), None)
 
 
 def _program() -> str:
@@ -55,9 +60,9 @@ def _imported(packages: "list[str]") -> "Iterator[tuple[str, str]]":
                 yield path[: -len(file)], file
 
 
-def _importable(files: "list[str]") -> "Iterator[tuple[str, str]]":
-    """Yields one module of each copy in sys.path, as `_imported` does."""
-    for home in map(str, sys.path):
+def _copies_in(folders: "list[str]", files: "list[str]") -> "Iterator[tuple[str, str]]":
+    """Yields one module of each copy in these folders, as `_imported` does."""
+    for home in map(str, folders):
         file = next((file for file in files if os.path.isfile(os.path.join(home, file))), None)
         if file:
             yield home, file
@@ -88,7 +93,12 @@ def _is_rebuilt(settings: "ForeignSettings", home: str) -> bool:
     import json
     from urllib.parse import unquote, urlsplit
 
-    found = __import__("mlmatrix_probe").distributions([home])
+    if TYPE_CHECKING or __package__:  # the runner has this module too
+        from .mlmatrix_probe import distributions
+    else:
+        from mlmatrix_probe import distributions
+
+    found = distributions([home])
     records = [os.path.join(folder, "direct_url.json") for name, _, folder in found if name == settings["name"]]
     if not (records and os.path.isfile(records[0])):
         return False

@@ -15,6 +15,7 @@ PYTEST_VARIABLE = "MLMATRIX_PYTEST"  # the plugin's settings
 CHECKOUT_VARIABLE = "MLMATRIX_CHECKOUT"  # the path of mlmatrix_checkout's settings
 FOREIGN_VARIABLE = "MLMATRIX_FOREIGN"  # the path of mlmatrix_foreign's settings
 OWN_PREFIX_VARIABLE = "MLMATRIX_OWN_PREFIX"  # the cell's environment, in which those do not apply
+ENVIRONMENTS_SUFFIX = "-environments"  # of the file beside those settings in which tox and nox name theirs
 MARK_VARIABLE = "MLMATRIX_PYTHON_MARK"  # a file to create, as the sign that a Python has started
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "startup")
 
@@ -30,6 +31,14 @@ def without_startup(env: "Mapping[str, str]") -> "list[str]":
     return [entry for entry in entries if os.path.realpath(entry) != os.path.realpath(STARTUP_FOLDER)]
 
 
+def note_environment(prefix: str) -> None:
+    """Tells the runner of an environment in which tox or nox runs commands, wherever that lies."""
+    settings = os.environ.get(FOREIGN_VARIABLE, "")
+    if prefix and os.path.isfile(settings):
+        with open(settings + ENVIRONMENTS_SUFFIX, "ab") as log:
+            log.write(os.fsencode(os.path.abspath(prefix)) + b"\0")
+
+
 def _add_plugin(config: "Any") -> None:
     """Adds the plugin to pytest's own, since users can replace or turn off PYTEST_PLUGINS and entry points."""
     config.default_plugins = (*config.default_plugins, "mlmatrix_pytest")
@@ -42,6 +51,7 @@ def _hand_on_through_nox(module: "Any") -> None:
     def popen(*arguments: "Any", **keys: "Any") -> "Any":
         env = keys.get("env") or os.environ
         if PYTEST_VARIABLE in env:
+            note_environment(env.get("VIRTUAL_ENV", ""))
             keys["env"] = {**env, "PYTHONPATH": with_startup(env)}
         return original(*arguments, **keys)
 

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from mlmatrix_startup import PYTEST_VARIABLE, with_startup
+from mlmatrix_startup import PYTEST_VARIABLE, note_environment, with_startup
 from tox.plugin import impl
 
 
@@ -14,6 +14,7 @@ from tox.plugin import impl
 def tox_before_run_commands(tox_env: Any) -> None:
     if PYTEST_VARIABLE not in os.environ:  # a test has started this tox
         return
+    note_environment(str(tox_env.env_dir))
     own = tox_env.environment_variables
     # A CPU cell stays one, and a task keeps the devices that it was given.
     handed = {
